@@ -1,0 +1,1 @@
+"""The loop IR, and how it becomes running C or CUDA. Knows nothing of Programs. Internal."""

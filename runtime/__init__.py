@@ -1,0 +1,1 @@
+"""The Program, its ops, its passes and its back ends. Internal."""

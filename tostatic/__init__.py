@@ -1,0 +1,1 @@
+"""A dynamic-to-static compiler for NumPy, CuPy and Tensor functions."""
