@@ -1,0 +1,345 @@
+"""The loop IR: what both native back ends run.
+
+A `Schedule` is a list of statements that run in order. A `Loop` at its level, or inside its `If`
+and `While` statements, is a kernel. Inside a kernel stand only `Let`, `Assign`, `Store`, `If` and
+further `Loop`s. Expressions are flat, and every subscript is a flat element offset.
+
+A local is in scope from its `Let` to the end of the enclosing statement list. The results of a
+`Loop` or a `HostCall` are in scope from there on in the list that holds that statement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .index import Index, Shape, Symbol
+
+DType: TypeAlias = np.dtype[Any]
+
+
+class Local(Symbol):
+    """A scalar. One of dtype int64 may appear in an `Index`. Names need not be unique."""
+
+    def __init__(
+        self, name: str, dtype: DType, lower: Index | None = None, upper: Index | None = None
+    ) -> None:
+        super().__init__(name, lower, upper)
+        self.dtype = dtype
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for the elements of one array. Two buffers in use never overlap if one is written.
+
+    role
+        "input": the caller's C-contiguous array, perhaps not aligned beyond its element.
+        "output": an array of `shape`, allocated before the run from the scalar inputs alone.
+        "arena": the memory in `slot`, after an `Allocate`. Buffers whose lives do not overlap
+        share a slot.
+        "private": `shape` elements for each iteration of the `Loop` that lists it.
+    """
+
+    name: str
+    dtype: DType
+    role: Literal["input", "output", "arena", "private"]
+    shape: Shape = ()
+    slot: int = -1
+
+
+@dataclass(frozen=True)
+class Region:
+    """The start of a buffer, seen as a C-contiguous array."""
+
+    buffer: Buffer
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class ScalarFunction:
+    """An operation on scalars of fixed types. `name` is NumPy's, where NumPy has one.
+
+    `code` is an expression that is valid in C and in CUDA, with `{0}`, `{1}`... for the operands.
+    """
+
+    name: str
+    operands: tuple[DType, ...]
+    result: DType
+    code: str
+    cost: int = 1
+    """Rough time for one element, in additions."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Compared by its bytes, so that -0.0 differs from 0.0 and a NaN equals itself."""
+
+    dtype: DType
+    data: bytes
+
+    @staticmethod
+    def of(value: Any, dtype: DType) -> Constant:
+        return Constant(dtype, np.asarray(value, dtype).tobytes())
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.data, self.dtype)[0]
+
+
+Operand: TypeAlias = Local | Constant
+
+
+@dataclass(frozen=True)
+class Apply:
+    function: ScalarFunction
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Load:
+    buffer: Buffer
+    offset: Index
+
+
+@dataclass(frozen=True)
+class IndexValue:
+    """An index as an int64."""
+
+    index: Index
+
+
+Value: TypeAlias = Operand | Apply | Load | IndexValue
+
+
+@dataclass(eq=False)
+class Let:
+    """Defines `target`. Only a `mutable` one is ever the target of an `Assign`."""
+
+    target: Local
+    value: Value
+    mutable: bool = False
+
+
+@dataclass(eq=False)
+class Assign:
+    """Inside a kernel, reaches out of a `Loop` only if that loop is `ordered`."""
+
+    target: Local
+    value: Operand
+
+
+@dataclass(eq=False)
+class Store:
+    buffer: Buffer
+    offset: Index
+    value: Operand
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`counter`, an int64, runs over `range(extent)`. The extent is never negative."""
+
+    counter: Local
+    extent: Index
+
+
+@dataclass(eq=False)
+class Reduction:
+    """Combines `value`, as it is at the end of each iteration, into `target`, in any grouping.
+
+    `combine` is add, multiply, maximum, minimum (both pass a NaN on), or a logical or bitwise
+    and, or, xor, on the dtype of `target`. `initial` is its identity. A float sum must be at least
+    as accurate as NumPy's pairwise one, and the same on every run.
+
+    With `position`, `combine` is maximum or minimum, the loop has one axis and is not empty, and
+    `position` receives the counter of the first extreme value or first NaN.
+    """
+
+    target: Local
+    combine: ScalarFunction
+    initial: Constant
+    value: Operand
+    position: Local | None = None
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs `body` at each point of `axes`, outermost first; once if there are none.
+
+    Unless `ordered`, iterations are independent: none touches an element that another writes.
+    The extent of an axis does not depend on the counters of the same loop.
+    """
+
+    axes: list[Axis]
+    body: list[Statement]
+    reductions: list[Reduction] = field(default_factory=list)
+    private: list[Buffer] = field(default_factory=list)
+    ordered: bool = False
+    lines: tuple[tuple[str, int], ...] = ()
+    """Files and lines of the source fused into a kernel. For people; never rendered as code."""
+
+
+@dataclass(eq=False)
+class If:
+    condition: Operand
+    then: list[Statement]
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class While:
+    """Runs `body` with `counter` = 0, 1, ... while `counter < count` and `proceed` is true.
+
+    `proceed` is a mutable bool that the body assigns. Either test may be absent.
+    """
+
+    counter: Local
+    count: Index | None
+    proceed: Local | None
+    body: list[Statement]
+
+
+@dataclass(eq=False)
+class Allocate:
+    """Makes the buffer's slot hold at least `size` elements; free of cost if it already does.
+
+    With `keep`, the contents survive and the capacity grows geometrically.
+    """
+
+    buffer: Buffer
+    size: Index
+    keep: bool = False
+
+
+@dataclass(eq=False)
+class Swap:
+    """Exchanges the memory of two arena buffers' slots."""
+
+    first: Buffer
+    second: Buffer
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A strided stack of matrices: one stride for each batch axis, then row and column.
+
+    Batch strides are arbitrary. One of the last two is 1, and the other is large enough that rows
+    (or columns) do not overlap, as BLAS needs; but the stride of an axis of extent 1 is arbitrary.
+    """
+
+    buffer: Buffer
+    offset: Index
+    strides: Shape
+
+
+@dataclass(eq=False)
+class MatrixProduct:
+    """`result = left @ right` in float32, float64, complex64 or complex128. Any size may be 0."""
+
+    result: Buffer
+    """C-contiguous, of shape `(*batch, rows, columns)`."""
+    left: Matrices
+    right: Matrices
+    batch: Shape
+    rows: Index
+    inner: Index
+    columns: Index
+
+
+@dataclass(eq=False)
+class Sort:
+    """Stably sorts each row of `source` in NumPy's order, NaN last.
+
+    `result`, another buffer, receives the values, or with `positions` their int64 positions.
+    """
+
+    result: Buffer
+    source: Buffer
+    rows: Index
+    length: Index
+    positions: bool
+
+
+@dataclass(eq=False)
+class Nonzero:
+    """Writes the int64 positions of the `count` true items among the first `size` of `mask`."""
+
+    result: Buffer
+    mask: Buffer
+    size: Index
+    count: Index
+
+
+@dataclass(eq=False)
+class HostCall:
+    """Calls `handlers[handler](*arguments)` in Python; what it raises ends the run.
+
+    It is given NumPy scalars and copies of the regions. It returns one NumPy scalar or
+    C-contiguous array of the right dtype for each result. Scalar results are bound first, since
+    the shapes of the others may mention them; an array is copied to its arena buffer, which the
+    call allocates. A handler marked `raises` never returns.
+    """
+
+    handler: int
+    arguments: list[Operand | Region]
+    results: list[Local | Region] = field(default_factory=list)
+    raises: bool = False
+
+
+Statement: TypeAlias = (
+    Let
+    | Assign
+    | Store
+    | Loop
+    | If
+    | While
+    | Allocate
+    | Swap
+    | MatrixProduct
+    | Sort
+    | Nonzero
+    | HostCall
+)
+
+
+@dataclass(eq=False)
+class Schedule:
+    """A loaded schedule is a callable from its inputs to a tuple of its outputs.
+
+    A scalar comes in as a Python number, a NumPy scalar or a 0-d array, and goes out as a NumPy
+    scalar. Every output array is new: an "output" buffer is handed over as it is (it is listed
+    once), and any other region is copied when the run ends.
+    """
+
+    inputs: list[Local | Buffer]
+    outputs: list[Operand | Region]
+    body: list[Statement]
+    slots: int
+
+
+def nested_lists(statement: Statement) -> list[list[Statement]]:
+    if isinstance(statement, Loop | While):
+        return [statement.body]
+    if isinstance(statement, If):
+        return [statement.then, statement.otherwise]
+    return []
+
+
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, each before those nested in it."""
+    for statement in statements:
+        yield statement
+        for nested in nested_lists(statement):
+            yield from walk(nested)
+
+
+def kernels_in(statements: Sequence[Statement]) -> Iterator[Loop]:
+    for statement in statements:
+        if isinstance(statement, Loop):
+            yield statement
+        else:
+            for nested in nested_lists(statement):
+                yield from kernels_in(nested)

@@ -1,0 +1,1 @@
+"""The Program: typed SSA with nested blocks."""

@@ -1,0 +1,130 @@
+"""Appends typed ops to a Program."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.runtime.errors import user_location
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.table import Primitive
+
+from .program import MAXIMUM_SIZE, Block, Operation, Program, Type, Variable
+
+
+class Builder:
+    """Gives back the earlier result when the same op is asked for again in scope.
+
+    That is how two uses of one mask come to share a size that the tracer can see is equal.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._blocks = [program.global_block()]
+        self._emitted: list[dict[Hashable, Operation]] = [{}]
+        self._names = {name for block in program.blocks for name in block.vars}
+        self._numbers = itertools.count()
+
+    @property
+    def block(self) -> Block:
+        return self._blocks[-1]
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        self._blocks.append(block)
+        self._emitted.append({})
+        try:
+            yield
+        finally:
+            self._blocks.pop()
+            self._emitted.pop()
+
+    def variable(self, type: Type, name: str = "", home: Variable | None = None) -> Variable:
+        """A Variable that nothing defines yet, under `name` if that is free."""
+        unique = name
+        while not unique or unique in self._names:
+            unique = f"{name or 'tmp'}_{next(self._numbers)}"
+        self._names.add(unique)
+        return Variable(unique, type, home)
+
+    def size(self, name: str = "size") -> Variable:
+        """Like `variable`, for a run-time dimension."""
+        variable = self.variable(Type(np.dtype(np.int64)), name)
+        variable.lower, variable.upper = 0, MAXIMUM_SIZE
+        return variable
+
+    def append(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        blocks: Sequence[Block] = (),
+        **attributes: Any,
+    ) -> Operation:
+        """Append an op whose results the caller has typed."""
+        op = Operation(
+            primitive, list(inputs), list(outputs), attributes, list(blocks), user_location()
+        )
+        for output in outputs:
+            output.producer = op
+        self.block.ops.append(op)
+        return op
+
+    def emit(self, primitive: Primitive, *inputs: Variable, **attributes: Any) -> Variable:
+        """The result of a one-result op, typed by the primitive's own rule."""
+        key = op_key(primitive, inputs, attributes)
+        earlier = self._find(key)
+        if earlier is not None:
+            return earlier.outputs[0]
+        type = primitive.infer(*(variable.type for variable in inputs), **attributes)
+        output = self.variable(type, home=inputs[0].home if primitive.updates else None)
+        op = self.append(primitive, inputs, [output], **attributes)
+        if output.home is None:
+            self._emitted[-1][key] = op
+        return output
+
+    def check(self, condition: Variable, error: structure.Failure, *details: Variable) -> None:
+        """Raise `error(*details)` unless `condition`. A second check of it could never fail."""
+        key = (structure.check, condition)
+        if self._find(key) is None:
+            op = self.append(structure.check, [condition, *details], [], error=error)
+            self._emitted[-1][key] = op
+
+    def constant(self, value: Any) -> Variable:
+        return self.emit(structure.constant, value=np.array(value, order="C"))
+
+    def index(self, index: Index) -> Variable:
+        """An index as an int64 scalar."""
+        if isinstance(index, Variable):
+            return index
+        if isinstance(index, int):
+            return self.constant(np.int64(index))
+        return self.emit(structure.index, expression=index, shape=())
+
+    def truncate(self, length: int) -> None:
+        """Drop the ops of the current block from `length` on."""
+        dropped = set(self.block.ops[length:])
+        del self.block.ops[length:]
+        if dropped:
+            self._emitted[-1] = {k: op for k, op in self._emitted[-1].items() if op not in dropped}
+
+    def _find(self, key: Hashable) -> Operation | None:
+        return next((scope[key] for scope in self._emitted if key in scope), None)
+
+
+def op_key(
+    primitive: Primitive, inputs: Sequence[Variable], attributes: dict[str, Any]
+) -> Hashable:
+    """Equal for two ops without blocks or effects exactly when they compute the same."""
+    frozen = tuple(
+        (name, (value.dtype, value.shape, value.tobytes()))
+        if isinstance(value, np.ndarray)
+        else (name, value)
+        for name, value in sorted(attributes.items())
+    )
+    return primitive, tuple(inputs), frozen

@@ -1,0 +1,53 @@
+"""The printed form of a Program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from .program import Block, Operation, Program, Variable
+
+_BLOCK_LABELS = {"cond": ("then", "else"), "while": ("body",)}
+
+
+def format_program(program: Program) -> str:
+    return "\n".join(_block_lines("program", program.global_block(), ""))
+
+
+def _declare(variable: Variable) -> str:
+    note = " persistable" if variable.persistable else ""
+    if variable.home is not None and variable.home is not variable:
+        note += f" in {variable.home}"
+    return f"{variable}: {variable.type}{note}"
+
+
+def _attribute(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= 8 else "..."
+    if type(value) is tuple:
+        return f"[{', '.join(map(_attribute, value))}]"
+    return str(getattr(value, "name", value))
+
+
+def _op_line(op: Operation) -> str:
+    arguments = [variable.name for variable in op.inputs]
+    arguments += [f"{k}={_attribute(v)}" for k, v in op.attributes.items() if v is not None]
+    line = f"{op.type}({', '.join(arguments)})"
+    if op.outputs:
+        line = f"{', '.join(map(_declare, op.outputs))} = {line}"
+    if op.location is not None:
+        line += f"  # {os.path.basename(op.location.file)}:{op.location.line}"
+    return line
+
+
+def _block_lines(label: str, block: Block, indent: str) -> Iterator[str]:
+    parameters = f"({', '.join(map(_declare, block.parameters))})" if block.parameters else ""
+    yield f"{indent}{label}{parameters}:"
+    for op in block.ops:
+        yield f"{indent}  {_op_line(op)}"
+        for name, nested in zip(_BLOCK_LABELS.get(op.type, ()), op.blocks, strict=True):
+            yield from _block_lines(name, nested, indent + "    ")
+    word = "yield" if indent else "return"
+    yield f"{indent}  {word} {', '.join(variable.name for variable in block.results)}".rstrip()

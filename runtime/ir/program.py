@@ -1,0 +1,222 @@
+"""Programs, Blocks, Operations and Variables.
+
+Every array in a Program is an immutable value with a static rank and dtype. A dimension is an
+`Index` whose symbols are int64 scalar Variables in scope, so a size that changes from one
+iteration or branch to the next travels as a Variable of its own beside its array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tostatic.kernels.index import Expression, Index, Shape, Symbol, substitute, symbols_in
+from tostatic.kernels.ir import DType
+from tostatic.runtime.errors import Location
+
+if TYPE_CHECKING:
+    from tostatic.runtime.ops.table import Primitive
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT64: DType = np.dtype(np.float64)
+
+MAXIMUM_SIZE = 2**56
+"""No array has more elements: the upper bound of a size about which nothing else is known."""
+
+AXES: tuple[Symbol, ...] = tuple(Symbol(f"i{axis}", lower=0) for axis in range(64))
+"""In an op's index map, `AXES[k]` stands for the position along axis `k` of the mapped array."""
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape = ()
+
+    def __str__(self) -> str:
+        sizes = f"[{', '.join(map(str, self.shape))}]" if self.shape else ""
+        return f"{self.dtype}{sizes}"
+
+
+class Variable(Symbol):
+    """One SSA value. An int64 scalar is also a symbol, usable in shapes and index maps.
+
+    home
+        The Program input whose memory this value lives in. An input that the Program may write
+        is its own home, and so is shared by all its later versions: a write to one of them is
+        seen by the caller, and is an effect. Those versions form a single line: once one is
+        superseded, no later op uses it. Any other op's result is a snapshot.
+    """
+
+    def __init__(self, name: str, type: Type, home: Variable | None = None) -> None:
+        super().__init__(name)
+        self.dtype, self.shape = type
+        self.home = home
+        self.producer: Operation | None = None
+        self.persistable = False
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(eq=False, repr=False)
+class Operation:
+    primitive: Primitive
+    inputs: list[Variable]
+    outputs: list[Variable]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Indices here, bare or in tuples, count as uses of their symbols."""
+    blocks: list[Block] = field(default_factory=list)
+    location: Location | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.type} op>"
+
+    @property
+    def type(self) -> str:
+        return self.primitive.name
+
+    @property
+    def has_effect(self) -> bool:
+        """Effects form one chain, in block order, which no pass drops or reorders."""
+        if self.blocks:
+            return any(op.has_effect for block in self.blocks for op in block.ops)
+        return self.primitive.effect or any(output.home is not None for output in self.outputs)
+
+    def symbols(self) -> set[Variable]:
+        """The Variables that attributes and result shapes mention, other than its own results."""
+        indices = [size for output in self.outputs for size in output.shape]
+        indices.extend(_indices_in(tuple(self.attributes.values())))
+        return variables_in(indices).difference(self.outputs)
+
+    def uses(self) -> set[Variable]:
+        """Every Variable from outside that this op, or anything in its blocks, depends on."""
+        return self.symbols().union(self.inputs, *(block.free_variables() for block in self.blocks))
+
+    def replace_uses(self, replacements: Mapping[Variable, Variable]) -> None:
+        """Use other Variables, in place, here and in nested blocks. Not for symbols."""
+        self.inputs = [replacements.get(variable, variable) for variable in self.inputs]
+        for block in self.blocks:
+            block.replace_uses(replacements)
+
+
+@dataclass(eq=False, repr=False)
+class Block:
+    """Ops in the order they run. They may use any Variable of an enclosing block."""
+
+    parameters: list[Variable] = field(default_factory=list)
+    ops: list[Operation] = field(default_factory=list)
+    results: list[Variable] = field(default_factory=list)
+
+    @property
+    def vars(self) -> dict[str, Variable]:
+        """The Variables that this block defines, by name."""
+        defined = self.parameters + [output for op in self.ops for output in op.outputs]
+        return {variable.name: variable for variable in defined}
+
+    def free_variables(self) -> set[Variable]:
+        used = variables_in([size for value in self.parameters for size in value.shape])
+        used.update(self.results, *(op.uses() for op in self.ops))
+        return used.difference(self.parameters, *(op.outputs for op in self.ops))
+
+    def replace_uses(self, replacements: Mapping[Variable, Variable]) -> None:
+        self.results = [replacements.get(variable, variable) for variable in self.results]
+        for op in self.ops:
+            op.replace_uses(replacements)
+
+    def walk(self) -> Iterator[Operation]:
+        """Every op, each before those nested in it."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+
+class Program:
+    """A static function: its inputs are the global block's parameters, its outputs the results.
+
+    Each run-time dimension of an input is an int64 input of its own.
+    """
+
+    def __init__(self) -> None:
+        self._block = Block()
+
+    def global_block(self) -> Block:
+        return self._block
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self._block, *(block for op in self._block.walk() for block in op.blocks)]
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares no Variable or op with this Program, under the same names."""
+        copy = Program()
+        copy._block = _Cloner().block(self._block)
+        return copy
+
+    def __str__(self) -> str:
+        from .printer import format_program
+
+        return format_program(self)
+
+
+def variables_in(indices: Sequence[Index]) -> set[Variable]:
+    return {symbol for symbol in symbols_in(indices) if isinstance(symbol, Variable)}
+
+
+def _indices_in(value: object) -> Iterator[Index]:
+    if isinstance(value, Expression):
+        yield value
+    elif type(value) is tuple:
+        for item in value:
+            yield from _indices_in(item)
+
+
+def substitute_in(value: Any, values: Mapping[Symbol, Index]) -> Any:
+    """Replace symbols in an attribute or a shape."""
+    if isinstance(value, Expression):
+        return substitute(value, values)
+    if type(value) is tuple:
+        return tuple(substitute_in(item, values) for item in value)
+    return value
+
+
+class _Cloner:
+    def __init__(self) -> None:
+        self.copies: dict[Any, Any] = {}
+
+    def define(self, variables: list[Variable]) -> list[Variable]:
+        # Siblings mention each other in shapes and bounds, so all exist before any is filled in.
+        # They are made oldest first, since the prover relies on their order.
+        for old in sorted(variables, key=lambda variable: variable.order):
+            self.copies[old] = Variable(old.name, old.type)
+        for old in variables:
+            new = self.copies[old]
+            new.shape, new.lower, new.upper = substitute_in(
+                (old.shape, old.lower, old.upper), self.copies
+            )
+            new.home = self.copies.get(old.home)
+            new.persistable = old.persistable
+        return [self.copies[old] for old in variables]
+
+    def block(self, block: Block) -> Block:
+        copy = Block(self.define(block.parameters))
+        for op in block.ops:
+            inputs = [self.copies[variable] for variable in op.inputs]
+            blocks = [self.block(nested) for nested in op.blocks]
+            outputs = self.define(op.outputs)
+            attributes = {key: substitute_in(x, self.copies) for key, x in op.attributes.items()}
+            copy.ops.append(
+                Operation(op.primitive, inputs, outputs, attributes, blocks, op.location)
+            )
+            for output in outputs:
+                output.producer = copy.ops[-1]
+        copy.results = [self.copies[variable] for variable in block.results]
+        return copy

@@ -1,0 +1,96 @@
+"""Checks that a Program is well formed. Tests run it after tracing and after every pass."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from tostatic.runtime.ops import structure
+
+from .program import BOOL, INT64, Block, Operation, Program, Variable, variables_in
+
+
+class MalformedProgramError(Exception):
+    """A fault in the compiler, not in the user's code."""
+
+
+def verifying() -> bool:
+    """Whether every stage should check what it produces. The test suite switches this on."""
+    return bool(os.environ.get("TOSTATIC_VERIFY"))
+
+
+def verify(program: Program) -> None:
+    try:
+        _verify_block(program.global_block(), set(), set())
+    except MalformedProgramError as error:
+        error.add_note(str(program))
+        raise
+
+
+def _expect(condition: object, message: str) -> None:
+    if not condition:
+        raise MalformedProgramError(message)
+
+
+def _define(variables: Sequence[Variable], scope: set[Variable], seen: set[Variable]) -> None:
+    for variable in variables:
+        _expect(variable not in seen, f"{variable} is defined twice")
+        seen.add(variable)
+        scope.add(variable)
+    for variable in variables:
+        _expect_symbols(variables_in(variable.shape), scope)
+
+
+def _expect_symbols(symbols: set[Variable], scope: set[Variable]) -> None:
+    for symbol in symbols:
+        _expect(symbol in scope, f"{symbol} is used in an index, out of its scope")
+        _expect(symbol.type == (INT64, ()), f"{symbol} is used in an index, but is no int64")
+
+
+def _verify_block(block: Block, outer: set[Variable], seen: set[Variable]) -> None:
+    scope = set(outer)
+    _define(block.parameters, scope, seen)
+    for op in block.ops:
+        for variable in op.inputs:
+            _expect(variable in scope, f"{op.type} uses {variable} out of its scope")
+        _expect_symbols(op.symbols(), scope)
+        for nested in op.blocks:
+            _verify_block(nested, scope, seen)
+        _verify_types(op)
+        _define(op.outputs, scope, seen)
+        for output in op.outputs:
+            _expect(output.producer is op, f"{output} does not know its producer")
+            if output.home is not None:
+                # Versions of an input form one line, so the older ones leave the scope.
+                scope -= {old for old in scope if old.home is output.home and old is not output}
+    for variable in block.results:
+        _expect(variable in scope, f"{variable} is yielded out of its scope")
+
+
+def _expect_alike(given: Sequence[Variable], wanted: Sequence[Variable], what: str) -> None:
+    _expect(len(given) == len(wanted), f"{what}: {len(given)} values for {len(wanted)}")
+    for value, slot in zip(given, wanted, strict=True):
+        alike = (value.dtype, value.ndim) == (slot.dtype, slot.ndim)
+        _expect(alike, f"{what}: {value} is {value.type}, but {slot} is {slot.type}")
+        _expect(slot.home in (None, value.home), f"{what}: {value} is no version of {slot.home}")
+
+
+def _verify_types(op: Operation) -> None:
+    if op.primitive in (structure.cond, structure.while_loop, structure.check):
+        _expect(op.inputs and op.inputs[0].type == (BOOL, ()), f"{op.type} needs a bool scalar")
+    if op.primitive is structure.cond:
+        _expect(len(op.blocks) == 2, "cond has two blocks")
+        for block in op.blocks:
+            _expect_alike(block.results, op.outputs, "a branch")
+    elif op.primitive is structure.while_loop:
+        (body,) = op.blocks
+        carried = body.parameters[1:]
+        _expect_alike(op.inputs[1:], carried, "a loop's entry")
+        _expect_alike(body.results, [op.inputs[0], *carried], "a loop's body")
+        _expect_alike(carried, op.outputs, "a loop's exit")
+    elif not op.primitive.effect:
+        try:
+            type = op.primitive.infer(*(variable.type for variable in op.inputs), **op.attributes)
+        except TypeError as error:
+            raise MalformedProgramError(f"{op.outputs}: {op.type}: {error}") from error
+        _expect([type] == [x.type for x in op.outputs], f"{op.outputs} should be {type}")

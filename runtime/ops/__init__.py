@@ -1,0 +1,1 @@
+"""The op table: one record for each primitive."""
