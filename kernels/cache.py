@@ -1,0 +1,139 @@
+"""The disk cache of compiled code.
+
+An entry is named `<hash of its key>-<hash of its contents><suffix>`. It appears by one atomic
+rename and carries its own checksum, so racing processes need no lock and damage is noticed.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+MAXIMUM_BYTES = 512 * 2**20
+_SHARDS = 16
+"""Sub-folders, each with an equal share of the size. A look-up lists only one of them."""
+_GRACE_SECONDS = 600
+"""Anything used this recently may be about to be loaded, or still be under construction."""
+_KEY_DIGITS = 32
+_BUILD_PREFIX = "building-"
+
+
+def cached_file(key_parts: Sequence[str], suffix: str, build: Callable[[Path], None]) -> Path:
+    """The file that `build(path)` writes, built only if no intact one has the same key.
+
+    `path` lies in a folder of its own, where `build` may leave other files; they are removed.
+    """
+    key = _key_of([*key_parts, suffix])
+    shard = f"{int(key, 16) % _SHARDS:02}"
+    preferred = _private_shard(_preferred_folder(), shard)
+    if preferred is not None:
+        if entry := _intact_entry(preferred, key, suffix):
+            return entry
+        if os.access(preferred, os.W_OK) and shutil.disk_usage(preferred).free > 2**24:
+            return _add_entry(preferred, key, suffix, build)
+    fallback = _temporary_folder() / shard
+    fallback.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _intact_entry(fallback, key, suffix) or _add_entry(fallback, key, suffix, build)
+
+
+def _key_of(parts: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogateescape")
+        digest.update(len(data).to_bytes(8, "little") + data)
+    return digest.hexdigest()[:_KEY_DIGITS]
+
+
+def _name_of(key: str, contents: bytes, suffix: str) -> str:
+    return f"{key}-{hashlib.sha256(contents).hexdigest()[:16]}{suffix}"
+
+
+def _preferred_folder() -> Path:
+    if chosen := os.environ.get("TOSTATIC_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(chosen)))
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    base = os.environ.get("XDG_CACHE_HOME") or default
+    return Path(os.path.expanduser(base), "tostatic")
+
+
+def _private_shard(folder: Path, shard: str) -> Path | None:
+    """None unless only this user can put files there: whoever can do so can run code as us."""
+    if not folder.is_absolute():  # there is no home folder
+        return None
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        outer = folder.stat()
+        if outer.st_uid not in (0, os.geteuid()):
+            return None
+        if outer.st_mode & stat.S_IWOTH and not outer.st_mode & stat.S_ISVTX:
+            return None
+        (folder / shard).mkdir(mode=0o700, exist_ok=True)
+        inner = (folder / shard).lstat()
+    except OSError:
+        return None
+    shared = inner.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return folder / shard if inner.st_uid == os.geteuid() and not shared else None
+
+
+@functools.cache
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="tostatic-")
+    owner = os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child inherits exit handlers
+            shutil.rmtree(folder, ignore_errors=True)
+
+    atexit.register(remove)
+    return Path(folder)
+
+
+def _intact_entry(shard: Path, key: str, suffix: str) -> Path | None:
+    for entry in sorted(shard.glob(f"{key}-*")):
+        with contextlib.suppress(OSError):
+            if entry.name != _name_of(key, entry.read_bytes(), suffix):
+                entry.unlink()
+                continue
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(entry)
+            return entry
+    return None
+
+
+def _add_entry(shard: Path, key: str, suffix: str, build: Callable[[Path], None]) -> Path:
+    with tempfile.TemporaryDirectory(prefix=_BUILD_PREFIX, dir=shard) as workshop:
+        built = Path(workshop, f"output{suffix}")
+        build(built)
+        entry = shard / _name_of(key, built.read_bytes(), suffix)
+        os.replace(built, entry)
+    _evict(shard)
+    return entry
+
+
+def _evict(shard: Path) -> None:
+    """Removes the least recently used entries, and what killed builds have left behind."""
+    entries = []
+    for path in shard.iterdir():
+        with contextlib.suppress(OSError):  # another process may be evicting too
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    excess = sum(size for _, size, _ in entries) - MAXIMUM_BYTES // _SHARDS
+    for used, size, path in sorted(entries):
+        if used > time.time() - _GRACE_SECONDS:
+            break
+        if path.name.startswith(_BUILD_PREFIX):
+            shutil.rmtree(path, ignore_errors=True)
+        elif excess > 0 and path.name.find("-") == _KEY_DIGITS:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            excess -= size
