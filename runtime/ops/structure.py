@@ -255,6 +255,7 @@ class HostFunction:
 
     name: str
     run: Callable[..., Any]
+    raises: tuple[type[BaseException], ...] = ()
 
 
 check = Primitive("check", _typed_by_builder, _typed_by_builder, effect=True)

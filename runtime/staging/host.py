@@ -1,0 +1,94 @@
+"""Host ops: Python that runs on real values, in order, on every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.kernels.index import Index, substitute
+from tostatic.kernels.ir import DType
+from tostatic.runtime.errors import Location, TranslationError, user_location
+from tostatic.runtime.ir.program import Type, Variable, variables_in
+from tostatic.runtime.ops.structure import HostFunction
+
+from .stage import current_stage
+from .values import Array, Scalar, Staged
+
+
+class Result(NamedTuple):
+    """What a host op declares of one result. A size of None is found when it runs."""
+
+    dtype: DType
+    shape: tuple[Index | None, ...] = ()
+    kind: str = "array"
+    """"array", or for a scalar "numpy" or "python"."""
+
+
+def call_on_host(
+    name: str,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    results: Sequence[Result] = (),
+    raises: tuple[type[BaseException], ...] = (),
+) -> list[Staged]:
+    """Run `function(*args, **kwargs)` on every call. With `results`, it returns a sequence.
+
+    It gets C-contiguous copies of staged arrays, so a write is expressed as a result. `raises`
+    is what it may raise because of the data, which an enclosing `except` has to know.
+    """
+    stage = current_stage()
+    packer = stage.packer()
+    make_arguments = packer.pack((tuple(args), dict(kwargs)))
+    stated = [size for result in results for size in result.shape if size is not None]
+    size_positions = {symbol: packer.position(symbol) for symbol in variables_in(stated)}
+    location = user_location()
+
+    def run(*values: Any) -> list[Any]:
+        positional, keywords = make_arguments(values)
+        returned = function(*positional, **keywords)
+        sizes: Any = {symbol: int(values[position]) for symbol, position in size_positions.items()}
+        return _checked(name, returned, results, sizes, location) if results else []
+
+    outputs: list[Variable] = []
+    contents = []
+    for result in results:
+        shape = tuple(stage.builder.size() if size is None else size for size in result.shape)
+        outputs += [new for new, old in zip(shape, result.shape, strict=True) if old is None]  # type: ignore[misc]
+        contents.append(stage.builder.variable(Type(result.dtype, shape)))
+        outputs.append(contents[-1])
+    stage.host(HostFunction(name, run, raises), packer.variables, outputs)
+    return [
+        Array.new(variable) if result.kind == "array" else Scalar(variable, result.kind == "python")
+        for variable, result in zip(contents, results, strict=True)
+    ]
+
+
+def _checked(
+    name: str,
+    returned: Sequence[Any],
+    results: Sequence[Result],
+    sizes: Mapping[Any, int],
+    location: Location | None,
+) -> list[Any]:
+    fix = "make it return the same dtypes and ranks on every call, and declare those"
+    if len(returned) != len(results):
+        cause = f"{name} returned {len(returned)} values, not the declared {len(results)}"
+        raise TranslationError(cause, fix, location)
+    values: list[Any] = []
+    for value, result in zip(returned, results, strict=True):
+        array = np.asarray(value, order="C")
+        wanted = [None if size is None else substitute(size, sizes) for size in result.shape]
+        if (array.dtype, array.ndim) != (result.dtype, len(wanted)) or any(
+            size not in (None, actual) for size, actual in zip(wanted, array.shape, strict=True)
+        ):
+            cause = (
+                f"{name} returned {array.dtype}{list(array.shape)}, "
+                f"not the declared {result.dtype}{wanted}"
+            )
+            raise TranslationError(cause, fix, location)
+        values += [np.int64(n) for size, n in zip(wanted, array.shape, strict=True) if size is None]
+        values.append(array if array.ndim else array[()])
+    return values

@@ -1,0 +1,102 @@
+"""The state of a Program under construction."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.builder import Builder
+from tostatic.runtime.ir.program import Program, Type, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.structure import Failure, HostFunction
+from tostatic.runtime.ops.table import Primitive
+
+from .journal import Journal
+from .knowledge import Knowledge
+
+if TYPE_CHECKING:
+    from .packing import Packer
+    from .storage import Storage
+
+
+@dataclass(eq=False)
+class RolledLoop:
+    """A loop whose body is being traced.
+
+    An older array gets a parameter when the body first touches it, so arrays that are written in
+    place need no second pass over the body.
+    """
+
+    start: int
+    storages: dict[Storage, tuple[Variable, Variable]] = field(default_factory=dict)
+    """The value on entry, and the parameter that stands for it."""
+    parameters: set[Variable] = field(default_factory=set)
+
+
+class Stage:
+    def __init__(self, program: Program) -> None:
+        self.builder = Builder(program)
+        self.journal = Journal()
+        self.knowledge = Knowledge()
+        self.loops: list[RolledLoop] = []
+        self.region_start = 0
+        """The clock when the innermost staged branch or loop body began."""
+        self._clock = itertools.count(1)
+
+    def tick(self) -> int:
+        return next(self._clock)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        previous, _state.stage = _state.stage, self
+        try:
+            yield
+        finally:
+            _state.stage = previous
+
+    def emit(self, primitive: Primitive, *inputs: Variable, **attributes: Any) -> Variable:
+        return self.builder.emit(primitive, *inputs, **attributes)
+
+    def check(self, condition: Variable, error: Failure, *details: Variable) -> None:
+        """At run time, raise `error.build(*details)` unless the bool scalar `condition` holds."""
+        self.builder.check(condition, error, *details)
+
+    def host(
+        self, function: HostFunction, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> None:
+        """Append a host op. Most callers want `host.call_on_host`."""
+        self.builder.append(structure.host, inputs, outputs, function=function)
+
+    def placeholder(self, type: Type) -> Variable:
+        """A value that is never read."""
+        return self.emit(structure.empty, dtype=type.dtype, shape=type.shape)
+
+    def packer(self) -> Packer:
+        from .packing import Packer
+
+        return Packer()
+
+
+class _State(threading.local):
+    stage: Stage | None = None
+
+
+_state = _State()
+
+
+def active_stage() -> Stage | None:
+    return _state.stage
+
+
+def current_stage() -> Stage:
+    if _state.stage is None:
+        raise TranslationError(
+            "a staged value was used outside the trace or `program_guard` that made it",
+            "return it from the compiled function, or use it under `program_guard`",
+        )
+    return _state.stage

@@ -1,0 +1,116 @@
+"""The memory behind staged arrays: a line of SSA versions that views share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tostatic.kernels.index import Shape, contiguous_strides
+from tostatic.runtime.errors import Location, TranslationError, user_location
+from tostatic.runtime.ir.program import Variable
+
+from .journal import Place
+from .stage import current_stage
+
+
+class AliasingError(TranslationError):
+    """A write reaches an array on some runs only. Tracing with exact identities may cure it."""
+
+
+class Storage(Place):
+    """As a place, it holds its current version and the time at which that was set.
+
+    Storages that share memory on some runs only, such as the result of a branch and the arrays
+    it chose from, are `aliases`. Writing one spoils the others, which may then not be read.
+    """
+
+    def __init__(self, variable: Variable, strides: Shape | None = None) -> None:
+        self.stage = current_stage()
+        self.key = id(self)
+        self.born = self.stage.tick()
+        self.type = variable.type
+        self.strides = contiguous_strides(variable.shape) if strides is None else strides
+        """Of the memory that NumPy would use, in elements."""
+        self.outside: Any = None
+        """For the caller's memory: where it was found."""
+        self.aliases: set[Storage] = set()
+        self.origins: tuple[Variable, tuple[Any, ...]] | None = None
+        """For a merged array: a tag, and the caller's array that it is if the tag is 0, 1..."""
+        self.spoiled = Spoiled(self)
+        self._state = (variable, self.born)
+
+    def get(self) -> tuple[Variable, int]:
+        return self._state
+
+    def set(self, value: tuple[Variable, int]) -> None:
+        self._state = value
+
+    def read(self) -> Variable:
+        if self.spoiled.by is not None:
+            raise AliasingError(
+                "this array may have been changed through another name, on a path that depends "
+                f"on the data, by the write at\n{self.spoiled.by}\nand is read at",
+                "copy one of the two arrays before the write",
+            )
+        return self.version()
+
+    def version(self) -> Variable:
+        if self.stage is not current_stage():
+            raise TranslationError(
+                "this staged array belongs to another Program",
+                "pass it in as an argument, or use it under the `program_guard` that made it",
+            )
+        variable, time = self._state
+        for loop in self.stage.loops:
+            if loop.start > time:
+                if self not in loop.storages:
+                    parameter = self.stage.builder.variable(self.type, home=variable.home)
+                    loop.storages[self] = (variable, parameter)
+                    loop.parameters.add(parameter)
+                variable = loop.storages[self][1]
+        return variable
+
+    def advance(self, variable: Variable) -> None:
+        """Make `variable` the current version, with no effect on aliases."""
+        self.version()
+        self.stage.journal.write(self, (variable, self.stage.tick()))
+
+    def write(self, variable: Variable) -> None:
+        """Record a write by the user's code.
+
+        If the current version has a home, `variable` must be a `write` or `scatter` of it.
+        """
+        self.advance(variable)
+        for alias in self.aliases:
+            alias.spoil(user_location())
+
+    def spoil(self, write: Location | None) -> None:
+        if self.outside is not None:
+            raise AliasingError(
+                "whether this write changes the caller's array depends on the data",
+                "copy the array before it is written, or write to it by its own name",
+                write,
+            )
+        if self.spoiled.by is None:
+            self.stage.journal.write(self.spoiled, write or Location("<unknown>", 0, "?"))
+
+    def may_alias(self, other: Storage) -> None:
+        """Declare that this new storage is, on some runs, the same memory as `other`."""
+        for alias in {other, *other.aliases} - {self}:
+            self.aliases.add(alias)
+            alias.aliases.add(self)
+
+
+class Spoiled(Place):
+    """Holds the write that made a storage's contents unknown, or None."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.key = id(self)
+        self.born = storage.born
+        self.storage = storage
+        self.by: Location | None = None
+
+    def get(self) -> Location | None:
+        return self.by
+
+    def set(self, value: Location | None) -> None:
+        self.by = value

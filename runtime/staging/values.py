@@ -1,0 +1,316 @@
+"""Staged arrays and scalars. What their operators and methods mean is in `runtime.functions`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic.kernels.index import Index, Shape, contiguous_strides, dot, substitute
+from tostatic.kernels.ir import DType
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import AXES, INT64, Variable
+from tostatic.runtime.ops import structure
+
+from .stage import active_stage, current_stage
+from .storage import Storage
+
+BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and_ or_ xor divmod".split()
+COMPARISONS = "lt le gt ge eq ne".split()
+UNARY = "neg pos invert abs".split()
+
+
+def _functions() -> Any:
+    # The functions are built from these classes, so they cannot be imported first.
+    from tostatic.runtime import functions
+
+    return functions
+
+
+class Staged:
+    """A value that exists only when the Program runs.
+
+    Its own attributes have names that no ndarray has, except where they mean the same.
+    """
+
+    __array_priority__ = 1000
+    dtype: DType
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape as indices. `shape` is what the user sees: ints and staged Python ints."""
+        raise NotImplementedError
+
+    def read(self) -> Variable:
+        """The contents, as of now."""
+        raise NotImplementedError
+
+    @property
+    def python_type(self) -> type:
+        """What `type()` gives in the plain function."""
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(from_index(size) for size in self.sizes)
+
+    def concrete(self, purpose: str, fix: str = "") -> Any:
+        """The real value, if it can be had while tracing; otherwise a refusal."""
+        return self.present(current_stage().knowledge.concrete(self.read(), purpose, fix))
+
+    def present(self, value: Any) -> Any:
+        """A NumPy value of this dtype and shape, as the plain function would hold it."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _functions().attribute(self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _functions().get_item(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _functions().set_item(self, key, value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return _functions().call(function, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _functions().call(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TranslationError(
+            "a staged array was handed to code that needs its contents while tracing",
+            "wrap that call in `tostatic.py_func`, or use a NumPy function in its place",
+        )
+
+    def __bool__(self) -> bool:
+        truth = _functions().truth(self)
+        if isinstance(truth, Staged):
+            truth = truth.concrete(
+                "a branch in code that is not translated",
+                "branch in a function whose source file can be read, outside any generator",
+            )
+        return bool(truth)
+
+    def __index__(self) -> int:
+        index = _functions().to_index(self)
+        if isinstance(index, int):
+            return index
+        return int(Scalar(index, weak=True).concrete("using this as a Python int"))
+
+    def __int__(self) -> int:
+        return int(self.concrete("converting this to a Python int"))
+
+    def __float__(self) -> float:
+        return float(self.concrete("converting this to a Python float"))
+
+    def __complex__(self) -> complex:
+        return complex(self.concrete("converting this to a Python complex"))
+
+    def __format__(self, specification: str) -> str:
+        if active_stage() is None:
+            return format(repr(self), specification)
+        return format(self.concrete("formatting this as text"), specification)
+
+    def __hash__(self) -> int:
+        return hash(self.concrete("using this as a key"))
+
+    def __repr__(self) -> str:
+        return f"<staged {self.dtype}[{', '.join(map(str, self.sizes))}]>"
+
+
+def _forward(function: str, name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Staged, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        return getattr(_functions(), function)(name, *operands)
+
+    return method
+
+
+for _name in BINARY:
+    setattr(Staged, f"__{_name.rstrip('_')}__", _forward("binary", _name))
+    setattr(Staged, f"__r{_name.rstrip('_')}__", _forward("binary", _name, reflected=True))
+    setattr(Staged, f"__i{_name.rstrip('_')}__", _forward("in_place", _name))
+for _name in COMPARISONS:
+    setattr(Staged, f"__{_name}__", _forward("binary", _name))
+for _name in UNARY:
+    setattr(Staged, f"__{_name}__", _forward("unary", _name))
+
+
+class Scalar(Staged):
+    """An immutable number: a NumPy scalar or, if `weak`, a Python bool, int, float or complex.
+
+    An int64 is kept as an `Index`, so that `(i + 3) - i` is seen to be 3.
+    """
+
+    def __init__(self, value: Index, weak: bool = False) -> None:
+        self.weak = weak
+        self.dtype = value.dtype if isinstance(value, Variable) else INT64
+        self.expression = value
+        """A Variable or, for an int64, any index."""
+        self._stage = current_stage()
+
+    @property
+    def sizes(self) -> Shape:
+        return ()
+
+    def read(self) -> Variable:
+        return self._stage.builder.index(self.expression)
+
+    @property
+    def python_type(self) -> type:
+        return type(self.present(np.zeros((), self.dtype)))
+
+    def present(self, value: Any) -> Any:
+        return value.item() if self.weak else value[()]
+
+
+def from_index(index: Index) -> Any:
+    """An index as the Python int, staged or not, that the user sees."""
+    return index if isinstance(index, int) else Scalar(index, weak=True)
+
+
+@dataclass(frozen=True)
+class View:
+    """`array[AXES]` is `base[map]`, over `shape`."""
+
+    shape: Shape
+    map: Shape
+    strides: Shape | None
+    """Those that NumPy would give the array, in elements; None if they depend on the path."""
+
+    @staticmethod
+    def whole(shape: Shape, order: Sequence[int] | None = None) -> View:
+        """All of a base of `shape`, whose axis `k` is axis `order[k]` of the view."""
+        order = range(len(shape)) if order is None else order
+        positions = [list(order).index(axis) for axis in range(len(shape))]
+        strides = contiguous_strides(shape)
+        return View(
+            tuple(shape[position] for position in positions),
+            tuple(AXES[axis] for axis in order),
+            tuple(strides[position] for position in positions),
+        )
+
+    def order(self, base_shape: Shape) -> tuple[int, ...] | None:
+        """The `order` for which this is `whole`, whatever its strides; None if it is not."""
+        axes = AXES[: len(self.shape)]
+        if len(self.map) != len(axes) or set(self.map) != set(axes):
+            return None
+        order = tuple(axes.index(index) for index in self.map)  # type: ignore[arg-type]
+        return order if tuple(self.shape[axis] for axis in order) == base_shape else None
+
+
+class Array(Staged):
+    """An ndarray, 0-d included: a window on a storage."""
+
+    def __init__(self, storage: Storage, window: View, writeable: bool = True) -> None:
+        self.storage = storage
+        self.window = window
+        self.writeable = writeable
+        self.dtype = storage.type.dtype
+        self.born = storage.stage.tick()
+
+    @staticmethod
+    def new(variable: Variable, order: Sequence[int] | None = None) -> Array:
+        """A fresh array. With `order`, axis `k` of `variable` is axis `order[k]` of the array."""
+        return Array(Storage(variable), View.whole(variable.shape, order))
+
+    @property
+    def sizes(self) -> Shape:
+        return self.window.shape
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def present(self, value: Any) -> Any:
+        return np.asarray(value)
+
+    def _is_whole(self) -> bool:
+        return self.window.order(self.storage.type.shape) == tuple(range(self.ndim))
+
+    def read(self) -> Variable:
+        base = self.storage.read()
+        if self._is_whole():
+            return base
+        return self.storage.stage.emit(structure.view, base, map=self.window.map, shape=self.sizes)
+
+    def write(self, value: Variable) -> None:
+        """Store `value`, which has this dtype, and this shape or none."""
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        stage, base = self.storage.stage, self.storage.read()
+        if value.type == base.type and base.home is None and self._is_whole():
+            # A version of the caller's array stands for its memory, so it cannot be kept here.
+            self.storage.write(snapshot(value))
+        elif not base.shape:
+            if 0 not in self.sizes:
+                origin = (0,) * value.ndim
+                self.storage.write(stage.emit(structure.view, value, map=origin, shape=()))
+        else:
+            map, shape = self.window.map, self.sizes
+            self.storage.write(stage.emit(structure.write, base, value, map=map, shape=shape))
+
+    def offset(self) -> Index:
+        """Of the first element from the storage's first, in NumPy's memory, in elements."""
+        origin = dict.fromkeys(AXES[: self.ndim], 0)
+        return dot([substitute(index, origin) for index in self.window.map], self.storage.strides)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[position] for position in range(len(self)))
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def snapshot(variable: Variable) -> Variable:
+    """The same contents, safe to keep in another storage past writes to the caller's array."""
+    if variable.home is None:
+        return variable
+    shape = variable.shape
+    return current_stage().emit(structure.view, variable, map=AXES[: len(shape)], shape=shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Stands in a Python list for a run of items that were appended under staged control flow.
+
+    Item `k` is row `k` of `array`: an ndarray, a NumPy scalar or a Python number, by `kind`.
+    """
+
+    array: Array
+    kind: str
+
+    def item(self, position: Any) -> Any:
+        if self.kind == "array":
+            return self.array[position, ...]
+        return Scalar(self.array[position].read(), weak=self.kind == "python")
+
+
+class Deferred:
+    """A Python object that can be made only at run time, such as the text of an f-string.
+
+    It is `function(*arguments)`, once the staged values among the arguments are real.
+    """
+
+    def __init__(self, python_type: type, function: Callable[..., Any], *arguments: Any) -> None:
+        self.python_type = python_type
+        packer = current_stage().packer()
+        make_arguments = packer.pack(arguments)
+        self.variables = [snapshot(variable) for variable in packer.variables]
+        self.make: Callable[[Sequence[Any]], Any] = lambda values: function(*make_arguments(values))
