@@ -1,0 +1,140 @@
+"""What an elementwise op is, and how its record is put together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tostatic.kernels.ir import DType, ScalarFunction
+from tostatic.kernels.scalar import DTYPES, suffix
+from tostatic.runtime.ir.program import Type
+
+from .table import Primitive, require
+
+Loops: TypeAlias = Mapping[tuple[DType, ...], DType]
+Code: TypeAlias = str | Callable[..., str]
+"""An expression over `{0}`, `{1}`..., in which `$T` is the suffix of the first operand's dtype and
+`$R` that of its real part. A bare name `f` stands for the helper call `ts_f_$T({0}, ...)`. A
+function gives the finished expression from the operand dtypes and the attributes."""
+
+ELEMENTWISE: dict[str, Elementwise] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elementwise(Primitive):
+    """An op on operands that each have the result's shape or are scalars.
+
+    loops
+        The result dtype for each tuple of operand dtypes. Nothing is promoted: operands arrive
+        cast to one of these. An op with a `dtype` attribute has that dtype instead.
+    code
+        By the kind of the first operand: "bool", "integer", "half", "real" or "complex".
+        Without "half", float16 is computed as float32 and rounded, as NumPy does.
+    cost
+        Rough time for one real element, in additions.
+    samples
+        The interval of each operand in which the op is most interesting and well defined.
+    ulps
+        How far a real result may lie from the true one, in last places. 0: exactly NumPy's.
+    """
+
+    loops: Loops = field(default_factory=dict)
+    code: Mapping[str, Code] = field(default_factory=dict)
+    cost: int = 1
+    samples: tuple[tuple[float, float], ...] = ()
+    ulps: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ELEMENTWISE[self.name] = self
+
+    def supports(self, *operand_dtypes: DType) -> bool:
+        return operand_dtypes in self.loops
+
+    def scalar_function(self, *operand_dtypes: DType, **attributes: Any) -> ScalarFunction:
+        result = self.infer(*map(Type, operand_dtypes), **attributes).dtype
+        first = operand_dtypes[0]
+        kind = _kind(first)
+        widened = kind == "half" and kind not in self.code
+        code = self.code["real" if widened else kind]
+        if callable(code):
+            text = code(*operand_dtypes, **attributes)
+        else:
+            text = _expand(code, np.dtype(np.float32) if widened else first, len(operand_dtypes))
+        if widened and result == np.float16:
+            text = f"ts_f32_to_f16({text})"
+        cost = self.cost * (4 if kind == "complex" else 1) + (4 if widened else 0)
+        return ScalarFunction(self.name, operand_dtypes, result, _as_operand(text), cost)
+
+
+def _kind(dtype: DType) -> str:
+    kinds = {"b": "bool", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
+    return "half" if dtype == np.float16 else kinds[dtype.kind]
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of a value's real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def _expand(code: str, dtype: DType, count: int) -> str:
+    if code.isidentifier():
+        code = f"ts_{code}_$T({', '.join(f'{{{position}}}' for position in range(count))})"
+    return code.replace("$T", suffix(dtype)).replace("$R", suffix(part_dtype(dtype)))
+
+
+def _as_operand(text: str) -> str:
+    outermost, removed = text, 1
+    while removed:
+        outermost, removed = re.subn(r"\([^()]*\)", "@", outermost)
+    return text if re.fullmatch(r"\w*@|\{\d\}", outermost) else f"({text})"
+
+
+def loops_of(ufunc: np.ufunc, output: int = 0) -> Loops:
+    """NumPy's own loops for a ufunc, on the dtypes that generated code can hold."""
+    loops = {}
+    for signature in ufunc.types:
+        operands, results = (tuple(map(np.dtype, side)) for side in signature.split("->"))
+        if all(dtype in DTYPES for dtype in operands + results):
+            loops[operands] = results[output]
+    return loops
+
+
+def define(
+    name: str,
+    evaluate: Callable[..., Any],
+    loops: Loops,
+    *,
+    every: Code | None = None,
+    cost: int = 1,
+    samples: tuple[tuple[float, float], ...] = (),
+    ulps: int = 0,
+    **code: Code,
+) -> Elementwise:
+    """`code` is by kind; `every` serves the kinds that it does not name, except "half"."""
+    if every is not None:
+        code = dict.fromkeys(("bool", "integer", "real", "complex"), every) | code
+    kinds = {*code, "half"} if "real" in code else set(code)
+    served = {operands: result for operands, result in loops.items() if _kind(operands[0]) in kinds}
+
+    def infer(*operands: Type, dtype: DType | None = None) -> Type:
+        dtypes = tuple(operand.dtype for operand in operands)
+        if dtypes not in served:
+            raise TypeError(f"{name} is not defined on ({', '.join(map(str, dtypes))})")
+        shapes = {operand.shape for operand in operands} - {()}
+        require(len(shapes) <= 1, "operands are scalars or have one shape")
+        return Type(served[dtypes] if dtype is None else dtype, shapes.pop() if shapes else ())
+
+    samples = samples or ((-10.0, 10.0),) * len(next(iter(served)))
+    return Elementwise(
+        name, infer, evaluate, loops=served, code=code, cost=cost, samples=samples, ulps=ulps
+    )
+
+
+def from_ufunc(ufunc: np.ufunc, **fields: Any) -> Elementwise:
+    """The ufunc gives the name, the meaning and the dtype rules."""
+    return define(ufunc.__name__, ufunc, loops_of(ufunc), **fields)
