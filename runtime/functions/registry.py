@@ -1,0 +1,51 @@
+"""Which implementation stands for which NumPy function, method or attribute.
+
+An implementation has the signature of what it stands for, less the parameters that it does not
+support. It gets its arguments as the user wrote them, except that Tensors are unwrapped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+Implementation = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Implementation)
+
+FUNCTIONS: dict[Hashable, Implementation] = {}
+"""By the function itself or, for those of SciPy, by its name, such as "scipy.special.erf"."""
+METHODS: dict[str, Implementation] = {}
+PROPERTIES: dict[str, Implementation] = {}
+
+
+class NoLowering(Exception):
+    """An implementation cannot express these arguments in primitives; the host has to run it.
+
+    Raise it before writing to any argument.
+    """
+
+
+def _registering(
+    table: dict[Any, Implementation], keys: tuple[Hashable, ...]
+) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        for key in keys:
+            if table.setdefault(key, implementation) is not implementation:
+                raise ValueError(f"{key} has two implementations")
+        return implementation
+
+    return register
+
+
+def implements(*functions: Hashable) -> Callable[[_Function], _Function]:
+    return _registering(FUNCTIONS, functions)
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    """For a method of arrays and NumPy scalars. The first argument is the Array or Scalar."""
+    return _registering(METHODS, names)
+
+
+def property_of(*names: str) -> Callable[[_Function], _Function]:
+    """For an attribute of arrays and NumPy scalars. The one argument is the Array or Scalar."""
+    return _registering(PROPERTIES, names)
