@@ -1,0 +1,129 @@
+"""The converted form of a function, and its cache."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from types import CellType, CodeType, FunctionType
+
+import gast
+
+from tostatic.translator.syntax.assembly import assemble, read_local
+from tostatic.translator.syntax.passes import CONTROL_FLOW, INSTRUMENTATION
+from tostatic.translator.syntax.passes.private_names import mangle_private_names
+from tostatic.translator.syntax.printing import print_tree
+from tostatic.translator.syntax.rewriting import Unit
+from tostatic.translator.syntax.source import find_definition, nested_code
+from tostatic.translator.syntax.tree import Node, appended_to, parameters_of
+
+_lock = threading.RLock()
+# Both are keyed by `id`, because code objects from different files can be equal.
+_conversions: dict[int, Conversion] = {}
+_converted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+
+
+class Conversion:
+    """What all the functions that share one code object are converted to."""
+
+    append_only: frozenset[str]
+    """Parameters and free variables that are used only as `name.append(...)` or `.extend(...)`."""
+
+    def __init__(self, function: FunctionType) -> None:
+        original = function.__code__
+        definition = find_definition(function)
+        root = _without_header(gast.ast_to_gast(definition.node))
+        mangle_private_names(root, definition.class_name)
+        unit = Unit(root, original.co_filename, original.co_name, original.co_freevars)
+        self.append_only = _append_only(unit)
+        try:
+            for rewrite in CONTROL_FLOW:
+                rewrite(unit).run()
+            self._shown = gast.gast_to_ast(root)
+            for rewrite in INSTRUMENTATION:
+                rewrite(unit).run()
+            self._code = assemble(unit, original)
+        except (RecursionError, SyntaxError) as error:
+            cause = f"`{unit.name}` cannot be rewritten: {error}"
+            raise unit.refusal(cause, "split it into simpler functions", root) from None
+        self._hidden = unit.operators, unit.globals, unit.read_local
+        _converted.update((id(code), code) for code in nested_code(self._code))
+
+    @functools.cached_property
+    def code(self) -> str:
+        """The source with its control flow converted, before reads and writes are instrumented."""
+        shown = self._shown
+        with _lock:
+            statement = ast.Expr(shown) if isinstance(shown, ast.Lambda) else shown
+            return print_tree(ast.fix_missing_locations(statement))
+
+    def instantiate(
+        self,
+        function: FunctionType,
+        operators: object,
+        cells: Mapping[str, CellType] | None = None,
+    ) -> FunctionType:
+        """The converted `function`. `cells` replaces closure cells by the variable's name."""
+        closure = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        closure.update(cells or {})
+        hidden = map(CellType, (operators, function.__globals__, read_local))
+        closure.update(zip(self._hidden, hidden, strict=True))
+        converted = FunctionType(
+            self._code,
+            function.__globals__,
+            function.__name__,
+            function.__defaults__,
+            tuple(closure[name] for name in self._code.co_freevars),
+        )
+        converted.__kwdefaults__ = function.__kwdefaults__
+        converted.__qualname__ = function.__qualname__
+        converted.__module__ = function.__module__
+        converted.__doc__ = function.__doc__
+        return converted
+
+
+def convert(function: FunctionType) -> Conversion:
+    """Raises `NoSource`, or `TranslationError` for source that cannot be converted."""
+    code = function.__code__
+    key = id(code)
+    with _lock:
+        if key not in _conversions:
+            with warnings.catch_warnings():
+                # Python gave these when it first compiled the file.
+                warnings.simplefilter("ignore", SyntaxWarning)
+                warnings.simplefilter("ignore", DeprecationWarning)
+                _conversions[key] = Conversion(function)
+            weakref.finalize(code, _conversions.pop, key, None)
+        return _conversions[key]
+
+
+def is_converted(code: CodeType) -> bool:
+    return _converted.get(id(code)) is code
+
+
+def _without_header(function: Node) -> Node:
+    """Drops what was evaluated when the function was defined, but for the defaults, to show."""
+    if not isinstance(function, gast.Lambda):
+        function.decorator_list, function.returns, function.type_params = [], None, []
+        for parameter in parameters_of(function):
+            parameter.annotation = None
+    return function
+
+
+def _append_only(unit: Unit) -> frozenset[str]:
+    uses: Counter[str] = Counter()
+    appends: Counter[str] = Counter()
+    parameters = parameters_of(unit.root)
+    for node in gast.walk(unit.root):
+        if isinstance(node, gast.Name) and node not in parameters:
+            uses[node.id] += 1
+        elif isinstance(node, gast.Call):
+            receiver: Node = appended_to(node.func)
+            if isinstance(receiver, gast.Name):
+                appends[receiver.id] += 1
+    outside = unit.free.union(parameter.id for parameter in parameters)
+    return frozenset(name for name in outside if 0 < appends[name] == uses[name])

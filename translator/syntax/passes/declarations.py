@@ -1,0 +1,68 @@
+"""Moves `global` and `nonlocal` to the top of their scope and drops local annotations.
+
+Both hold for a whole function, so neither may move into a block's closure. Python does not
+evaluate the annotation of a local variable, and rejects one on a `nonlocal`.
+"""
+
+from __future__ import annotations
+
+import sys
+
+import gast
+
+from tostatic.translator.syntax.rewriting import Pass
+from tostatic.translator.syntax.scopes import imported_name, local_names, walk_scope
+from tostatic.translator.syntax.tree import Node, place, prepend
+
+
+class Declarations(Pass):
+    def visit_FunctionDef(self, node: Node) -> Node:
+        kinds = (gast.Global, gast.Nonlocal)
+        declarations = [item for item in walk_scope(node.body) if isinstance(item, kinds)]
+        declarations.sort(key=lambda item: item.lineno)
+        self._refuse_hidden_stores(node, {name for item in declarations for name in item.names})
+        node.body = [item for item in node.body if not isinstance(item, kinds)]
+        prepend(node, declarations)
+        # Later passes drop code, but what it binds is still local.
+        node.variables = local_names(node)
+        node.body = [item for item in node.body if not isinstance(item, kinds)]
+        self.generic_visit(node)
+        prepend(node, declarations)
+        return node
+
+    visit_ClassDef = visit_FunctionDef
+
+    def visit_Global(self, node: Node) -> Node:
+        return place(gast.Pass(), node)
+
+    visit_Nonlocal = visit_Global
+
+    def visit_Assert(self, node: Node) -> Node:
+        return place(gast.Pass(), node) if sys.flags.optimize else self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if self.in_class_body:
+            return node
+        if node.value is None:
+            return place(gast.Pass(), node)
+        return gast.copy_location(gast.Assign([node.target], node.value, None), node)
+
+    def _refuse_hidden_stores(self, scope: Node, declared: set[str]) -> None:
+        """These statements bind a name without an assignment that could be journalled."""
+        for node in walk_scope(scope.body) if declared else ():
+            if isinstance(node, (gast.FunctionDef, gast.ClassDef)):
+                name = node.name
+            elif isinstance(node, gast.alias):
+                name = imported_name(node)
+            elif isinstance(node, gast.ExceptHandler) and node.name is not None:
+                name = node.name.id
+            else:
+                continue
+            if name in declared:
+                raise self.unit.refusal(
+                    f"`{name}` is global or nonlocal, and is bound by `def`, `class`, `import`"
+                    " or `except`",
+                    f"bind a local name there, then assign it to `{name}`",
+                    node,
+                )

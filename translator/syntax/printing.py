@@ -1,0 +1,26 @@
+"""The text that `get_code` shows."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+
+
+def print_tree(statement: ast.stmt) -> str:
+    """Prints with astor where it is faithful. It predates much of today's syntax."""
+    expected = ast.unparse(statement) + "\n"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it touches node classes that are deprecated
+            import astor
+
+            text = str(astor.to_source(statement, pretty_source="".join, pretty_string=_quoted))
+        if ast.dump(ast.parse(text)) == ast.dump(ast.parse(expected)):
+            return text
+    except (AttributeError, ImportError, AssertionError, SyntaxError, TypeError, ValueError):
+        pass
+    return expected
+
+
+def _quoted(text: str, *context: object, **options: object) -> str:
+    return repr(text)
