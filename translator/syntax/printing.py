@@ -15,6 +15,7 @@ def print_tree(statement: ast.stmt) -> str:
             import astor
 
             text = str(astor.to_source(statement, pretty_source="".join, pretty_string=_quoted))
+        text = text.replace("lambda :", "lambda:")
         if ast.dump(ast.parse(text)) == ast.dump(ast.parse(expected)):
             return text
     except (AttributeError, ImportError, AssertionError, SyntaxError, TypeError, ValueError):

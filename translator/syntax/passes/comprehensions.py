@@ -45,7 +45,7 @@ class Comprehensions(Pass):
         if not convertible:
             return self._native(node)
         names: list[str] = []
-        clauses = []
+        clauses: list[Node] = []
         for clause in node.generators:
             items = self._function(clause.iter, names) if clauses else None
             bind = self._binder(clause.target, names)

@@ -196,7 +196,9 @@ class Jumps(Pass):
             block[:] = self._filled(block, position)
 
     def _filled(self, block: list[Node], position: _Position) -> list[Node]:
-        return block and (self._block(block, position) or [place(gast.Pass(), block[0])])
+        if not block:
+            return []
+        return self._block(block, position) or [place(gast.Pass(), block[0])]
 
     def _loop(self, loop: Node, position: _Position) -> list[Node]:
         inside = position._replace(loop=loop.state, returns_directly=False, is_last=True)
