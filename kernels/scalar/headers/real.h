@@ -47,7 +47,9 @@ TS_HELPER ts_T ts_fmin_T(ts_T a, ts_T b) {
 }
 
 // for T in real
-TS_HELPER ts_T ts_heaviside_T(ts_T x, ts_T at_zero) { return x == 0 ? at_zero : x < 0 ? 0 : x > 0 ? 1 : x; }
+TS_HELPER ts_T ts_heaviside_T(ts_T x, ts_T at_zero) {
+    return x == 0 ? at_zero : x < 0 ? 0 : x > 0 ? 1 : x;
+}
 
 // The result has the sign of the divisor, even when it is zero.
 // for T in real

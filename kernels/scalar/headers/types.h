@@ -18,6 +18,18 @@
 #define TS_LIBM_f64(name) __builtin_##name
 #endif
 
+// For helpers that serve both float32 and float64.
+#define TS_EITHER_f32(narrow, wide) ((float)(narrow))
+#define TS_EITHER_f64(narrow, wide) ((double)(wide))
+#define TS_FRACTION_BITS_f32 23
+#define TS_FRACTION_BITS_f64 52
+#define TS_BIAS_f32 127
+#define TS_BIAS_f64 1023
+
+#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+#define TS_HAS_FMA 1
+#endif
+
 typedef unsigned char ts_bool;
 typedef signed char ts_i8;
 typedef short ts_i16;

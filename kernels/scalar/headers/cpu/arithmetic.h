@@ -1,0 +1,94 @@
+// Building blocks of the CPU's inline maths functions.
+//
+// Those functions compute every case and then select, and call nothing, so that a loop over them
+// vectorises. They convert between floats and integers by bit patterns, since AVX2 has no
+// instruction that does so for 64 bits. None needs fused multiply-add to stay within 4 ULP.
+
+// for T in real
+TS_HELPER ts_T ts_fma_T(ts_T a, ts_T b, ts_T c) {
+#ifdef TS_HAS_FMA
+    return TS_LIBM_T(fma)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+// What rounding took from `a * b`. Without FMA, halves of the factors multiply exactly (Dekker).
+// for T in real
+TS_HELPER ts_T ts_product_error_T(ts_T a, ts_T b) {
+#ifdef TS_HAS_FMA
+    return ts_fma_T(a, b, -(a * b));
+#else
+    const ts_T splitter = TS_EITHER_T(0x1p12, 0x1p27) + 1;
+    ts_T a_high = a * splitter - (a * splitter - a), a_low = a - a_high;
+    ts_T b_high = b * splitter - (b * splitter - b), b_low = b - b_high;
+    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+#endif
+}
+
+// What rounding took from `a + b` (Knuth).
+// for T in real
+TS_HELPER ts_T ts_sum_error_T(ts_T a, ts_T b) {
+    ts_T b_share = (a + b) - a;
+    return (a - ((a + b) - b_share)) + (b - b_share);
+}
+
+// The same, where `large` is zero or has at least the exponent of `small`.
+// for T in real
+TS_HELPER ts_T ts_ordered_sum_error_T(ts_T large, ts_T small) {
+    return small - ((large + small) - large);
+}
+
+// Adding this rounds a small number to an integer n. The low bits of the sum then hold n plus
+// twice the exponent bias; such a sum is called `shifted`.
+// for T in real
+TS_HELPER ts_T ts_shifter_T(void) { return TS_EITHER_T(0x1.8p23, 0x1.8p52) + 2 * TS_BIAS_T; }
+
+// 2^n, which must be a normal number.
+// for T in real
+TS_HELPER ts_T ts_power_of_two_T(ts_T shifted) {
+    return ts_from_bits_T((ts_bits_T(shifted) - TS_BIAS_T) << TS_FRACTION_BITS_T);
+}
+
+// x 2^n, in two steps so that n may lie far enough out for the result to overflow or underflow.
+// for T in real
+TS_HELPER ts_T ts_scale_T(ts_T x, ts_T shifted) {
+    ts_U first = ts_bits_T(shifted) >> 1, second = ts_bits_T(shifted) - first;
+    x *= ts_from_bits_T(first << TS_FRACTION_BITS_T);
+    return x * ts_from_bits_T(second << TS_FRACTION_BITS_T);
+}
+
+// `x`, negated if `sign` has its sign bit set.
+// for T in real
+TS_HELPER ts_T ts_times_sign_T(ts_T x, ts_T sign) {
+    return ts_from_bits_T(ts_bits_T(x) ^ (ts_bits_T(sign) & ts_bits_T(-(ts_T)0)));
+}
+
+// A float64 holds the square of any float32.
+TS_HELPER ts_f32 ts_hypot_f32(ts_f32 x, ts_f32 y) {
+    ts_f32 length = (ts_f32)ts_sqrt_f64((ts_f64)x * x + (ts_f64)y * y);
+    return ts_isinf_f32(x) ? ts_infinity_f32() : ts_isinf_f32(y) ? ts_infinity_f32() : length;
+}
+
+TS_HELPER ts_f64 ts_hypot_f64(ts_f64 x, ts_f64 y) {
+    ts_f64 size = ts_fabs_f64(x) + ts_fabs_f64(y);
+    ts_f64 scale = size > 0x1p500 ? 0x1p-600 : size < 0x1p-400 ? 0x1p600 : 1;
+    ts_f64 a = x * scale, b = y * scale;
+    ts_f64 unscale = ts_from_bits_f64(2 * ts_bits_f64(1) - ts_bits_f64(scale));
+    ts_f64 length = ts_sqrt_f64(ts_fma_f64(a, a, b * b)) * unscale;
+    return ts_isinf_f64(x) ? ts_infinity_f64() : ts_isinf_f64(y) ? ts_infinity_f64() : length;
+}
+
+// The library divides bit by bit. While the quotient is an exact integer, one product suffices:
+// rounding can only have made the quotient one too large.
+// for T in real
+TS_LARGE_HELPER ts_T ts_fmod_T(ts_T x, ts_T y) {
+#ifdef TS_HAS_FMA
+    ts_T a = ts_fabs_T(x), b = ts_fabs_T(y), quotient = ts_trunc_T(a / b);
+    if (quotient < TS_EITHER_T(0x1p23, 0x1p52) && b < ts_infinity_T()) {
+        ts_T rest = ts_fma_T(-quotient, b, a);
+        return ts_copysign_T(rest < 0 ? ts_fma_T(1 - quotient, b, a) : rest, x);
+    }
+#endif
+    return TS_LIBM_T(fmod)(x, y);
+}
