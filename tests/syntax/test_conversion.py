@@ -79,6 +79,18 @@ def test_liveness_follows_the_original_jumps():
     assert live_sets(function) == [{"stopped", "x"}, {"result", "stopped", "x"}]
 
 
+def test_live_names_all_have_cells():
+    def function(x):
+        if x:
+            if LOG:
+                x = "too large"
+                print(x)
+            raise ValueError
+        return x
+
+    assert live_sets(function) == []
+
+
 def test_early_return_needs_no_flag():
     def function(x):
         if x < 0:

@@ -136,6 +136,7 @@ def check(seed):
         assert observe(converted(namespace["program"]), choices) == plain, text
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")  # about jumps out of `finally`
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_random_programs(first):
     for seed in range(first, first + 20):

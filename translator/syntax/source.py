@@ -136,7 +136,9 @@ def _choose(file: _File, code: CodeType) -> Definition | None:
 def _compile_alone(file: _File, definition: Definition) -> CodeType:
     node = definition.node
     assert isinstance(node, ast.Lambda)
-    return file.compile([ast.copy_location(ast.Expr(node), node)])[1]
+    module = file.compile([ast.copy_location(ast.Expr(node), node)])[0]
+    # Lambdas among its defaults come first.
+    return [value for value in module.co_consts if isinstance(value, CodeType)][-1]
 
 
 def _is_among(live: CodeType, versions: list[CodeType]) -> bool:

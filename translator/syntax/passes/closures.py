@@ -37,11 +37,13 @@ class Closures(Pass):
 
     def _declare_blocks(self, owner: Node) -> set[str]:
         """Returns the variables that `owner` assigns, itself or through its blocks."""
-        assigned = bound_names(owner.body)
-        for node in list(walk_scope(owner.body)):
-            if isinstance(node, gast.FunctionDef) and marked(node, "generated"):
-                assigned |= self._declare(node)
-        return assigned
+        nodes = list(walk_scope(owner.body))
+        blocks = [x for x in nodes if isinstance(x, gast.FunctionDef) and marked(x, "generated")]
+        outer = {block.name: self._declare(block) for block in blocks}
+        for node in nodes:
+            if isinstance(node, gast.Call) and marked(node, "final") and node.keywords:
+                _trim_live(node, outer)
+        return bound_names(owner.body).union(*outer.values())
 
     def _declare(self, block: Node) -> set[str]:
         """Returns the variables of enclosing functions that `block` assigns."""
@@ -63,3 +65,13 @@ class Closures(Pass):
         for name in sorted(unbound and unbound & referenced_names(owner.body), reverse=True):
             (annotation,) = self.statements("NAME: object", NAME=variable(name, owner), at=owner)
             prepend(owner, [annotation])
+
+
+def _trim_live(call: Node, outer: dict[str, set[str]]) -> None:
+    """Drops the names that have no cell: their assignments never reach the end of the construct."""
+    live = call.keywords[0]
+    if live.arg == "live":
+        assigned = {name for x in call.args for name in outer.get(getattr(x, "id", ""), ())}
+        live.value.elts = [name for name in live.value.elts if name.value in assigned]
+        if not live.value.elts:
+            call.keywords.remove(live)
