@@ -174,7 +174,8 @@ class Jumps(Pass):
     def _detach_else(self, loop: Node) -> list[Node]:
         """The `else` block of `loop`, as statements to put after it."""
         loop.state = _Loop()
-        orelse, loop.orelse = loop.orelse, []
+        orelse: list[Node] = loop.orelse
+        loop.orelse = []
         if not orelse or gast.Break not in escaping_jumps(loop.body):
             return orelse
         test = self._no_jump({gast.Break}, _Position(loop.state, False, False), loop)
