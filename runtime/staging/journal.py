@@ -56,9 +56,16 @@ class Journal:
             found.setdefault(place, old)
         return found
 
-    def undo(self, mark: int) -> dict[Place, Any]:
-        """Go back to `mark`. Returns what `redo` needs in order to come forward again."""
-        originals = self.originals(mark)
+    def compact(self, mark: int) -> None:
+        """Keep only what it takes to go back to `mark` or earlier."""
+        self._entries[mark:] = self.originals(mark).items()
+
+    def undo(self, mark: int, time: int) -> dict[Place, Any]:
+        """Take the places older than `time` back to `mark`. Returns what `redo` needs.
+
+        Younger places keep their contents: nothing from before `mark` can reach them.
+        """
+        originals = {place: old for place, old in self.originals(mark).items() if place.born < time}
         changes = {place: place.get() for place in originals}
         for place, old in originals.items():
             place.set(old)

@@ -30,6 +30,8 @@ class Knowledge:
     def __init__(self) -> None:
         self.specializable: dict[Variable, Callable[[], Any]] = {}
         """Scalar inputs. Calling the function gives this call's value, and guards on it."""
+        self.preferred_constants: set[Variable] = set()
+        """Those never seen to change, on which it pays to specialise where that saves work."""
         self._sources: dict[Operation, frozenset[Variable]] = {}
 
     def forget(self) -> None:

@@ -36,6 +36,8 @@ class Storage(Place):
         self.origins: tuple[Variable, tuple[Any, ...]] | None = None
         """For a merged array: a tag, and the caller's array that it is if the tag is 0, 1..."""
         self.spoiled = Spoiled(self)
+        self.written = False
+        """Whether any path or attempt has written it."""
         self._state = (variable, self.born)
 
     def get(self) -> tuple[Variable, int]:
@@ -80,6 +82,7 @@ class Storage(Place):
         If the current version has a home, `variable` must be a `write` or `scatter` of it.
         """
         self.advance(variable)
+        self.written = True
         for alias in self.aliases:
             alias.spoil(user_location())
 
@@ -95,9 +98,35 @@ class Storage(Place):
 
     def may_alias(self, other: Storage) -> None:
         """Declare that this new storage is, on some runs, the same memory as `other`."""
-        for alias in {other, *other.aliases} - {self}:
-            self.aliases.add(alias)
-            alias.aliases.add(self)
+        for alias in {other, *other.aliases}:
+            self.link(alias)
+
+    def link(self, other: Storage) -> None:
+        """Like `may_alias`, but it says nothing about the aliases of `other`."""
+        if other is not self and other not in self.aliases:
+            self.stage.journal.write(Link(self, other), True)
+
+    def predate_trace(self, outside: Any) -> None:
+        """Make this the caller's memory, whenever the trace happened to find it."""
+        self.outside = outside
+        self.born = self.spoiled.born = 0
+        self._state = (self._state[0], 0)
+
+
+class Link(Place):
+    """Holds whether two storages are aliases."""
+
+    def __init__(self, first: Storage, second: Storage) -> None:
+        self.key = frozenset((id(first), id(second)))
+        self.born = min(first.born, second.born)
+        self.first, self.second = first, second
+
+    def get(self) -> bool:
+        return self.second in self.first.aliases
+
+    def set(self, value: bool) -> None:
+        for one, other in ((self.first, self.second), (self.second, self.first)):
+            (one.aliases.add if value else one.aliases.discard)(other)
 
 
 class Spoiled(Place):

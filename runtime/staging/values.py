@@ -158,6 +158,7 @@ class Scalar(Staged):
         self.expression = value
         """A Variable or, for an int64, any index."""
         self._stage = current_stage()
+        self.born = self._stage.tick()
 
     @property
     def sizes(self) -> Shape:
@@ -314,3 +315,20 @@ class Deferred:
         make_arguments = packer.pack(arguments)
         self.variables = [snapshot(variable) for variable in packer.variables]
         self.make: Callable[[Sequence[Any]], Any] = lambda values: function(*make_arguments(values))
+        self.born = current_stage().tick()
+
+    def concrete(self, purpose: str) -> Any:
+        knowledge = current_stage().knowledge
+        return self.make([knowledge.concrete(each, purpose)[()] for each in self.variables])
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.concrete("comparing this text") == other)
+
+    def __hash__(self) -> int:
+        return hash(self.concrete("using this text as a key"))
+
+    def __bool__(self) -> bool:
+        return bool(self.concrete("testing this text"))
+
+    def __str__(self) -> str:
+        return str(self.concrete("using this text"))
