@@ -197,6 +197,10 @@ def _cast_code(source: DType, dtype: DType, value: str = "{0}") -> str:
         return _cast_code(part_dtype(source), dtype, f"{value}.re")
     if dtype == BOOL:
         return f"(ts_bool)({value} != 0)"
+    if source == BOOL and dtype.kind == "f":  # GCC does not vectorise the plain conversion
+        return f"({value} ? ({type_name(dtype)})1 : 0)"
+    if source == INT64 and dtype in (_FLOAT32, FLOAT64):
+        return f"ts_i64_to_{suffix(dtype)}({value})"
     if dtype == np.float16 or (source.kind == "f" and dtype.kind in "iu"):
         # A float32 holds every float16, and every integer that is finite as a float16.
         return f"ts_{'f64' if source == FLOAT64 else 'f32'}_to_{suffix(dtype)}({value})"

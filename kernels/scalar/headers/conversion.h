@@ -1,4 +1,4 @@
-// Bit patterns, float16 and float-to-integer casts. All of it is free of branches.
+// Bit patterns, float16 and casts between floats and integers. All of it is free of branches.
 
 // for T in real
 TS_HELPER ts_U ts_bits_T(ts_T x) {
@@ -71,4 +71,26 @@ TS_HELPER ts_u32 ts_T_to_u32(ts_T x) {
 // for T in real
 TS_HELPER ts_u64 ts_T_to_u64(ts_T x) {
     return (ts_u64)ts_T_to_i64(x >= (ts_T)0x1p63 ? x - (ts_T)0x1p64 : x);
+}
+
+// x86 has no vector instruction for this before AVX-512, and one scalar step would keep a whole
+// loop scalar. Each half is planted in the fraction of a float64; only their sum rounds.
+TS_HELPER ts_f64 ts_i64_to_f64(ts_i64 x) {
+#if defined(__x86_64__) && !defined(__AVX512DQ__) && !defined(__CUDACC__)
+    ts_f64 high = ts_from_bits_f64(((ts_u64)x >> 32) ^ ts_bits_f64(0x1p84 + 0x1p63));
+    ts_f64 low = ts_from_bits_f64(((ts_u64)x & 0xffffffffu) | ts_bits_f64(0x1p52));
+    return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+#else
+    return (ts_f64)x;
+#endif
+}
+
+// To avoid rounding twice, the bits that a float64 would lose are first gathered into one.
+TS_HELPER ts_f32 ts_i64_to_f32(ts_i64 x) {
+#if defined(__x86_64__) && !defined(__AVX512DQ__) && !defined(__CUDACC__)
+    ts_i64 gathered = (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffLL;
+    return (ts_f32)ts_i64_to_f64(((ts_u64)x + (1ULL << 53)) >> 54 ? gathered : x);
+#else
+    return (ts_f32)x;
+#endif
 }

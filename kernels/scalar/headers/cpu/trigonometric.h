@@ -12,9 +12,8 @@ TS_HELPER ts_T ts_quarter_turns_T(ts_T a, ts_T *shifted) {
     const ts_T unit = TS_EITHER_T(0x1p23, 0x1p52);
     ts_U row = ((ts_bits_T(a > unit ? a : unit) - ts_bits_T(unit)) >> TS_FRACTION_BITS_T) / step;
     ts_T x = ts_from_bits_T(ts_bits_T(a) - (row * step << TS_FRACTION_BITS_T));
-    ts_S start = (ts_S)(4 * row);
-    ts_T first = ts_two_over_pi_T(start), second = ts_two_over_pi_T(start + 1);
-    ts_T third = ts_two_over_pi_T(start + 2), fourth = ts_two_over_pi_T(start + 3);
+    ts_T first = ts_two_over_pi_T((ts_S)row, 0), second = ts_two_over_pi_T((ts_S)row, 1);
+    ts_T third = ts_two_over_pi_T((ts_S)row, 2), fourth = ts_two_over_pi_T((ts_S)row, 3);
     ts_T head = x * first - 4 * ts_rint_T(x * first / 4);
     ts_T first_error = ts_product_error_T(x, first), second_error = ts_product_error_T(x, second);
     ts_T middle = first_error + x * second, middle_error = ts_sum_error_T(first_error, x * second);

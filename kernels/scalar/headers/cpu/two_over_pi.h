@@ -1,7 +1,7 @@
 // The bits of 2/pi that matter to an angle of each size. A row is the sum of its four parts.
 
 // Row k is 2^(16 k) 2/pi, less the nearest multiple of 4.
-TS_HELPER ts_f32 ts_two_over_pi_f32(ts_i32 position) {
+TS_HELPER ts_f32 ts_two_over_pi_f32(ts_i32 row, int part) {
     static const ts_f32 parts[] = {
         0x1.45f306p-1f, 0x1.b9391p-26f, 0x1.529fc2p-52f, 0x1.d5f47ep-78f,
         0x1.836e4ep+0f, 0x1.1054a8p-26f, -0x1.ec5418p-55f, 0x1.f534dep-80f,
@@ -11,11 +11,18 @@ TS_HELPER ts_f32 ts_two_over_pi_f32(ts_i32 position) {
         -0x1.505c16p-1f, 0x1.a6ee06p-27f, 0x1.b6295ap-52f, -0x1.b0ef1cp-78f,
         0x1.f534dep+0f, -0x1.f924ecp-27f, 0x1.5993c4p-52f, 0x1.c821p-79f,
     };
-    return parts[position];
+    // With so few rows, masking is faster than gathering. GCC would turn `?:` into branches.
+    ts_u32 chosen = ts_bits_f32(parts[part]);
+#pragma GCC unroll 8
+    for (int k = 1; k < 7; k++) {
+        ts_u32 change = ts_bits_f32(parts[4 * k + part]) ^ ts_bits_f32(parts[4 * k - 4 + part]);
+        chosen ^= change & (ts_u32)((k - 1 - row) >> 31);
+    }
+    return ts_from_bits_f32(chosen);
 }
 
 // Row k is 2^(32 k) 2/pi, less the nearest multiple of 4.
-TS_HELPER ts_f64 ts_two_over_pi_f64(ts_i64 position) {
+TS_HELPER ts_f64 ts_two_over_pi_f64(ts_i64 row, int part) {
     static const ts_f64 parts[] = {
     0x1.45f306dc9c883p-1, -0x1.6b01ec5417056p-55, -0x1.6447e493ad4cep-109, 0x1.e21c820ff28b2p-163,
     -0x1.b1bbead603d8bp+0, 0x1.f47d4d377036ep-54, -0x1.d6a66c3bc6fbep-108, -0x1.ae9c5421443aap-168,
@@ -49,5 +56,5 @@ TS_HELPER ts_f64 ts_two_over_pi_f64(ts_i64 position) {
     -0x1.61a015d28ad84p+0, -0x1.4e050683a130cp-54, 0x1.ce7de294a4baap-110, -0x1.404a04ee072a3p-164,
     0x1.7527bac7ebe5fp+0, 0x1.7b3d0739f78a5p-56, 0x1.497535fdafd89p-111, -0x1.ca8bdea7f33eep-170,
     };
-    return parts[position];
+    return parts[4 * row + part];
 }
