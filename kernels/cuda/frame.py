@@ -1,0 +1,116 @@
+"""The state of one run, and the steps that its launch plan is made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tostatic.kernels import ir
+
+from .device import NO_MEMORY, Device, Memory, View
+from .host_scalars import to_host
+
+CELL_BYTES = 16
+WORD_OFFSETS = {"failure": 0, "ticket": 4}
+"""These two fill the first cell. The arguments of a failed check come next, then the scalars."""
+_MOST_SCRATCH_BYTES = 2**28
+_GRID_LIMIT = 2**16
+
+
+class Frame:
+    """The host reads all cells at once, and again only after a kernel that may have changed one.
+
+    `checks` holds the calls that kernels stand in for: failure `n` is that of `checks[n - 1]`.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        cell_count: int,
+        handlers: Sequence[Callable[..., Any]],
+        checks: Sequence[ir.HostCall],
+    ) -> None:
+        self.device = device
+        self.handlers = handlers
+        self.stale = False
+        self.unchecked = False
+        self._checks = checks
+        self._snapshot = np.empty(cell_count * CELL_BYTES, np.uint8)
+        self._scratch: dict[int, Memory] = {}
+        self.cells = self.allocate(self._snapshot.size)
+        if cell_count:
+            device.clear(self.cells, CELL_BYTES)
+
+    def addresses(self, offsets: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return offsets + self.cells.address
+
+    def read(self, offset: int, dtype: ir.DType) -> Any:
+        if self.stale:
+            self._refresh()
+        return to_host(self._cell(offset, dtype), dtype)
+
+    def check(self) -> None:
+        """Raises the error of a check that has failed on the device."""
+        if self.unchecked:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self.stale = self.unchecked = False
+        self.device.download(self._snapshot, self.cells)
+        if failure := self._cell(WORD_OFFSETS["failure"], np.dtype(np.uint32)):
+            call = self._checks[failure - 1]
+            operands = [each for each in call.arguments if not isinstance(each, ir.Region)]
+            self.handlers[call.handler](
+                *(self._cell(CELL_BYTES * at, x.dtype) for at, x in enumerate(operands, start=1))
+            )
+
+    def _cell(self, offset: int, dtype: ir.DType) -> Any:
+        return np.frombuffer(self._snapshot.data, dtype, 1, offset)[0]
+
+    def blocks(self, teams: int, per_block: int, per_processor: int, scratch_bytes: int) -> int:
+        """The size of a grid. Kernels stride over what a smaller one leaves."""
+        limit = min(self.device.multiprocessors * per_processor, _GRID_LIMIT)
+        if scratch_bytes > 0:
+            limit = min(limit, _MOST_SCRATCH_BYTES // scratch_bytes)
+        return max(1, min(-(-teams // per_block), limit))
+
+    def allocate(self, size: int) -> Memory:
+        return self.device.allocate(size) if size > 0 else NO_MEMORY
+
+    def grow(self, memory: Memory, size: int, keep: bool) -> Memory:
+        # A slot that outgrows itself once may do so in every iteration, so it takes spare room.
+        grown = self.device.allocate(max(size, 2 * memory.size if keep else memory.size * 5 // 4))
+        if keep and memory.size:
+            self.device.copy(grown, memory, memory.size)
+        return grown
+
+    def scratch(self, number: int, size: int) -> np.uint64:
+        memory = self._scratch.get(number, NO_MEMORY)
+        if size > memory.size:
+            memory = self._scratch[number] = self.grow(memory, size, keep=False)
+        return memory.address
+
+    def fetch(self, memory: Memory, shape: tuple[int, ...], dtype: ir.DType) -> NDArray[Any]:
+        array = np.empty(shape, dtype)
+        if array.size:
+            self.device.download(array, memory)
+        return array
+
+    def place(self, memory: Memory, array: NDArray[Any]) -> Memory:
+        """Copies a host array into `memory`, or into new memory if that is too small."""
+        if array.nbytes > memory.size:
+            memory = self.grow(memory, array.nbytes, keep=False)
+        if array.size:
+            self.device.upload(memory, np.ascontiguousarray(array))
+        return memory
+
+    def matrix_product(self, result: Memory, left: View, right: View, dtype: ir.DType) -> None:
+        size = math.prod(left.shape[:-1]) * right.shape[-1]
+        if size and left.shape[-1]:
+            self.device.matrix_product(result, left, right, dtype)
+        elif size:
+            self.device.clear(result, size * dtype.itemsize)

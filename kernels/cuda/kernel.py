@@ -1,0 +1,131 @@
+"""Turns a loop and the small statements after it into one CUDA kernel.
+
+Every block takes part in the `main` loop. The block that finishes last combines the partial
+reductions, in a fixed order, and runs the `tail`.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from tostatic.kernels import ir, scalar
+from tostatic.kernels.index import Index
+
+from .reductions import Accumulator
+from .scope import Argument, Scope, Word
+from .statements import Writer
+from .teams import Team, lone_team
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    """The parameter list and the body."""
+    arguments: tuple[Argument, ...]
+    team: Team
+    teams_wanted: Index
+    index_bound: Index
+    gathers: bool
+    """Whether the blocks' work meets in the last one, which favours a small grid."""
+
+
+def write_kernel(
+    main: ir.Loop | None,
+    team: Team,
+    tail: list[ir.Statement],
+    exports: Sequence[ir.Local],
+    on_host: Callable[[ir.Local], bool],
+    after_check: bool,
+) -> Kernel:
+    """`exports` go to their cells at the end. With `after_check`, a failure stops the kernel."""
+    scope = Scope(tail if main is None else [main, *tail], on_host)
+    teams_wanted: Index = 1
+    gathers = main is not None and bool(main.reductions or tail)
+    if main is not None:
+        accumulators, teams_wanted = _write_main(scope, main, team)
+        if gathers:
+            _gather(scope, accumulators, team.threads)
+    if tail or exports:
+        _write_tail(scope, tail, exports, team.threads, main is None)
+    if after_check:
+        failure = scope.parameter(Word("failure"), "unsigned *", "failure")
+        scope.preamble.insert(0, f"if (*{failure}) return;")
+    declarations = ", ".join(text for _, text in scope.parameters.values())
+    lines = [*(f"    {line}" for line in scope.preamble), *scope.lines]
+    text = f"({_wrapped(declarations)}) {{\n" + "\n".join(lines) + "\n}\n"
+    arguments = tuple(argument for argument, _ in scope.parameters.values())
+    return Kernel(text, arguments, team, teams_wanted, scope.index_bound(), gathers)
+
+
+def _write_main(scope: Scope, main: ir.Loop, team: Team) -> tuple[list[Accumulator], Index]:
+    if team.interleaved:
+        size = team.per_block
+        scope.line(f"const int lane = threadIdx.x / {size}, member = threadIdx.x % {size};")
+    elif team.lanes > 1:
+        size = team.lanes
+        scope.line(f"const int lane = threadIdx.x % {size}, member = threadIdx.x / {size};")
+    return Writer(scope, team, team.threads).over_grid(main)
+
+
+def _gather(scope: Scope, accumulators: list[Accumulator], threads: int) -> None:
+    for accumulator in accumulators:
+        accumulator.combine_across(Team(threads, 1))
+        accumulator.publish()
+    ticket = scope.parameter(Word("ticket"), "unsigned *", "ticket")
+    scope.line(f"if (!ts_arrives_last({ticket}, {scope.shared('bool', 1, 1)})) return;")
+    for accumulator in accumulators:
+        accumulator.collect(threads)
+        accumulator.finish()
+
+
+def _write_tail(
+    scope: Scope, tail: list[ir.Statement], exports: Sequence[ir.Local], threads: int, alone: bool
+) -> None:
+    shared = lone_team(tail).lanes > 1
+    writer = Writer(scope, Team(threads if shared else 1, 1), threads if shared else 1)
+    with scope.block(None if alone else "" if shared else "if (threadIdx.x == 0)"):
+        if shared:
+            scope.line("const int lane = threadIdx.x, member = 0;")
+            if alone:  # every lane reads the cells and the failure word before one writes them
+                scope.line("__syncthreads();")
+        writer.statements(tail)
+        if exports:
+            with writer.by_leader():
+                for local in exports:
+                    cell = f"*{scope.cell(local)}"
+                    scope.line(scalar.store(local.dtype, cell, scope.variable(local)))
+
+
+def _wrapped(declarations: str) -> str:
+    unbreakable = declarations.replace(" ", "\0").replace(",\0", ", ")
+    lines = textwrap.wrap(unbreakable, 96, break_long_words=False)
+    return "".join(f"\n    {line}" for line in lines).replace("\0", " ")
+
+
+class Module:
+    """The distinct kernels of a schedule."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, str], int] = {}
+
+    def add(self, kernel: Kernel) -> int:
+        return self._numbers.setdefault((kernel.team.threads, kernel.text), len(self._numbers))
+
+    @property
+    def names(self) -> list[str]:
+        return [f"kernel{number}" for number in self._numbers.values()]
+
+    def source(self, wide: bool = False) -> str:
+        """With `wide`, all indices have 64 bits."""
+        kernels = "\n".join(
+            f'extern "C" __global__ void __launch_bounds__({threads}) {name}{text}'
+            for name, (threads, text) in zip(self.names, self._numbers, strict=True)
+        )
+        collectives = resources.files(__package__).joinpath("collectives.cuh").read_text()
+        index_type = f"typedef {'long long' if wide else 'int'} ts_index;\n"
+        return "\n".join(
+            ["#define TS_CUDA", scalar.prelude(kernels), collectives, index_type, kernels]
+        )

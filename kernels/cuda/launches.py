@@ -1,0 +1,121 @@
+"""Writes the steps of a launch plan that start kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tostatic.kernels import ir
+
+from .device import POINTER
+from .frame import CELL_BYTES, WORD_OFFSETS
+from .kernel import Kernel, Module, write_kernel
+from .scope import NARROW_LIMIT, Argument, Cell, Detail, Scratch, Word
+from .script import Script
+from .teams import LONGEST_WARP_ROW, Team, choose_mapping, lone_team
+
+_CHECK_NUMBER = np.dtype(np.uint32)
+
+
+class Launches:
+    """Collects the kernels, and lays out the cells that they use."""
+
+    def __init__(self, script: Script, most_details: int) -> None:
+        self.module = Module()
+        self.signatures: dict[int, tuple[ir.DType, ...]] = {}
+        self.checks: list[ir.HostCall] = []
+        self.addresses: dict[int, str] = {}
+        """By offset into the cells, the variable that holds the address."""
+        self._script = script
+        self._first_cell = 1 + most_details
+        self._cells: dict[ir.Local, int] = {}
+
+    @property
+    def cell_count(self) -> int:
+        return self._first_cell + len(self._cells) if self.addresses or self._cells else 0
+
+    def cell_offset(self, local: ir.Local) -> int:
+        return CELL_BYTES * self._cells.setdefault(local, self._first_cell + len(self._cells))
+
+    def launch(
+        self,
+        main: ir.Loop | None,
+        tail: list[ir.Statement],
+        exports: Sequence[ir.Local],
+        on_host: Callable[[ir.Local], bool],
+        after_check: bool,
+    ) -> None:
+        script = self._script
+
+        def start(team: Team) -> None:
+            self._start(write_kernel(main, team, tail, exports, on_host, after_check))
+
+        if main is None:
+            start(lone_team(tail))
+        elif (mapping := choose_mapping(main, on_host)).long_team is None:
+            start(mapping.team)
+        else:
+            with script.block(f"if {script.index(mapping.row_length)} <= {LONGEST_WARP_ROW}"):
+                start(mapping.team)
+            with script.block("else"):
+                start(mapping.long_team)
+        if any(isinstance(statement, ir.HostCall) for statement in ir.walk(tail)):
+            script.line("frame.stale = frame.unchecked = True")
+        elif exports:
+            script.line("frame.stale = True")
+
+    def _start(self, kernel: Kernel) -> None:
+        script, teams = self._script, kernel.teams_wanted
+        if kernel.gathers or (isinstance(teams, int) and teams > 0):
+            self._call(kernel)
+        elif not isinstance(teams, int):
+            with script.block(f"if {script.index(teams)} > 0"):
+                self._call(kernel)
+
+    def _call(self, kernel: Kernel) -> None:
+        script, team, teams = self._script, kernel.team, kernel.teams_wanted
+        number = self.module.add(kernel)
+        self.signatures[number] = tuple(map(_dtype_of, kernel.arguments))
+        if isinstance(teams, int) and teams <= team.per_block:
+            script.line("blocks = 1")
+        else:
+            scratch = sum(x.bytes_per_block for x in kernel.arguments if isinstance(x, Scratch))
+            per_processor = (2048 if kernel.gathers else 8192) // team.threads
+            sizes = map(script.index, (teams, team.per_block, per_processor, scratch))
+            script.line(f"blocks = frame.blocks({', '.join(sizes)})")
+        if isinstance(kernel.index_bound, int):
+            kernels = "narrow" if kernel.index_bound < NARROW_LIMIT else "wide()"
+        else:
+            bound = script.magnitude(kernel.index_bound)
+            kernels = f"(narrow if {bound} < {NARROW_LIMIT} else wide())"
+        arguments = "".join(f"{self._argument(argument)}, " for argument in kernel.arguments)
+        script.line(f"{kernels}[{number}]((blocks,), ({team.threads},), ({arguments}))")
+
+    def _argument(self, argument: Argument) -> str:
+        script = self._script
+        match argument:
+            case ir.Buffer():
+                return f"{script.memory(argument)}.address"
+            case ir.Local():
+                return script.numpy_scalar(argument)
+            case ir.HostCall():
+                if argument not in self.checks:
+                    self.checks.append(argument)
+                return script.constant(np.uint32(self.checks.index(argument) + 1), "check")
+            case Scratch():
+                size = script.index(argument.bytes_per_block)
+                return f"frame.scratch({argument.number}, blocks * ({size}))"
+            case Cell():
+                offset = self.cell_offset(argument.local)
+            case Detail():
+                offset = CELL_BYTES * (1 + argument.place)
+            case Word():
+                offset = WORD_OFFSETS[argument.name]
+        return self.addresses.setdefault(offset, f"cell{offset}")
+
+
+def _dtype_of(argument: Argument) -> ir.DType:
+    if isinstance(argument, ir.Local):
+        return argument.dtype
+    return _CHECK_NUMBER if isinstance(argument, ir.HostCall) else POINTER

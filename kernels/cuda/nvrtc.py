@@ -1,0 +1,97 @@
+"""Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver.
+
+CuPy's own compiler is not used, because it always flushes float32 subnormals to zero.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tostatic.kernels.cache import cached_file
+
+from .device import CudaUnavailableError
+
+INSTALL_ADVICE = (
+    "Install tostatic with the extra that matches your driver, `cuda12` or `cuda13`: "
+    'in a checkout, `pip install ".[cuda13]"`.'
+)
+_OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "--diag-suppress=177,550",  # generated code may leave a variable unused
+    "--ptxas-options=-v",
+)
+
+
+class CudaCompileError(RuntimeError):
+    """NVRTC refused the source."""
+
+
+@dataclass(frozen=True)
+class Cubin:
+    path: Path
+    log: str
+    """Warnings, then the registers, shared memory and spills of each kernel."""
+
+    @property
+    def cubin(self) -> bytes:
+        return self.path.read_bytes()
+
+
+@functools.cache
+def find_nvrtc() -> tuple[Any, str]:
+    """The bindings and their version."""
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()  # the first call loads the library
+    except (ImportError, OSError, RuntimeError) as error:
+        raise CudaUnavailableError(
+            f"The CUDA back end needs NVRTC, which could not be loaded ({error}). {INSTALL_ADVICE}"
+        ) from error
+    return nvrtc, f"{major}.{minor}"
+
+
+def compile_cubin(source: str, architecture: str) -> Cubin:
+    """`architecture` is spelled like "sm_90"."""
+    nvrtc, version = find_nvrtc()
+    options = [*_OPTIONS, f"--gpu-architecture={architecture}"]
+    key = ["nvrtc", version, *options, source]
+    compiled = functools.cache(lambda: _compile(nvrtc, source, options))
+
+    def build_cubin(path: Path) -> None:
+        path.write_bytes(compiled()[0])
+
+    def build_log(path: Path) -> None:
+        path.write_bytes(compiled()[1])
+
+    log = cached_file(key, ".log", build_log).read_text(errors="replace")
+    return Cubin(cached_file(key, ".cubin", build_cubin), log)
+
+
+def _compile(nvrtc: Any, source: str, options: list[str]) -> tuple[bytes, bytes]:
+    def checked(status: Any, *results: Any) -> Any:
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise CudaCompileError(f"NVRTC failed with {status.name}")
+        return results[0] if results else None
+
+    program = checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+    try:
+        encoded = [option.encode() for option in options]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
+        log = bytearray(checked(*nvrtc.nvrtcGetProgramLogSize(program)))
+        checked(*nvrtc.nvrtcGetProgramLog(program, log))
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            text = log.rstrip(b"\0").decode(errors="replace")
+            raise CudaCompileError(f"NVRTC failed with {status.name} for {options[-1]}:\n{text}")
+        cubin = bytearray(checked(*nvrtc.nvrtcGetCUBINSize(program)))
+        checked(*nvrtc.nvrtcGetCUBIN(program, cubin))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return bytes(cubin), bytes(log.rstrip(b"\0"))

@@ -1,0 +1,81 @@
+"""Finds where one thread can take several neighbouring iterations and move 16 bytes at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tostatic.kernels import ir
+from tostatic.kernels.index import Index, stride_of, substitute, symbols_in, terms
+
+from . import uses
+
+PACK_BYTES = 16
+_WIDEST = 8
+_COSTLIEST = 400
+"""A dearer body is bound by arithmetic, and unrolling it would only lengthen the compilation."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`statements` are the loads and stores that move `width` elements at a time."""
+
+    width: int
+    statements: tuple[ir.Statement, ...] = ()
+
+
+def find_packing(loop: ir.Loop) -> Packing | None:
+    """None if the loop has no unit-stride access, and so does not care about the width."""
+    counter, extent = loop.axes[-1].counter, loop.axes[-1].extent
+    inside = uses.defined_in(loop.body)
+    if any(uses.loops_in(loop.body)) or _cost(loop) > _COSTLIEST:
+        return Packing(1)
+    packed: list[tuple[ir.Statement, ir.Load | ir.Store]] = []
+    for place, statement in enumerate(loop.body):
+        access = uses.access_of(statement)
+        if access is None or access.buffer.role == "private":
+            continue
+        stride = stride_of(access.offset, counter)
+        if stride == 0 or symbols_in([access.offset]) & inside:
+            continue
+        if stride != 1:
+            return Packing(1)
+        if _can_move(access, loop.body[:place], loop.body[place + 1 :]):
+            packed.append((statement, access))
+    if not packed:
+        return None
+    width = min(_WIDEST, PACK_BYTES // max(access.buffer.dtype.itemsize for _, access in packed))
+    if isinstance(extent, int) and extent % width and extent < 8 * width:
+        return Packing(1)
+    if any(_is_misaligned(substitute(access.offset, {counter: 0}), width) for _, access in packed):
+        return Packing(1)
+    return Packing(width, tuple(statement for statement, _ in packed))
+
+
+def is_aligned(access: ir.Load | ir.Store, counter: ir.Local, width: int) -> bool:
+    """Whether every pack is proved to start at a multiple of its size."""
+    start = substitute(access.offset, {counter: 0})
+    whole = all(coefficient % width == 0 for coefficient in terms(start).values())
+    return whole and access.buffer.role != "input"
+
+
+def _can_move(
+    access: ir.Load | ir.Store, before: list[ir.Statement], after: list[ir.Statement]
+) -> bool:
+    """A pack is loaded before the body runs, and stored after it."""
+    storage = uses.storage_of(access.buffer)
+    if isinstance(access, ir.Load):
+        return storage not in uses.stored_in(before)
+    return storage not in uses.loaded_in(after) | uses.stored_in(after)
+
+
+def _is_misaligned(start: Index, width: int) -> bool:
+    """True of a stencil or of odd rows. What depends on a run-time size is tested when it runs."""
+    return any(
+        coefficient % width and (not monomial or (len(monomial) == 1 and coefficient != 1))
+        for monomial, coefficient in terms(start).items()
+    )
+
+
+def _cost(loop: ir.Loop) -> int:
+    values = [each.value for each in ir.walk(loop.body) if isinstance(each, ir.Let)]
+    return sum(value.function.cost for value in values if isinstance(value, ir.Apply))

@@ -1,0 +1,71 @@
+"""Decides which scalars live on the device, and which statements run there whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tostatic.kernels import ir
+
+from . import uses
+from .host_scalars import host_function
+from .teams import suits_one_block
+
+
+def is_host_value(value: ir.Value) -> bool:
+    """Whether the host can compute it, given its operands."""
+    if isinstance(value, ir.Apply):
+        return host_function(value.function) is not None
+    return not isinstance(value, ir.Load)
+
+
+def fits_in_kernel(statement: ir.Statement) -> bool:
+    """Whether one block can run it, with no help from the host."""
+    match statement:
+        case ir.Let() | ir.Assign() | ir.Store():
+            return True
+        case ir.Loop():
+            return suits_one_block(statement)
+        case ir.If() | ir.While():
+            inner = [each for nested in ir.nested_lists(statement) for each in nested]
+            sized = any(
+                uses.locals_in(buffer.shape)
+                for loop in uses.loops_in(inner)
+                for buffer in loop.private
+            )
+            return not sized and all(map(fits_in_kernel, inner))
+        case ir.HostCall():
+            return statement.raises and not any(
+                isinstance(argument, ir.Region) for argument in statement.arguments
+            )
+    return False
+
+
+class Placement:
+    """A scalar is on the device if it depends on an array, or if a kernel assigns it."""
+
+    def __init__(self, schedule: ir.Schedule, device_inputs: Iterable[ir.Local]) -> None:
+        self.on_device = set(device_inputs)
+        while True:
+            before = len(self.on_device)
+            self._visit(schedule.body)
+            if len(self.on_device) == before:
+                break
+
+    def runs_on_device(self, statement: ir.If | ir.While) -> bool:
+        if isinstance(statement, ir.If):
+            return statement.condition in self.on_device and fits_in_kernel(statement)
+        scalars = {*uses.mentioned_in([statement]), *uses.defined_in([statement])}
+        involved = uses.accesses_in([statement]) or not self.on_device.isdisjoint(scalars)
+        return bool(involved) and fits_in_kernel(statement)
+
+    def _visit(self, statements: Sequence[ir.Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, ir.Let | ir.Assign):
+                from_host = self.on_device.isdisjoint(uses.read_by(statement))
+                if not (from_host and is_host_value(statement.value)):
+                    self.on_device.add(statement.target)
+            elif isinstance(statement, ir.If | ir.While) and not self.runs_on_device(statement):
+                for nested in ir.nested_lists(statement):
+                    self._visit(nested)
+            elif ir.nested_lists(statement):
+                self.on_device.update(uses.defined_in([statement]), uses.assigned_in([statement]))

@@ -1,0 +1,357 @@
+"""Turns a schedule into CUDA kernels and the Python function that launches them.
+
+Device statements gather in a pending launch until the host has to act. A check that fails on the
+device sets the failure word, which stops every later kernel; the host raises the error before it
+does anything that the caller could see.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels import ir
+from tostatic.kernels.index import Index, product
+
+from . import uses
+from .host_scalars import to_host
+from .launches import Launches
+from .placement import Placement, fits_in_kernel, is_host_value
+from .script import Script
+
+_LONGEST_TAIL = 150
+"""In statements. This keeps a kernel's parameters within their limit of 4 KiB."""
+_POLL_INTERVAL = 1024
+"""A counted loop looks for a failure this often, since one may be all that ends it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`run(frame, narrow, wide, *inputs)` gives host scalars, and (memory, shape) for arrays.
+
+    `narrow` lists the kernels with 32-bit indices, and `wide()` those with 64-bit ones. An input
+    is a `Memory`, unless it is a scalar on the host.
+    """
+
+    text: str
+    run: Callable[..., tuple[Any, ...]]
+    launches: Launches
+
+
+@dataclass
+class _Pending:
+    main: ir.Loop | None = None
+    tail: list[ir.Statement] = field(default_factory=list)
+    held_lines: list[str] = field(default_factory=list)
+    """Host steps that come after the launch, because they change what it is given."""
+    held: set[ir.Local | uses.Storage] = field(default_factory=set)
+    """What those steps change. Anything that needs one of these must wait for the launch."""
+    used: set[ir.Local | uses.Storage] = field(default_factory=set)
+    length: int = 0
+
+
+def make_plan(schedule: ir.Schedule, device_inputs: Sequence[ir.Local] = ()) -> Plan:
+    return _Planner(schedule, device_inputs).plan()
+
+
+class _Planner:
+    def __init__(self, schedule: ir.Schedule, device_inputs: Sequence[ir.Local]) -> None:
+        self.schedule = schedule
+        self.device_inputs = device_inputs
+        self.placement = Placement(schedule, device_inputs)
+        self.script = Script()
+        calls = [each for each in ir.walk(schedule.body) if isinstance(each, ir.HostCall)]
+        details = max((len(call.arguments) for call in calls if call.raises), default=0)
+        self.launches = Launches(self.script, details)
+        self.mentions = Counter(uses.mentioned_in(schedule.body) + uses.locals_in(schedule.outputs))
+        self.known: set[ir.Local] = set()
+        """Device scalars whose present value the host has too."""
+        self.after_check = False
+        self.pending = _Pending()
+
+    def plan(self) -> Plan:
+        script, schedule = self.script, self.schedule
+        self._prepare()
+        self._statements(schedule.body)
+        self._fetch(uses.locals_in(schedule.outputs))
+        self._check()
+        outputs = [
+            f"({script.memory(output.buffer)}, {script.shape(output.shape)})"
+            if isinstance(output, ir.Region)
+            else script.numpy_scalar(output)
+            for output in schedule.outputs
+        ]
+        script.line(f"return ({''.join(f'{output}, ' for output in outputs)})")
+        inputs = [
+            script.local(each) if isinstance(each, ir.Local) else script.memory(each)
+            for each in schedule.inputs
+        ]
+        head = [f"def run({', '.join(['frame', 'narrow', 'wide', *inputs])}):"]
+        if addresses := self.launches.addresses:
+            offsets = script.constant(np.array(list(addresses), np.uint64), "offsets", "cells")
+            head.append(f"    {', '.join(addresses.values())}, = frame.addresses({offsets})")
+        text = "\n".join([*head, *script.lines, ""])
+        namespace = dict(script.constants)
+        exec(compile(text, "<tostatic launch plan>", "exec"), namespace)
+        return Plan(text, namespace["run"], self.launches)
+
+    def _prepare(self) -> None:
+        script = self.script
+        for local in self.device_inputs:
+            size, offset = local.dtype.itemsize, self.launches.cell_offset(local)
+            script.line(f"frame.device.copy(frame.cells, {script.local(local)}, {size}, {offset})")
+            script.line("frame.stale = True")
+        for slot in range(self.schedule.slots):
+            script.line(f"slot{slot} = NO_MEMORY")
+        for output in self.schedule.outputs:
+            if isinstance(output, ir.Region) and output.buffer.role == "output":
+                size_text = self._index(product(output.buffer.shape) * output.buffer.dtype.itemsize)
+                script.line(f"{script.memory(output.buffer)} = frame.allocate({size_text})")
+
+    def _on_host(self, local: ir.Local) -> bool:
+        return local not in self.placement.on_device or local in self.known
+
+    def _statements(self, statements: Sequence[ir.Statement]) -> None:
+        """Leaves nothing pending."""
+        for statement in statements:
+            self._statement(statement)
+        self._flush()
+
+    def _statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Let() | ir.Assign() if self._is_for_host(statement):
+                self._host_scalar(statement)
+            case ir.Let() | ir.Assign() | ir.Store():
+                self._add_to_tail(statement)
+            case ir.Loop():
+                self._loop(statement)
+            case ir.If():
+                condition = uses.read_by(statement)
+                if self.placement.runs_on_device(statement) and not all(
+                    map(self._on_host, condition)
+                ):
+                    self._add_to_tail(statement)
+                else:
+                    self._branch(statement)
+            case ir.While() if self.placement.runs_on_device(statement):
+                self._add_to_tail(statement)
+            case ir.While():
+                self._repeat(statement)
+            case ir.Allocate():
+                self._allocate(statement)
+            case ir.Swap():
+                first, second = map(self.script.memory, (statement.first, statement.second))
+                changed = [statement.first.slot, statement.second.slot]
+                self._host_step(f"{first}, {second} = {second}, {first}", changed, changed)
+            case ir.HostCall():
+                self._host_call(statement)
+            case _:
+                self._library_call(statement)
+
+    def _is_for_host(self, statement: ir.Let | ir.Assign) -> bool:
+        if statement.target not in self.placement.on_device:
+            return True
+        constant = isinstance(statement, ir.Let) and not statement.mutable
+        known = all(map(self._on_host, uses.read_by(statement)))
+        return constant and known and is_host_value(statement.value)
+
+    def _host_scalar(self, statement: ir.Let | ir.Assign) -> None:
+        self.known.add(statement.target)
+        text = f"{self.script.local(statement.target)} = {self.script.value(statement.value)}"
+        self._host_step(text, uses.read_by(statement), [statement.target])
+
+    def _host_step(
+        self,
+        text: str,
+        needed: Sequence[ir.Local | uses.Storage],
+        changed: Sequence[ir.Local | uses.Storage],
+    ) -> None:
+        pending = self.pending
+        conflicts = not pending.used.isdisjoint(changed)
+        if conflicts or not pending.held.isdisjoint([*needed, *changed]):
+            pending.held_lines.append(text)
+            pending.held.update(changed)
+            pending.used.update(needed)
+        else:
+            self.script.line(text)
+
+    def _loop(self, loop: ir.Loop) -> None:
+        small = fits_in_kernel(loop)
+        sizes = [size for each in uses.loops_in([loop]) for x in each.private for size in x.shape]
+        sizes += [] if small else [axis.extent for axis in loop.axes]
+        inside = uses.defined_in([loop])
+        self._fetch(local for local in uses.locals_in(sizes) if local not in inside)
+        if small:
+            self._add_to_tail(loop)
+        else:
+            self._flush()
+            self.pending.main = loop
+            self.pending.used.update(_used_by(loop))
+
+    def _add_to_tail(self, statement: ir.Statement) -> None:
+        used, length = _used_by(statement), sum(1 for _ in ir.walk([statement]))
+        crowded = self.pending.length + length > _LONGEST_TAIL and self.pending.tail
+        outdated = self.known.intersection(uses.assigned_in([statement]))
+        if crowded or self.pending.held & used or self.pending.used & outdated:
+            self._flush()
+        self.known -= outdated
+        self.pending.tail.append(statement)
+        self.pending.used.update(used)
+        self.pending.length += length
+
+    def _flush(self) -> None:
+        pending, self.pending = self.pending, _Pending()
+        statements = pending.tail if pending.main is None else [pending.main, *pending.tail]
+        if statements:
+            mentions = Counter(uses.mentioned_in(statements))
+            results = [local for statement in statements for local in uses.results_of(statement)]
+            exports = [local for local in results if self.mentions[local] > mentions[local]]
+            inside = uses.defined_in(statements)
+            exports += dict.fromkeys(x for x in uses.assigned_in(statements) if x not in inside)
+            checks = any(isinstance(each, ir.HostCall) for each in ir.walk(statements))
+            if exports or checks or uses.stored_in(statements):
+                self.launches.launch(
+                    pending.main, pending.tail, exports, self._on_host, self.after_check
+                )
+            self.after_check |= checks
+        for line in pending.held_lines:
+            self.script.line(line)
+
+    def _fetch(self, needed: Iterable[ir.Local]) -> None:
+        """Brings the host's variables for these scalars up to date."""
+        script = self.script
+        for local in needed:
+            if local in self.pending.held or not self._on_host(local):
+                self._flush()
+            if not self._on_host(local):
+                place = f"{self.launches.cell_offset(local)}, {script.dtype(local.dtype)}"
+                script.line(f"{script.local(local)} = frame.read({place})")
+                self.known.add(local)
+
+    def _index(self, index: Index) -> str:
+        self._fetch(uses.locals_in([index]))
+        return self.script.index(index)
+
+    def _check(self) -> None:
+        if self.after_check:
+            self.script.line("frame.check()")
+
+    def _branch(self, statement: ir.If) -> None:
+        self._fetch(uses.read_by(statement))
+        self._flush()
+        known = set(self.known)
+        with self.script.block(f"if {self.script.value(statement.condition)}"):
+            self._statements(statement.then)
+        if statement.otherwise:
+            self.known = set(known)
+            with self.script.block("else"):
+                self._statements(statement.otherwise)
+        self.known = known.difference(uses.assigned_in([statement]))
+
+    def _repeat(self, statement: ir.While) -> None:
+        script = self.script
+        assigned = set(uses.assigned_in(statement.body))
+        self._fetch(local for local in uses.read_by(statement) if local not in assigned)
+        self._flush()
+        self.known -= assigned
+        known = set(self.known)
+        checks = self._may_defer_check(statement.body)
+        self.after_check |= checks
+        counter, count = script.local(statement.counter), statement.count
+        if count is not None and assigned.isdisjoint(uses.locals_in([count])):
+            head, count = f"range({script.index(count)})", None
+        else:
+            head = "range(2**63)"
+        with script.block(f"for {counter} in {head}"):
+            if count is not None:
+                script.line(f"if {counter} >= {self._index(count)}: break")
+            if statement.proceed is not None:
+                self._fetch([statement.proceed])
+                script.line(f"if not {script.local(statement.proceed)}: break")
+            if self.after_check:
+                script.line(
+                    f"if {counter} % {_POLL_INTERVAL} == {_POLL_INTERVAL - 1}: frame.check()"
+                )
+            self._statements(statement.body)
+        self.known = known
+
+    def _may_defer_check(self, statements: Sequence[ir.Statement]) -> bool:
+        return any(
+            isinstance(statement, ir.If | ir.While)
+            and any(isinstance(each, ir.HostCall) for each in ir.walk([statement]))
+            and self.placement.runs_on_device(statement)
+            for statement in ir.walk(statements)
+        )
+
+    def _allocate(self, statement: ir.Allocate) -> None:
+        """Runs ahead of the pending launch, so that the next small loop can still join it."""
+        buffer, script = statement.buffer, self.script
+        unchecked = any(isinstance(each, ir.HostCall) for each in ir.walk(self.pending.tail))
+        if buffer.slot in self.pending.held or (unchecked and uses.read_by(statement)):
+            self._flush()
+        size, memory = self._index(statement.size * buffer.dtype.itemsize), script.memory(buffer)
+        keep = statement.keep or buffer.slot in self.pending.used
+        script.line(f"if {size} > {memory}.size: {memory} = frame.grow({memory}, {size}, {keep})")
+
+    def _host_call(self, call: ir.HostCall) -> None:
+        script = self.script
+        self._flush()
+        self._fetch(local for local in uses.read_by(call) if local not in call.results)
+        self._check()
+        arguments = [
+            f"frame.fetch({script.memory(argument.buffer)}, {script.shape(argument.shape)}, "
+            f"{script.dtype(argument.buffer.dtype)})"
+            if isinstance(argument, ir.Region)
+            else script.numpy_scalar(argument)
+            for argument in call.arguments
+        ]
+        script.line(f"results = frame.handlers[{call.handler}]({', '.join(arguments)})")
+        for place, result in enumerate(call.results):
+            if isinstance(result, ir.Region):
+                memory = script.memory(result.buffer)
+                script.line(f"{memory} = frame.place({memory}, results[{place}])")
+            else:
+                value = f"results[{place}], {script.dtype(result.dtype)}"
+                script.line(
+                    f"{script.local(result)} = {script.constant(to_host, 'to_host')}({value})"
+                )
+
+    def _library_call(self, call: ir.MatrixProduct | ir.Sort | ir.Nonzero) -> None:
+        script = self.script
+        self._flush()
+        self._fetch(uses.read_by(call))
+        if call.result.role == "input" or isinstance(call, ir.Nonzero):
+            self._check()  # unlike the kernels, libraries do not honour the failure word
+        result = script.memory(call.result)
+        if isinstance(call, ir.MatrixProduct):
+            left = self._view(call.left, (*call.batch, call.rows, call.inner))
+            right = self._view(call.right, (*call.batch, call.inner, call.columns))
+            dtype = script.dtype(call.result.dtype)
+            script.line(f"frame.matrix_product({result}, {left}, {right}, {dtype})")
+        elif isinstance(call, ir.Sort):
+            source, shape = script.memory(call.source), script.shape((call.rows, call.length))
+            rest = f"{script.dtype(call.source.dtype)}, {call.positions}"
+            with script.block(f"if {script.index(call.rows * call.length)}"):
+                script.line(f"frame.device.sort({result}, {source}, {shape}, {rest})")
+        else:
+            mask, sizes = script.memory(call.mask), map(script.index, (call.size, call.count))
+            with script.block(f"if {script.index(call.count)}"):
+                script.line(f"frame.device.nonzero({result}, {mask}, {', '.join(sizes)})")
+
+    def _view(self, matrices: ir.Matrices, shape: tuple[Index, ...]) -> str:
+        script = self.script
+        layout = f"{script.shape(shape)}, {script.shape(matrices.strides)}"
+        return f"View({script.memory(matrices.buffer)}, {script.index(matrices.offset)}, {layout})"
+
+
+def _used_by(statement: ir.Statement) -> set[ir.Local | uses.Storage]:
+    statements = [statement]
+    return {
+        *uses.mentioned_in(statements),
+        *uses.loaded_in(statements),
+        *uses.stored_in(statements),
+    }

@@ -1,0 +1,156 @@
+"""Chooses how the iterations of a loop map to threads.
+
+Each iteration of a kernel's loop is run by one team. Its lanes all compute the same scalars, the
+first lane stores them, and the lanes share the iterations of the "spread" loops inside. What is
+nested in a spread loop runs serially in one thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tostatic.kernels import ir
+from tostatic.kernels.index import Index, stride_of
+
+from . import uses
+
+WARP = 32
+BLOCK = 256
+SHORT = 16
+"""A loop no longer than this is not worth sharing between threads."""
+LONGEST_WARP_ROW = 512
+SMALL_WORK = 4096
+"""One block gets through this many iterations in about the time that a launch takes."""
+_FULL_DEVICE = 2**16
+"""Enough threads to keep a large GPU busy."""
+
+
+@dataclass(frozen=True)
+class Team:
+    lanes: int
+    per_block: int
+    interleaved: bool = False
+    """Neighbouring threads belong to neighbouring teams, which coalesces a column reduction."""
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * self.per_block
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """The team to use; or, where `row_length` turns out to be long, `long_team`."""
+
+    team: Team
+    row_length: Index = 0
+    long_team: Team | None = None
+
+
+def _is_short(loop: ir.Loop, limit: int = SHORT) -> bool:
+    count = uses.iterations(loop)
+    return isinstance(count, int) and count <= limit
+
+
+def is_spread(loop: ir.Loop) -> bool:
+    """Whether a team that meets this loop shares out its iterations."""
+    if loop.ordered or not loop.axes:
+        return False
+    if not _is_short(loop):
+        return True
+    if any(not inner.ordered and not _is_short(inner, WARP) for inner in uses.loops_in(loop.body)):
+        return False
+    return bool(uses.stored_in(loop.body)) or not _is_short(loop, 8)
+
+
+def spread_loops(statements: Sequence[ir.Statement]) -> Iterator[ir.Loop]:
+    for statement in statements:
+        if isinstance(statement, ir.Loop) and is_spread(statement):
+            yield statement
+        else:
+            for nested in ir.nested_lists(statement):
+                yield from spread_loops(nested)
+
+
+def _work(loop: ir.Loop) -> float:
+    count = uses.iterations(loop)
+    if not isinstance(count, int):
+        return float("inf")
+    return count and count * max([1, *(_work(inner) for inner in ir.kernels_in(loop.body))])
+
+
+def suits_one_block(loop: ir.Loop) -> bool:
+    """Whether the loop has no use for more than one block."""
+    return loop.ordered or not loop.axes or _work(loop) <= SMALL_WORK
+
+
+def lone_team(statements: Sequence[ir.Statement]) -> Team:
+    """The team of a kernel that has only one."""
+    counts = [uses.iterations(loop) for loop in spread_loops(statements)]
+    if not counts:
+        return Team(1, 1)
+    longest = max(count if isinstance(count, int) else SMALL_WORK for count in counts)
+    return Team(min(2 * BLOCK, max(WARP, _power_of_two_from(longest))), 1)
+
+
+def choose_mapping(loop: ir.Loop, on_host: Callable[[ir.Local], bool]) -> Mapping:
+    counts = [uses.iterations(inner) for inner in spread_loops(loop.body)]
+    longest = max((count for count in counts if isinstance(count, int)), default=0)
+    varying = [count for count in counts if not isinstance(count, int)]
+    rows = uses.iterations(loop)
+    if not varying and longest <= SHORT:
+        return Mapping(Team(1, BLOCK))
+    if runs_down_columns(loop) and _can_interleave(loop):
+        if isinstance(rows, int) and rows >= _FULL_DEVICE:
+            return Mapping(Team(1, BLOCK))
+        columns = min(WARP, _power_of_two_from(rows)) if isinstance(rows, int) else WARP
+        threads = BLOCK if not varying and longest <= 256 else 2 * BLOCK
+        return Mapping(Team(threads // columns, columns, interleaved=True))
+    warp = Team(WARP, BLOCK // WARP)
+    few_rows = isinstance(rows, int) and rows * WARP < _FULL_DEVICE // 8
+    if longest > (4 * WARP if few_rows else LONGEST_WARP_ROW):
+        lanes = BLOCK // 2 if longest <= 2048 else BLOCK if longest <= 4096 else 2 * BLOCK
+        return Mapping(Team(lanes, 1))
+    for count in varying:
+        if all(map(on_host, uses.locals_in([count]))):
+            return Mapping(warp, count, Team(BLOCK, 1))
+    return Mapping(warp)
+
+
+def runs_down_columns(loop: ir.Loop) -> bool:
+    """Whether neighbours in memory mostly belong to neighbouring iterations of the outer loop."""
+    balance = 0
+    for inner in spread_loops(loop.body):
+        for access in uses.accesses_in(inner.body):
+            if access.buffer.role == "private":
+                continue
+            down = stride_of(access.offset, inner.axes[-1].counter)
+            across = stride_of(access.offset, loop.axes[-1].counter)
+            if down in (1, -1):
+                balance -= 1
+            elif down != 0 and across in (1, -1):
+                balance += 1
+    return balance > 0
+
+
+def _can_interleave(loop: ir.Loop) -> bool:
+    """Interleaved teams meet at block barriers, so all must take the same path.
+
+    Teams past the end repeat the last iteration without its stores. They compute the same values
+    unless one of their reductions reads what it writes.
+    """
+    if any(each.private for each in uses.loops_in([loop])):
+        return False
+    for statement in loop.body:
+        if isinstance(statement, ir.Loop) and is_spread(statement):
+            overlap = uses.loaded_in([statement]) & uses.stored_in([statement])
+            if statement.reductions and overlap:
+                return False
+        elif ir.nested_lists(statement):
+            if uses.stored_in([statement]) or any(spread_loops([statement])):
+                return False
+    return True
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << max(0, number - 1).bit_length()
