@@ -1,0 +1,115 @@
+"""The printed form of a Schedule."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from . import ir
+from .index import Index, Symbol, show
+
+
+def format_schedule(schedule: ir.Schedule) -> str:
+    return "\n".join(_Printer().schedule(schedule))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Symbol | ir.Buffer, str] = {}
+        self._seen: Counter[str] = Counter()
+
+    def name(self, item: Symbol | ir.Buffer) -> str:
+        if item not in self._names:
+            repeats = self._seen[item.name]
+            self._seen[item.name] += 1
+            self._names[item] = f"{item.name}.{repeats}" if repeats else item.name
+        return self._names[item]
+
+    def text(self, item: Index | ir.Value | ir.Region | ir.Matrices) -> str:
+        match item:
+            case ir.Constant():
+                return str(item.value)
+            case ir.Apply(function, operands):
+                return f"{function.name}({self.listed(operands)})"
+            case ir.Load(buffer, offset):
+                return f"{self.name(buffer)}[{self.text(offset)}]"
+            case ir.IndexValue(index):
+                return self.text(index)
+            case ir.Region(buffer, shape):
+                return f"{self.name(buffer)} as [{self.listed(shape)}]"
+            case ir.Matrices(buffer, offset, strides):
+                return f"{self.name(buffer)}[{self.text(offset)}, by {self.listed(strides)}]"
+        return show(item, self.name)
+
+    def listed(self, items: Iterable[Index | ir.Value | ir.Region]) -> str:
+        return ", ".join(map(self.text, items))
+
+    def declare(self, item: ir.Local | ir.Buffer) -> str:
+        sizes = f"[{self.listed(item.shape)}]" if isinstance(item, ir.Buffer) else ""
+        return f"{self.name(item)}: {item.dtype}{sizes}"
+
+    def schedule(self, schedule: ir.Schedule) -> Iterator[str]:
+        yield f"schedule({', '.join(map(self.declare, schedule.inputs))}):"
+        for output in schedule.outputs:
+            if isinstance(output, ir.Region) and output.buffer.role == "output":
+                yield f"  output {self.declare(output.buffer)}"
+        yield from self.block(schedule.body)
+        yield f"  return {self.listed(schedule.outputs)}".rstrip()
+
+    def block(self, statements: Sequence[ir.Statement]) -> Iterator[str]:
+        for statement in statements:
+            for line in self.statement(statement):
+                yield f"  {line}"
+
+    def statement(self, statement: ir.Statement) -> Iterator[str]:
+        match statement:
+            case ir.Let(target, value, mutable):
+                yield f"{'mutable ' * mutable}{self.declare(target)} = {self.text(value)}"
+            case ir.Assign(target, value):
+                yield f"{self.name(target)} := {self.text(value)}"
+            case ir.Store(buffer, offset, value):
+                yield f"{self.text(ir.Load(buffer, offset))} = {self.text(value)}"
+            case ir.Loop():
+                yield from self.loop(statement)
+            case ir.If(condition, then, otherwise):
+                yield f"if {'' if then else 'not '}{self.text(condition)}:"
+                yield from self.block(then)
+                if then and otherwise:
+                    yield "else:"
+                yield from self.block(otherwise)
+            case ir.While(counter, count, proceed, body):
+                limit = "" if count is None else f" < {self.text(count)}"
+                test = "" if proceed is None else f" while {self.name(proceed)}"
+                yield f"repeat {self.name(counter)}{limit}{test}:"
+                yield from self.block(body)
+            case ir.Allocate(buffer, size, keep):
+                declared = f"{self.name(buffer)}: {buffer.dtype}[{self.text(size)}]"
+                yield f"{'grow' if keep else 'allocate'} {declared} in slot {buffer.slot}"
+            case ir.Swap(first, second):
+                yield f"swap {self.name(first)}, {self.name(second)}"
+            case ir.MatrixProduct(result, left, right, batch, rows, inner, columns):
+                sizes = self.listed([*batch, rows, inner, columns])
+                yield f"{self.name(result)} = {self.text(left)} @ {self.text(right)} over {sizes}"
+            case ir.Sort(result, source, rows, length, positions):
+                rows_of = self.text(ir.Region(source, (rows, length)))
+                yield f"{self.name(result)} = {'argsort' if positions else 'sort'}({rows_of})"
+            case ir.Nonzero(result, mask, size, count):
+                found = self.text(ir.Region(result, (count,)))
+                yield f"{found} = nonzero({self.text(ir.Region(mask, (size,)))})"
+            case ir.HostCall(handler, arguments, results, raises):
+                targets = f"{self.listed(results)} = " if results else ""
+                verb = "raise" if raises else "call"
+                yield f"{targets}{verb} {handler}({self.listed(arguments)})"
+
+    def loop(self, loop: ir.Loop) -> Iterator[str]:
+        axes = ", ".join(f"{self.name(x.counter)} < {self.text(x.extent)}" for x in loop.axes)
+        places = ", ".join(f"{os.path.basename(file)}:{line}" for file, line in loop.lines)
+        yield f"for {axes}{' in order' * loop.ordered}:{places and '  # '}{places}"
+        for buffer in loop.private:
+            yield f"  private {self.declare(buffer)}"
+        yield from self.block(loop.body)
+        for each in loop.reductions:
+            where = "" if each.position is None else f" at {self.name(each.position)}"
+            folded = f"{each.combine.name} of {self.text(each.value)}"
+            yield f"  reduce {self.declare(each.target)}{where} = {folded}"

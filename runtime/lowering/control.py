@@ -1,0 +1,218 @@
+"""Lowers blocks, and the branches and loops that pass values between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tostatic.kernels import ir
+from tostatic.runtime.ir.program import BOOL, Operation, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.table import Primitive
+
+from . import computing, effects, products, updates
+from .emission import emit_block
+from .expressions import whole
+from .values import Frame, Values
+
+_RULES: dict[Primitive, Callable[[Values, Operation], None]] = {
+    structure.constant: computing.lower_constant,
+    structure.empty: computing.lower_empty,
+    structure.bounded: computing.lower_bounded,
+    structure.reduce: computing.lower_reduce,
+    structure.arg_reduce: computing.lower_reduce,
+    structure.scan: computing.lower_scan,
+    structure.sort: computing.lower_sort,
+    structure.nonzero: computing.lower_nonzero,
+    structure.matmul: products.lower_matmul,
+    structure.write: updates.lower_write,
+    structure.scatter: updates.lower_scatter,
+    structure.append: updates.lower_append,
+    structure.check: effects.lower_check,
+    structure.host: effects.lower_host,
+}
+
+
+class _Yielded(NamedTuple):
+    """An array at the end of its block."""
+
+    region: ir.Region
+    movable: bool
+
+
+class BlockLowering:
+    def __init__(self, values: Values, stored: set[Variable]) -> None:
+        self.values = values
+        self.stored = stored
+
+    def lower_ops(self) -> None:
+        """Lower the block of the current frame, up to its results."""
+        values, frame = self.values, self.values.frame
+        for position, op in enumerate(frame.block.ops):
+            frame.position, values.location = position, op.location
+            if op.primitive is structure.cond:
+                self._cond(op)
+            elif op.primitive is structure.while_loop:
+                self._while(op)
+            elif op.primitive in _RULES:
+                _RULES[op.primitive](values, op)
+            else:
+                (output,) = op.outputs
+                node = computing.expression(values, op)
+                computing.define(values, output, node, output in self.stored)
+        frame.position = len(frame.block.ops)
+
+    def _cond(self, op: Operation) -> None:
+        values = self.values
+        condition = values.operand(op.inputs[0])
+        self._prepare_writes(op)
+        scalars = {x: _variable_for(x) for x in op.outputs if not x.shape}
+        arrays = [x for x in op.outputs if x.shape and x.home is None]
+        frames, assignments, yielded = [], [], []
+        for block in op.blocks:
+            results = dict(zip(op.outputs, block.results, strict=True))
+            with values.inside(Frame(block)) as frame:
+                self.lower_ops()
+                frames.append(frame)
+                assignments.append(self._assignments(scalars, results))
+                yielded.append([self._yielded(results[x]) for x in arrays])
+        # An array that is in one buffer after either branch stays there.
+        buffers = [
+            first.region.buffer
+            if first.region.buffer is second.region.buffer
+            else ir.Buffer(output.name, output.dtype, "arena")
+            for output, first, second in zip(arrays, *yielded, strict=True)
+        ]
+        bodies = []
+        for frame, sources, assigned in zip(frames, yielded, assignments, strict=True):
+            with values.inside(frame):
+                self._move(sources, buffers)
+            bodies.append(emit_block(frame.steps, frame.created) + assigned)
+        entry = [ir.Let(x, ir.Constant.of(0, x.dtype), mutable=True) for x in scalars.values()]
+        exit = self._receive(op.outputs, scalars, dict(zip(arrays, buffers, strict=True)))
+        values.emit(*entry, ir.If(condition, *bodies), *exit, guard=_calls_host(op))
+
+    def _while(self, op: Operation) -> None:
+        values = self.values
+        (block,) = op.blocks
+        counter, *carried = block.parameters
+        frame = Frame(block, repeats=True)
+        initial = dict(zip(carried, op.inputs[1:], strict=True))
+        results = dict(zip(carried, block.results[1:], strict=True))
+        scalars = {x: _variable_for(x) for x in carried if not x.shape}
+        arrays = [x for x in carried if x.shape and x.home is None]
+        buffers: dict[Variable, ir.Buffer] = {}
+        for position, parameter in enumerate(arrays):
+            needed = {*frame.last_use, *(initial[x] for x in arrays[position + 1 :])}
+            region = values.claim(initial[parameter], needed) or values.copy(initial[parameter])
+            buffers[parameter] = region.buffer
+        for home in _homes_written(op):
+            values.claim_input(home, frame.last_use)
+        entry = [ir.Let(scalars[x], values.operand(initial[x]), mutable=True) for x in scalars]
+        starts = values.operand(op.inputs[0])
+        count = None if op.attributes["count"] is None else values.index(op.attributes["count"])
+        with values.inside(frame):
+            local = values.declare([counter])[counter]
+            local.lower = 0
+            local.upper = local.upper if count is None else count - 1
+            body = self._receive(carried, scalars, buffers)
+            self.lower_ops()
+            self._move([self._yielded(results[x]) for x in arrays], list(buffers.values()))
+            body += emit_block(frame.steps, frame.created) + self._assignments(scalars, results)
+            continues = values.operand(block.results[0])
+        proceed = None
+        if not starts == continues == ir.Constant.of(True, BOOL):
+            proceed = ir.Local("proceed", BOOL)
+            entry.append(ir.Let(proceed, starts, mutable=True))
+            body.append(ir.Assign(proceed, continues))
+        outputs = dict(zip(carried, op.outputs, strict=True))
+        exit = self._receive(
+            op.outputs,
+            {outputs[x]: each for x, each in scalars.items()},
+            {outputs[x]: each for x, each in buffers.items()},
+        )
+        values.emit(*entry, ir.While(local, count, proceed, body), *exit, guard=_calls_host(op))
+
+    def _prepare_writes(self, op: Operation) -> None:
+        """Save, ahead of a branch, what later code needs of the memory that it may overwrite."""
+        values = self.values
+        for home in _homes_written(op):
+            values.claim_input(home)
+        free = op.uses()
+        for nested in _nested_ops(op):
+            if nested.primitive is structure.while_loop:
+                bases = nested.inputs[1:]
+            elif nested.primitive.updates or nested.primitive is structure.append:
+                bases = nested.inputs[:1]
+            else:
+                continue
+            for base in bases:
+                if base.shape and base in free:
+                    values.claim(base)
+
+    def _yielded(self, variable: Variable) -> _Yielded:
+        region = self.values.region(variable) or self.values.copy(variable)
+        return _Yielded(region, self.values.is_movable(region.buffer))
+
+    def _move(self, sources: Sequence[_Yielded], targets: Sequence[ir.Buffer]) -> None:
+        """Put each source in its target, all at once: a target may be the source of another."""
+        values = self.values
+        pairs = list(zip(sources, targets, strict=True))
+        taken = {target for source, target in pairs if source.region.buffer is target}
+        moves: list[tuple[ir.Buffer, ir.Buffer]] = []
+        for (region, movable), target in pairs:
+            if region.buffer is not target:
+                if not movable or region.buffer in taken:
+                    region = values.store(target.name, target.dtype, region.shape, whole(region))
+                taken.add(region.buffer)
+                moves.append((region.buffer, target))
+        swaps = []
+        while moves:
+            source, target = moves.pop()
+            if source is not target:
+                swaps.append(ir.Swap(target, source))
+                moves = [(source if old is target else old, new) for old, new in moves]
+        if swaps:
+            values.emit(*swaps)
+
+    def _assignments(
+        self, scalars: dict[Variable, ir.Local], results: dict[Variable, Variable]
+    ) -> list[ir.Statement]:
+        return [ir.Assign(scalars[x], self.values.operand(results[x])) for x in scalars]
+
+    def _receive(
+        self,
+        variables: Sequence[Variable],
+        scalars: dict[Variable, ir.Local],
+        buffers: dict[Variable, ir.Buffer],
+    ) -> list[ir.Statement]:
+        """Bind `variables` to what was passed.
+
+        Scalars are copied, so that no expression or shape changes when the next one is assigned.
+        """
+        values = self.values
+        declared = values.declare(variables)
+        for variable in variables:
+            if variable.home is not None:
+                values.bind(variable, values.node(variable.home))
+            elif variable.shape:
+                region = ir.Region(buffers[variable], values.indices(variable.shape))
+                values.bind(variable, whole(region))
+        return [ir.Let(local, scalars[variable]) for variable, local in declared.items()]
+
+
+def _variable_for(variable: Variable) -> ir.Local:
+    return ir.Local(variable.name, variable.dtype)
+
+
+def _nested_ops(op: Operation) -> list[Operation]:
+    return [nested for block in op.blocks for nested in block.walk()]
+
+
+def _calls_host(op: Operation) -> bool:
+    return any(nested.primitive.effect for nested in _nested_ops(op))
+
+
+def _homes_written(op: Operation) -> list[Variable]:
+    homes = (nested.outputs[0].home for nested in _nested_ops(op) if nested.primitive.updates)
+    return [home for home in dict.fromkeys(homes) if home is not None]

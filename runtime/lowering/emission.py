@@ -1,0 +1,285 @@
+"""Turns fused steps into statements, and keeps what stays inside a kernel out of memory."""
+
+from __future__ import annotations
+
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from tostatic.kernels import ir
+from tostatic.kernels.footprint import footprint
+from tostatic.kernels.index import Index, Symbol, product, substitute, symbols_in
+from tostatic.runtime.ir.program import BOOL, INT64
+from tostatic.runtime.ops import elementwise
+
+from .expressions import Call, Element, Fetched, Node, as_index, fetched_in
+from .fusion import Nest, fuse
+from .steps import Counter, Fold, Opaque, Scan, Stage, Step
+
+
+def emit_block(
+    steps: Sequence[Step], created: Sequence[ir.Buffer], escaping: Collection[ir.Buffer] = ()
+) -> list[ir.Statement]:
+    """The statements of a block, which allocate the buffers `created` in it as late as they can.
+
+    Those that are `escaping` are read after the last step.
+    """
+    items = fuse(steps)
+    users: dict[ir.Buffer, set[Nest | Step]] = defaultdict(set)
+    for item in items:
+        for step in item.stages() if isinstance(item, Nest) else [item]:
+            for buffer in step.footprint.buffers:
+                users[buffer].add(item)
+    confined = {x for x in created if len(users[x]) == 1 and x not in escaping}
+    unallocated = set(created)
+    statements: list[ir.Statement] = []
+
+    def allocate(buffers: Collection[ir.Buffer]) -> None:
+        for buffer in buffers:
+            if buffer in unallocated and buffer.role == "arena":
+                unallocated.remove(buffer)
+                statements.append(ir.Allocate(buffer, product(buffer.shape)))
+
+    for item in items:
+        emitted = item.statements if isinstance(item, Opaque) else _Kernel(confined).emit(item)
+        allocate([x for statement in ir.walk(emitted) for x in footprint(statement).buffers])
+        statements += emitted
+    allocate(escaping)
+    return statements
+
+
+@dataclass
+class _Scope:
+    """One statement list that is being filled."""
+
+    body: list[ir.Statement] = field(default_factory=list)
+    computed: ChainMap[ir.Value, ir.Local] = field(default_factory=ChainMap)
+    contents: dict[ir.Buffer, dict[Index, ir.Operand]] = field(default_factory=dict)
+    """What memory is known to hold, by offset."""
+    unread: dict[ir.Buffer, dict[Index, ir.Store]] = field(default_factory=dict)
+    """Stores that nothing can have loaded yet."""
+
+
+class _Kernel:
+    def __init__(self, confined: set[ir.Buffer]) -> None:
+        self._confined = confined
+        self._counters: dict[Symbol, Index] = {}
+        self._kept_axes: dict[ir.Buffer, list[int]] = {}
+        self._private: dict[Nest, list[ir.Buffer]] = defaultdict(list)
+        self._running: dict[Stage, ir.Local] = {}
+        self._loaded: set[ir.Buffer] = set()
+        self._overwritten: set[ir.Statement] = set()
+        self._operands: dict[Node, ir.Operand] = {}
+
+    def emit(self, item: Nest | Stage) -> list[ir.Statement]:
+        scope = _Scope()
+        if isinstance(item, Nest):
+            self._contract(item)
+        self._children([item], scope, 0)
+        body = self._without_dead_stores(scope.body)
+        if isinstance(item, Nest):
+            places = {x[:2] for stage in item.stages() for x in stage.locations if x is not None}
+            for loop in ir.kernels_in(body):
+                loop.lines = tuple(sorted(places))
+        return body
+
+    def _contract(self, root: Nest) -> None:
+        """Give each iteration its own piece of the buffers that only this kernel uses.
+
+        Iterations share no written element, so the subscripts that are fixed within one can go.
+        """
+        accesses: dict[ir.Buffer, list[tuple[list[Nest], Element]]] = defaultdict(list)
+
+        def collect(nest: Nest, outer: list[Nest]) -> None:
+            path = [*outer, nest]
+            for child in nest.children:
+                if isinstance(child, Nest):
+                    collect(child, path)
+                elif isinstance(child, Stage):
+                    # Ordered iterations do share elements, and a fold stores after its loops.
+                    for element in child.reads + child.writes:
+                        accesses[element.region.buffer].append((path[: child.parallel], element))
+
+        collect(root, [])
+        for buffer, found in accesses.items():
+            paths, elements = zip(*found, strict=True)
+            common = [x[0] for x in zip(*paths, strict=False) if len(set(x)) == 1]
+            if buffer not in self._confined or not common:
+                continue
+            if any(element.region.shape != buffer.shape for element in elements):
+                continue
+            kept = [
+                axis
+                for axis, subscripts in enumerate(
+                    zip(*(x.subscripts for x in elements), strict=True)
+                )
+                if len(set(subscripts)) > 1 or _varies(subscripts[0], len(common))
+            ]
+            fixed = [x for axis, x in enumerate(elements[0].subscripts) if axis not in kept]
+            if any(isinstance(symbol, Counter) for symbol in symbols_in(fixed)):
+                self._kept_axes[buffer] = kept
+                self._private[common[-1]].append(buffer)
+                buffer.role, buffer.shape = "private", tuple(buffer.shape[axis] for axis in kept)
+
+    def _children(
+        self, children: Sequence[Nest | Step], scope: _Scope, depth: int
+    ) -> dict[Stage, ir.Operand]:
+        """Fill the body inside `depth` loops. Returns what it adds to the folds of those loops."""
+        terms: dict[Stage, ir.Operand] = {}
+        for child in children:
+            self._operands = {}
+            if isinstance(child, Nest):
+                for stage, result in self._loop(child, scope, depth).items():
+                    if stage.parallel < depth:
+                        terms[stage] = result
+                    elif isinstance(stage.target, Element):
+                        self._operands = {}
+                        self._store(stage.target, result, scope)
+                continue
+            assert isinstance(child, Stage)
+            if isinstance(child.kind, Fold):
+                terms[child] = self._operand(child.value, scope)
+            elif isinstance(child.target, ir.Local):
+                scope.body.append(ir.Let(child.target, self._value(child.value, scope)))
+            elif isinstance(child.kind, Scan):
+                self._store(child.target, self._scan(child, child.kind, scope), scope)
+            else:
+                self._store(child.target, self._operand(child.value, scope), scope)
+        return terms
+
+    def _loop(self, nest: Nest, outer: _Scope, depth: int) -> dict[Stage, ir.Local]:
+        stages = list(nest.stages())
+        levels = [nest]
+        while len(levels[-1].children) == 1 and isinstance(only := levels[-1].children[0], Nest):
+            if self._private[levels[-1]] or any(x.parallel == depth + len(levels) for x in stages):
+                break
+            levels.append(only)
+        axes = []
+        for level in levels:
+            counter = level.counter
+            local = self._counters[counter] = ir.Local(counter.name, INT64, 0, counter.upper)
+            axes.append(ir.Axis(local, counter.extent))
+        ordered = stages[0].is_ordered(depth)
+        if ordered and isinstance(scan := stages[0].kind, Scan):
+            running = self._running[stages[0]] = ir.Local("running", scan.combine.result)
+            outer.body.append(ir.Let(running, ir.Constant.of(1, running.dtype), mutable=True))
+        for stage in stages:
+            for buffer in stage.footprint.writes:
+                outer.contents.pop(buffer, None)
+            for buffer in stage.footprint.reads:
+                outer.unread.pop(buffer, None)
+        contents = {buffer: dict(known) for buffer, known in outer.contents.items()}
+        scope = _Scope([], outer.computed.new_child(), contents)
+        terms = self._children(levels[-1].children, scope, depth + len(levels))
+        loop = ir.Loop(axes, scope.body, [], self._private[levels[-1]], ordered)
+        outer.body.append(loop)
+        return {stage: _fold(loop, stage, term, depth) for stage, term in terms.items()}
+
+    def _scan(self, stage: Stage, scan: Scan, scope: _Scope) -> ir.Operand:
+        # The first item passes unchanged, since `combine` need not have an identity.
+        running, item = self._running[stage], self._operand(stage.value, scope)
+        started = Call(
+            elementwise.cast.scalar_function(INT64, dtype=BOOL),
+            (ir.IndexValue(stage.counters[-1]),),
+        )
+        where = elementwise.where.scalar_function(BOOL, running.dtype, running.dtype)
+        combined = Call(scan.combine, (running, item))
+        result = self._operand(Call(where, (started, combined, item)), scope)
+        scope.body.append(ir.Assign(running, result))
+        return result
+
+    def _index(self, index: Index, scope: _Scope) -> Index:
+        symbols = dict(self._counters)
+        for symbol in fetched_in([index]):
+            symbols[symbol] = as_index(self._operand(symbol.node, scope))
+        return substitute(index, symbols)
+
+    def _offset(self, element: Element, scope: _Scope) -> Index:
+        buffer = element.region.buffer
+        if buffer in self._kept_axes:
+            subscripts = tuple(element.subscripts[axis] for axis in self._kept_axes[buffer])
+            element = Element(ir.Region(buffer, buffer.shape), subscripts)
+        return self._index(element.offset, scope)
+
+    def _value(self, node: Node, scope: _Scope) -> ir.Value:
+        if isinstance(node, Call):
+            return ir.Apply(node.function, tuple([self._operand(x, scope) for x in node.operands]))
+        if isinstance(node, ir.IndexValue):
+            index = self._index(node.index, scope)
+            return index if isinstance(index, ir.Local) else ir.IndexValue(index)
+        if isinstance(node, Element):
+            buffer, offset = node.region.buffer, self._offset(node, scope)
+            if offset in scope.contents.get(buffer, ()):
+                return scope.contents[buffer][offset]
+            self._loaded.add(buffer)
+            scope.unread.pop(buffer, None)
+            return ir.Load(buffer, offset)
+        return node
+
+    def _operand(self, node: Node, scope: _Scope) -> ir.Operand:
+        if node not in self._operands:
+            self._operands[node] = _name(self._value(node, scope), scope)
+        return self._operands[node]
+
+    def _store(self, target: Element, value: ir.Operand, scope: _Scope) -> None:
+        buffer, offset = target.region.buffer, self._offset(target, scope)
+        store = ir.Store(buffer, offset, value)
+        scope.body.append(store)
+        unread = scope.unread.setdefault(buffer, {})
+        if offset in unread:
+            self._overwritten.add(unread[offset])
+        unread[offset] = store
+        known = scope.contents.get(buffer, {})
+        scope.contents[buffer] = {x: known[x] for x in known if isinstance(x - offset, int)}
+        scope.contents[buffer][offset] = value
+
+    def _without_dead_stores(self, body: list[ir.Statement]) -> list[ir.Statement]:
+        kept = []
+        for statement in body:
+            if isinstance(statement, ir.Loop):
+                statement.body = self._without_dead_stores(statement.body)
+                statement.private = [x for x in statement.private if x in self._loaded]
+            elif isinstance(statement, ir.Store):
+                unused = statement.buffer in self._confined and statement.buffer not in self._loaded
+                if unused or statement in self._overwritten:
+                    continue
+            kept.append(statement)
+        return kept
+
+
+def _varies(subscript: Index, depth: int) -> bool:
+    """Whether it may change within one iteration of the `depth` outermost loops."""
+    return any(
+        isinstance(symbol, Fetched) or (isinstance(symbol, Counter) and symbol.depth >= depth)
+        for symbol in symbols_in([subscript])
+    )
+
+
+def _name(value: ir.Value, scope: _Scope) -> ir.Operand:
+    if isinstance(value, ir.Local | ir.Constant):
+        return value
+    if isinstance(value, ir.Load):
+        local = ir.Local("t", value.buffer.dtype)
+        scope.contents.setdefault(value.buffer, {})[value.offset] = local
+    elif value in scope.computed:
+        return scope.computed[value]
+    else:
+        dtype = value.function.result if isinstance(value, ir.Apply) else INT64
+        local = scope.computed[value] = ir.Local("t", dtype)
+    scope.body.append(ir.Let(local, value))
+    return local
+
+
+def _fold(loop: ir.Loop, stage: Stage, term: ir.Operand, depth: int) -> ir.Local:
+    fold = stage.kind
+    assert isinstance(fold, Fold)
+    if isinstance(stage.target, ir.Local) and depth == 0:
+        result = stage.target
+    else:
+        result = ir.Local(fold.combine.name, INT64 if fold.position else term.dtype)
+    if fold.position:
+        extreme = ir.Local("extreme", term.dtype)
+        loop.reductions.append(ir.Reduction(extreme, fold.combine, fold.initial, term, result))
+    else:
+        loop.reductions.append(ir.Reduction(result, fold.combine, fold.initial, term))
+    return result

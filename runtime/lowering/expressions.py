@@ -1,0 +1,164 @@
+"""The element of an array as an expression of its position.
+
+An array that is not in memory is one such expression over `AXES`. An elementwise op wraps it, a
+view substitutes its map into it, and a stage substitutes loop counters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from tostatic.kernels.index import (
+    Index,
+    Shape,
+    Symbol,
+    contiguous_strides,
+    dot,
+    substitute,
+    symbols_in,
+)
+from tostatic.kernels.ir import Constant, IndexValue, Local, Region, ScalarFunction
+from tostatic.runtime.errors import Location
+from tostatic.runtime.ir.program import AXES, INT64
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of an array in memory: read in an expression, written as a stage's target."""
+
+    region: Region
+    subscripts: Shape
+
+    @property
+    def offset(self) -> Index:
+        return dot(self.subscripts, contiguous_strides(self.region.shape))
+
+
+@dataclass(eq=False)
+class Call:
+    function: ScalarFunction
+    operands: tuple[Node, ...]
+    location: Location | None = None
+    weight: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.weight = 1 + sum(map(weight, self.operands))
+
+
+Node: TypeAlias = Local | Constant | IndexValue | Element | Call
+
+
+class Fetched(Symbol):
+    """A subscript that comes from data, as in a gather."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__("fetched")
+        self.node = node
+        self.weight = weight(node)
+
+
+def whole(region: Region) -> Element:
+    return Element(region, AXES[: len(region.shape)])
+
+
+def as_index(node: Node) -> Index:
+    if isinstance(node, Constant):
+        return int(node.value)
+    if isinstance(node, IndexValue):
+        return node.index
+    return node if isinstance(node, Local) else Fetched(node)
+
+
+def from_index(index: Index) -> Node:
+    if isinstance(index, int):
+        return Constant.of(index, INT64)
+    return index if isinstance(index, Local) else IndexValue(index)
+
+
+def indices_of(node: Node) -> Shape:
+    if isinstance(node, Element):
+        return node.subscripts
+    return (node.index,) if isinstance(node, IndexValue) else ()
+
+
+def fetched_in(indices: Sequence[Index]) -> list[Fetched]:
+    found = [symbol for symbol in symbols_in(indices) if isinstance(symbol, Fetched)]
+    return sorted(found, key=lambda symbol: symbol.order)
+
+
+def weight(node: Node) -> int:
+    """The size of the expression as a tree, which also bounds its depth."""
+    if isinstance(node, Call):
+        return node.weight
+    return 1 + sum(symbol.weight for symbol in fetched_in(indices_of(node)))
+
+
+def walk(roots: Iterable[Node]) -> Iterator[Node]:
+    """Each distinct node once, in an order that does not change from run to run."""
+    pending = list(roots)
+    seen: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            if isinstance(node, Call):
+                pending.extend(node.operands)
+            else:
+                pending.extend(symbol.node for symbol in fetched_in(indices_of(node)))
+
+
+def elements_in(*roots: Node) -> list[Element]:
+    return [node for node in walk(roots) if isinstance(node, Element)]
+
+
+class Substitution:
+    """Replaces symbols in expressions. What they share stays shared."""
+
+    def __init__(self, values: Mapping[Symbol, Index]) -> None:
+        self._values = dict(values)
+        self._done: dict[Node, Node] = {}
+
+    def indices(self, indices: Shape) -> Shape:
+        for symbol in fetched_in(indices):
+            if symbol not in self._values:
+                self._values[symbol] = as_index(self.node(symbol.node))
+        return tuple(substitute(index, self._values) for index in indices)
+
+    def element(self, element: Element) -> Element:
+        return Element(element.region, self.indices(element.subscripts))
+
+    def node(self, node: Node) -> Node:
+        if node not in self._done:
+            result = node
+            if isinstance(node, Call):
+                result = Call(node.function, tuple(map(self.node, node.operands)), node.location)
+            elif isinstance(node, Element):
+                result = self.element(node)
+            elif isinstance(node, IndexValue):
+                result = from_index(*self.indices((node.index,)))
+            self._done[node] = result
+        return self._done[node]
+
+
+def at(node: Node, subscripts: Sequence[Index]) -> Node:
+    """The element of the array `node` at `subscripts`."""
+    return Substitution(dict(zip(AXES, subscripts, strict=False))).node(node)
+
+
+def positions(shape: Shape) -> Shape:
+    """`AXES`, but 0 along an axis that has no other position."""
+    return tuple(0 if size == 1 else axis for axis, size in zip(AXES, shape, strict=False))
+
+
+def as_region(node: Node, shape: Shape) -> Region | None:
+    """The memory that already holds the array `node` in C order, if any does."""
+    if not isinstance(node, Element):
+        return None
+    if node.region.shape == shape and node.subscripts == AXES[: len(shape)]:
+        return node.region
+    region = Region(node.region.buffer, shape)
+    offset = substitute(node.offset, dict(zip(AXES, positions(shape), strict=False)))
+    return region if offset == Element(region, positions(shape)).offset else None

@@ -1,0 +1,121 @@
+"""Gives buffers their memory: an array that is returned, or a slot of the arena."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+
+from tostatic.kernels import ir
+from tostatic.kernels.footprint import footprint
+from tostatic.kernels.index import at_least, product, symbols_in
+
+from .estimates import estimate_size
+
+
+def plan_memory(schedule: ir.Schedule) -> None:
+    _compute_into_outputs(schedule)
+    _assign_slots(schedule)
+    schedule.body = _hoist_allocations(schedule.body)
+
+
+def _compute_into_outputs(schedule: ir.Schedule) -> None:
+    moving = {
+        buffer
+        for statement in ir.walk(schedule.body)
+        if isinstance(statement, ir.Swap | ir.HostCall)
+        or (isinstance(statement, ir.Allocate) and statement.keep)
+        for buffer in footprint(statement).writes
+    }
+    scalars = {x for x in schedule.inputs if isinstance(x, ir.Local)}
+    regions = [output for output in schedule.outputs if isinstance(output, ir.Region)]
+    buffers = [region.buffer for region in regions]
+    for region in regions:
+        buffer, shape = region.buffer, region.shape
+        if buffer.role != "arena" or buffer in moving or buffers.count(buffer) > 1:
+            continue
+        # A size may be valid only once a check has passed.
+        known = symbols_in(shape) <= scalars and all(at_least(size, 0) for size in shape)
+        if known and product(shape) == product(buffer.shape):
+            buffer.role, buffer.shape = "output", shape
+    schedule.body = [
+        statement
+        for statement in schedule.body
+        if not (isinstance(statement, ir.Allocate) and statement.buffer.role == "output")
+    ]
+
+
+class _Lifetimes:
+    """For each arena buffer, the first and last moments at which its contents matter."""
+
+    def __init__(self) -> None:
+        self.first: dict[ir.Buffer, int] = {}
+        self.last: dict[ir.Buffer, int] = {}
+        self.now = 0
+
+    def touch(self, buffers: Sequence[ir.Buffer]) -> None:
+        self.now += 1
+        for buffer in buffers:
+            if buffer.role == "arena":
+                self.first.setdefault(buffer, self.now)
+                self.last[buffer] = self.now
+
+    def visit(self, statements: Sequence[ir.Statement]) -> None:
+        for statement in statements:
+            start = self.now
+            if isinstance(statement, ir.If | ir.While):
+                for nested in ir.nested_lists(statement):
+                    self.visit(nested)
+            else:
+                self.touch([x for each in ir.walk([statement]) for x in footprint(each).buffers])
+            if isinstance(statement, ir.While):
+                # What came from outside is needed again in the next iteration.
+                self.touch([x for x in self.first if self.first[x] <= start < self.last[x]])
+
+
+def _assign_slots(schedule: ir.Schedule) -> None:
+    lifetimes = _Lifetimes()
+    lifetimes.visit(schedule.body)
+    lifetimes.touch([x.buffer for x in schedule.outputs if isinstance(x, ir.Region)])
+    capacities: list[int] = []
+    free: list[int] = []
+    busy: list[tuple[int, int]] = []
+    for buffer, first in lifetimes.first.items():
+        while busy and busy[0][0] < first:
+            free.append(heapq.heappop(busy)[1])
+        size = estimate_size(buffer.shape) * buffer.dtype.itemsize
+        if free:
+            # The tightest slot that is large enough, or else the one that has to grow least.
+            fits = [(capacities[x] < size, abs(capacities[x] - size), x) for x in free]
+            buffer.slot = min(fits)[2]
+            free.remove(buffer.slot)
+        else:
+            buffer.slot = len(capacities)
+            capacities.append(0)
+        capacities[buffer.slot] = max(capacities[buffer.slot], size)
+        heapq.heappush(busy, (lifetimes.last[buffer], buffer.slot))
+    schedule.slots = len(capacities)
+
+
+def _hoist_allocations(statements: list[ir.Statement]) -> list[ir.Statement]:
+    """A slot only grows unless it is swapped, so a loop need not ask for a fixed size again."""
+    result: list[ir.Statement] = []
+    for statement in statements:
+        if isinstance(statement, ir.If):
+            statement.then = _hoist_allocations(statement.then)
+            statement.otherwise = _hoist_allocations(statement.otherwise)
+        elif isinstance(statement, ir.While):
+            body = _hoist_allocations(statement.body)
+            swaps = (each for each in ir.walk(body) if isinstance(each, ir.Swap))
+            swapped = {buffer.slot for each in swaps for buffer in (each.first, each.second)}
+            statement.body = []
+            for each in body:
+                fixed = (
+                    isinstance(each, ir.Allocate)
+                    and isinstance(each.size, int)
+                    and each.size >= 0
+                    and not each.keep
+                    and each.buffer.slot not in swapped
+                )
+                (result if fixed else statement.body).append(each)
+        result.append(statement)
+    return result

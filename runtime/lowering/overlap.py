@@ -1,0 +1,74 @@
+"""Proofs that two accesses to one buffer cannot meet in different iterations of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tostatic.kernels.index import Index, Symbol, at_least, stride_of, substitute, symbols_in
+
+from .expressions import Element, Fetched
+from .steps import Counter, Stage
+
+
+def _comparable(first: Element, second: Element) -> Iterator[tuple[Index, Index]]:
+    """Pairs of subscripts that are equal wherever the two elements are the same."""
+    ours, theirs = first.region.shape, second.region.shape
+    pairs: list[tuple[Index, Index]] = [(first.offset, second.offset)]
+    if len(ours) == len(theirs) and ours[1:] == theirs[1:]:
+        pairs = list(zip(first.subscripts, second.subscripts, strict=True))
+    for pair in pairs:
+        if not any(isinstance(symbol, Fetched) for symbol in symbols_in(pair)):
+            yield pair
+
+
+def _elsewhere(index: Index, depth: int) -> Index:
+    """The index in some other iteration of the loops from `depth` inwards."""
+    twins: dict[Symbol, Index] = {
+        symbol: symbol.twin
+        for symbol in symbols_in([index])
+        if isinstance(symbol, Counter) and symbol.depth >= depth
+    }
+    return substitute(index, twins)
+
+
+def aligned(first: Element, second: Element, counter: Counter) -> bool:
+    """Whether the two move with `counter`, and meet only where it is equal.
+
+    The counters of the loops further out are taken to be equal.
+    """
+    for ours, theirs in _comparable(first, second):
+        if ours is counter and theirs is counter:
+            return True
+        stride = stride_of(ours, counter)
+        if stride is None or stride == 0 or stride != stride_of(theirs, counter):
+            continue
+        if _elsewhere(stride, counter.depth) != stride:
+            continue
+        gap = ours - stride * counter - _elsewhere(theirs - stride * counter, counter.depth)
+        for step in (stride, -stride):
+            if at_least(step - 1, gap) and at_least(step - 1, -gap):
+                return True
+    return False
+
+
+def disjoint(first: Element, second: Element, depth: int) -> bool:
+    """Whether the two never meet within one iteration of the loops outside `depth`."""
+    for ours, theirs in _comparable(first, second):
+        gap = ours - _elsewhere(theirs, depth)
+        if at_least(gap, 1) or at_least(-1, gap):
+            return True
+    return False
+
+
+def independent(first: Element, second: Element, counter: Counter) -> bool:
+    return aligned(first, second, counter) or disjoint(first, second, counter.depth)
+
+
+def clobbers_its_input(stage: Stage) -> bool:
+    """Whether an iteration may read what another has written. No two write the same element."""
+    return any(
+        read != write and not all(independent(read, write, x) for x in stage.counters)
+        for write in stage.writes
+        for read in stage.reads
+        if read.region.buffer is write.region.buffer
+    )

@@ -1,0 +1,124 @@
+"""Decides which elementwise results and gathers are computed where they are defined.
+
+The others are inlined into their consumers. One that is computed where it is defined may still
+never reach memory, if fusion puts all its readers in its own kernel.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from tostatic.runtime.ir.program import Block, Operation, Program, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.elementwise import Elementwise
+
+from .estimates import estimate_size
+
+_CHEAP = 4
+"""Up to this cost, computing an element again is no slower than loading it."""
+
+_MUCH_LARGER = 4
+
+
+class _Demand(NamedTuple):
+    """So many elements are asked for, from inside so many `while` loops."""
+
+    elements: int
+    loops: int
+
+
+def stored_variables(program: Program) -> set[Variable]:
+    placement = _Placement(program)
+    placement.visit(program.global_block(), 0)
+    return placement.stored
+
+
+def _cheap_variables(program: Program) -> dict[Variable, int]:
+    """The cost of each array that comes cheaply from scalars and much smaller arrays."""
+    costs: dict[Variable, int] = {}
+    for op in program.global_block().walk():
+        if len(op.outputs) != 1 or not op.outputs[0].shape:
+            continue
+        (output,) = op.outputs
+        if op.primitive is structure.index:
+            costs[output] = 0
+        elif op.primitive is structure.view:
+            (base,) = op.inputs
+            growth = estimate_size(output.shape) / max(estimate_size(base.shape), 1)
+            if base in costs or not base.shape or growth >= _MUCH_LARGER:
+                costs[output] = costs.get(base, 0)
+        elif isinstance(op.primitive, Elementwise):
+            if all(operand in costs or not operand.shape for operand in op.inputs):
+                dtypes = (operand.dtype for operand in op.inputs)
+                cost = max(op.primitive.scalar_function(*dtypes, **op.attributes).cost, 1)
+                cost += sum(costs.get(operand, 0) for operand in set(op.inputs))
+                if cost <= _CHEAP:
+                    costs[output] = cost
+    return costs
+
+
+class _Placement:
+    def __init__(self, program: Program) -> None:
+        self.stored: set[Variable] = set()
+        self._cheap = _cheap_variables(program)
+        self._in_memory: set[Variable] = set()
+        self._demands: dict[Variable, dict[Hashable, _Demand]] = defaultdict(dict)
+        """By stage and chain of views: uses that agree in both are computed once."""
+
+    def visit(self, block: Block, loops: int) -> None:
+        self._in_memory.update(block.results)
+        for op in reversed(block.ops):
+            for nested in op.blocks:
+                self.visit(nested, loops + (op.primitive is structure.while_loop))
+            if op.primitive in (structure.view, structure.gather) or isinstance(
+                op.primitive, Elementwise
+            ):
+                self._visit_inlinable(op, loops)
+                continue
+            streamed = _streamed_inputs(op)
+            for position, operand in enumerate(op.inputs):
+                if position in streamed:
+                    self._demands[operand][op] = _Demand(estimate_size(operand.shape), loops)
+                else:
+                    self._in_memory.add(operand)
+
+    def _visit_inlinable(self, op: Operation, loops: int) -> None:
+        (output,) = op.outputs
+        demands = self._demands.pop(output, {})
+        size = estimate_size(output.shape)
+        own = _Demand(size, loops)
+        if not output.shape:
+            demands = {op: own}
+        elif op.primitive is structure.view:
+            if output in self._in_memory:
+                demands[op] = own
+        elif output in self._in_memory or (
+            output not in self._cheap
+            and (
+                sum(demand.elements for demand in demands.values()) > size
+                or any(demand.loops > loops for demand in demands.values())
+            )
+        ):
+            self.stored.add(output)
+            demands = {op: own}
+        for position, operand in enumerate(op.inputs):
+            if not operand.shape:
+                continue
+            if position == 0 and not isinstance(op.primitive, Elementwise):
+                self._demands[operand].update({(op, key): x for key, x in demands.items()})
+            else:
+                self._demands[operand].update(demands)
+
+
+def _streamed_inputs(op: Operation) -> range | list[int]:
+    """The positions of the inputs that are read once, element by element."""
+    if op.primitive in (structure.reduce, structure.arg_reduce, structure.scan, structure.check):
+        return range(len(op.inputs))
+    if op.primitive in (structure.write, structure.scatter, structure.append):
+        return range(1, len(op.inputs))
+    if op.primitive is structure.matmul:
+        rows, columns = op.outputs[0].shape[-2:]
+        return [position for position, other in enumerate((columns, rows)) if other == 1]
+    return []

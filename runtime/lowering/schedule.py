@@ -1,0 +1,45 @@
+"""Lowers a whole Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.kernels import ir
+from tostatic.kernels.verifier import verify_schedule
+from tostatic.runtime.ir.program import Program
+from tostatic.runtime.ir.verifier import verifying
+
+from .control import BlockLowering
+from .emission import emit_block
+from .expressions import whole
+from .memory import plan_memory
+from .placement import stored_variables
+from .pruning import prune
+from .values import Frame, Values
+
+
+def lower(program: Program) -> tuple[ir.Schedule, list[Callable[..., Any]]]:
+    """A schedule with the Program's inputs and outputs, and the handlers of its host calls."""
+    block = program.global_block()
+    values = Values()
+    with values.inside(Frame(block)) as frame:
+        scalars = values.declare(block.parameters)
+        inputs: list[ir.Local | ir.Buffer] = []
+        for parameter in block.parameters:
+            if parameter.shape:
+                shape = values.indices(parameter.shape)
+                buffer = ir.Buffer(parameter.name, parameter.dtype, "input", shape)
+                values.bind(parameter, whole(ir.Region(buffer, shape)))
+                inputs.append(buffer)
+            else:
+                inputs.append(scalars[parameter])
+        BlockLowering(values, stored_variables(program)).lower_ops()
+        outputs = [values.in_memory(x) if x.shape else values.operand(x) for x in block.results]
+    returned = dict.fromkeys(x.buffer for x in outputs if isinstance(x, ir.Region))
+    schedule = ir.Schedule(inputs, outputs, emit_block(frame.steps, frame.created, returned), 0)
+    prune(schedule)
+    plan_memory(schedule)
+    if verifying():
+        verify_schedule(schedule)
+    return schedule, values.handlers

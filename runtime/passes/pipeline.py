@@ -1,0 +1,43 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tostatic.runtime.ir.program import Program
+from tostatic.runtime.ir.verifier import verify, verifying
+
+from .broadcasts import delay_broadcasts
+from .common_subexpressions import merge_common_subexpressions
+from .constants import fold_constants
+from .dead_code import remove_dead_code
+from .loop_invariants import hoist_loop_invariants
+from .simplification import simplify
+
+Pass = Callable[[Program], bool]
+"""Changes a Program in place, and returns whether it did."""
+
+_ROUND: tuple[Pass, ...] = (simplify, delay_broadcasts, fold_constants, merge_common_subexpressions)
+_MAXIMUM_ROUNDS = 3
+
+
+def optimize(program: Program) -> Program:
+    """A new Program with the same inputs, outputs and effects."""
+    program = program.clone()
+
+    def run(*passes: Pass) -> bool:
+        changed = False
+        for each in passes:
+            changed |= each(program)
+            if verifying():
+                verify(program)
+        return changed
+
+    run(remove_dead_code)
+    for _ in range(_MAXIMUM_ROUNDS):
+        if not run(*_ROUND):
+            break
+        run(remove_dead_code)
+    if run(hoist_loop_invariants):
+        run(merge_common_subexpressions, remove_dead_code)
+    return program

@@ -1,0 +1,208 @@
+"""Local rewrites. Each keeps every bit of the result, except where its rule says otherwise."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from tostatic.kernels.index import Compound, Index, Shape, Symbol, atoms, substitute
+from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
+from tostatic.runtime.ops import elementwise, structure
+from tostatic.runtime.ops.table import Primitive
+
+from .rewriting import Rewriter, constant_value, made_by
+
+Rule = Callable[[Rewriter, Operation], Variable | None]
+_RULES: dict[Primitive, list[Rule]] = defaultdict(list)
+
+_LARGEST_EXPONENT = 4
+_DEEPEST_MAP = 3
+
+
+def simplify(program: Program) -> bool:
+    return _Simplifier(program).run()
+
+
+class _Simplifier(Rewriter):
+    def rewrite(self, op: Operation) -> Variable | None:
+        for rule in _RULES.get(op.primitive, ()):
+            if (result := rule(self, op)) is not None:
+                return result
+        return None
+
+
+def rewrites(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for primitive in primitives:
+            _RULES[primitive].append(rule)
+        return rule
+
+    return register
+
+
+def _scalar(variable: Variable) -> structure.Array | None:
+    return None if variable.shape else constant_value(variable)
+
+
+def _is_identity(op: Operation) -> bool:
+    map: Shape = op.attributes["map"]
+    shape: Shape = op.attributes["shape"]
+    return shape == op.inputs[0].shape and all(
+        index is axis or (index == 0 and size == 1)
+        for index, axis, size in zip(map, AXES, shape, strict=False)
+    )
+
+
+def _nesting(index: Index) -> int:
+    compounds = (atom for atom in atoms(index) if isinstance(atom, Compound))
+    return max((1 + max(_nesting(x.left), _nesting(x.right)) for x in compounds), default=0)
+
+
+@rewrites(structure.view)
+def identity_view(_: Rewriter, op: Operation) -> Variable | None:
+    return op.inputs[0] if _is_identity(op) else None
+
+
+@rewrites(structure.view)
+def view_of_view(rewriter: Rewriter, op: Operation) -> Variable | None:
+    """One map does for both, unless reshapes and transposes in turn make it ever more complex."""
+    inner = made_by(op.inputs[0], structure.view)
+    if inner is None or not rewriter.can_read(inner.inputs[0]):
+        return None
+    subscripts: dict[Symbol, Index] = dict(zip(AXES, op.attributes["map"], strict=False))
+    map = tuple(substitute(index, subscripts) for index in inner.attributes["map"])
+    if any(_nesting(index) > _DEEPEST_MAP for index in map):
+        return None
+    return rewriter.emit(structure.view, inner.inputs[0], map=map, shape=op.attributes["shape"])
+
+
+@rewrites(structure.view)
+def view_of_index(rewriter: Rewriter, op: Operation) -> Variable | None:
+    inner = made_by(op.inputs[0], structure.index)
+    if inner is None:
+        return None
+    subscripts: dict[Symbol, Index] = dict(zip(AXES, op.attributes["map"], strict=False))
+    expression = substitute(inner.attributes["expression"], subscripts)
+    return rewriter.emit(structure.index, expression=expression, shape=op.attributes["shape"])
+
+
+@rewrites(structure.index)
+def index_of_one_symbol(_: Rewriter, op: Operation) -> Variable | None:
+    expression = op.attributes["expression"]
+    return expression if isinstance(expression, Variable) and not op.outputs[0].shape else None
+
+
+@rewrites(structure.write)
+def write_of_everything(_: Rewriter, op: Operation) -> Variable | None:
+    """Nothing is left of the base. The caller would see the write if it had a home."""
+    return op.inputs[1] if op.inputs[0].home is None and _is_identity(op) else None
+
+
+@rewrites(structure.write)
+def write_of_what_is_there(_: Rewriter, op: Operation) -> Variable | None:
+    """`a[i] += 1` updates the view `a[i]`, and then assigns it to itself."""
+    base, value = op.inputs
+    read = made_by(value, structure.view)
+    same = read is not None and read.inputs[0] is base and read.attributes == op.attributes
+    return base if same else None
+
+
+@rewrites(elementwise.copy)
+def copy_of_a_snapshot(_: Rewriter, op: Operation) -> Variable | None:
+    """Values never change. The buffer plan copies where a later write makes it necessary."""
+    return op.inputs[0] if op.inputs[0].home is None else None
+
+
+@rewrites(elementwise.cast)
+def cast_to_the_same_dtype(_: Rewriter, op: Operation) -> Variable | None:
+    return op.inputs[0] if op.inputs[0].dtype == op.outputs[0].dtype else None
+
+
+@rewrites(elementwise.where)
+def where_on_a_constant(_: Rewriter, op: Operation) -> Variable | None:
+    condition = _scalar(op.inputs[0])
+    return None if condition is None else op.inputs[1 if condition else 2]
+
+
+@rewrites(elementwise.logical_and, elementwise.logical_or)
+def logic_with_a_constant(_: Rewriter, op: Operation) -> Variable | None:
+    if any(operand.dtype != np.bool_ for operand in op.inputs):
+        return None
+    for known, other in (op.inputs, op.inputs[::-1]):
+        if (value := _scalar(known)) is not None:
+            decides = bool(value) == (op.primitive is elementwise.logical_or)
+            return known if decides else other
+    return None
+
+
+@rewrites(elementwise.logical_not)
+def double_negation(_: Rewriter, op: Operation) -> Variable | None:
+    inner = made_by(op.inputs[0], elementwise.logical_not)
+    if inner is None or inner.inputs[0].dtype != np.bool_ or inner.inputs[0].shape:
+        return None
+    return inner.inputs[0]
+
+
+@rewrites(elementwise.multiply)
+def multiply_by_one(_: Rewriter, op: Operation) -> Variable | None:
+    """Not for complex numbers, where an infinite part turns the other into NaN."""
+    for known, other in (op.inputs, op.inputs[::-1]):
+        if other.dtype.kind in "iuf" and other.dtype == op.outputs[0].dtype and _scalar(known) == 1:
+            return other
+    return None
+
+
+@rewrites(elementwise.divide)
+def divide_by_power_of_two(rewriter: Rewriter, op: Operation) -> Variable | None:
+    """`x / 8` becomes `x * 0.125`. Other reciprocals are rounded and would change results."""
+    x, divisor = op.inputs[0], _scalar(op.inputs[1])
+    if divisor is None or x.dtype.kind != "f" or abs(np.frexp(divisor)[0]) != 0.5:
+        return None
+    with np.errstate(all="ignore"):
+        reciprocal = 1 / divisor
+    if not np.isfinite(reciprocal):
+        return None
+    return rewriter.emit(elementwise.multiply, x, rewriter.constant(reciprocal, x.dtype))
+
+
+@rewrites(elementwise.power)
+def small_power(rewriter: Rewriter, op: Operation) -> Variable | None:
+    """`x**2` becomes `x * x`, as in NumPy. A real cube or fourth power may round differently."""
+    x, exponent = op.inputs[0], _scalar(op.inputs[1])
+    if exponent is None or x.dtype != op.outputs[0].dtype:
+        return None
+    if exponent == 2:
+        return rewriter.emit(elementwise.square, x)
+    if x.dtype.kind == "c" or x.dtype == np.float16:
+        return None
+    # For scalars NumPy calls pow, which differs from these at -0.0 and -inf.
+    if exponent == 0.5 and x.shape:
+        return rewriter.emit(elementwise.sqrt, x)
+    if exponent == -1 and x.dtype.kind == "f":
+        return rewriter.emit(elementwise.reciprocal, x)
+    if exponent not in range(1, _LARGEST_EXPONENT + 1):
+        return None
+    if exponent == 1:
+        return x
+    square = rewriter.emit(elementwise.square, x)
+    return rewriter.emit(elementwise.multiply, square, x if exponent == 3 else square)
+
+
+@rewrites(structure.cond)
+def same_from_both_branches(rewriter: Rewriter, op: Operation) -> None:
+    for output, first, second in zip(op.outputs, *(x.results for x in op.blocks), strict=True):
+        if first is second and first.home is None and first.type == output.type:
+            rewriter.replace(output, rewriter.current(first))
+
+
+@rewrites(structure.while_loop)
+def carried_unchanged(rewriter: Rewriter, op: Operation) -> None:
+    (body,) = op.blocks
+    slots = zip(op.inputs[1:], body.parameters[1:], body.results[1:], op.outputs, strict=True)
+    for initial, parameter, result, output in slots:
+        if result is parameter and initial.home is None:
+            if initial.type == parameter.type == output.type:
+                rewriter.replace(parameter, initial)
+                rewriter.replace(output, initial)
