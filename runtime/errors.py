@@ -22,11 +22,15 @@ class Location(NamedTuple):
         return f"{heading}\n    {text}" if text else heading
 
 
+def is_user_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERMEDIARIES
+
+
 def user_location() -> Location | None:
     """The innermost line of the user's code on the call stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERMEDIARIES:
+        if is_user_frame(frame):
             return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         frame = frame.f_back
     return None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index
-from tostatic.runtime.errors import user_location
+from tostatic.runtime.errors import Location, user_location
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.table import Primitive
 
@@ -29,6 +29,7 @@ class Builder:
         self._emitted: list[dict[Hashable, Operation]] = [{}]
         self._names = {name for block in program.blocks for name in block.vars}
         self._numbers = itertools.count()
+        self._location: Location | None = None
 
     @property
     def block(self) -> Block:
@@ -43,6 +44,15 @@ class Builder:
         finally:
             self._blocks.pop()
             self._emitted.pop()
+
+    @contextlib.contextmanager
+    def at(self, location: Location | None) -> Iterator[None]:
+        """Attribute ops to this line, not to the one that is running."""
+        previous, self._location = self._location, location
+        try:
+            yield
+        finally:
+            self._location = previous
 
     def variable(self, type: Type, name: str = "", home: Variable | None = None) -> Variable:
         """A Variable that nothing defines yet, under `name` if that is free."""
@@ -67,9 +77,8 @@ class Builder:
         **attributes: Any,
     ) -> Operation:
         """Append an op whose results the caller has typed."""
-        op = Operation(
-            primitive, list(inputs), list(outputs), attributes, list(blocks), user_location()
-        )
+        location = self._location or user_location()
+        op = Operation(primitive, list(inputs), list(outputs), attributes, list(blocks), location)
         for output in outputs:
             output.producer = op
         self.block.ops.append(op)

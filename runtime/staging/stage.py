@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tostatic.kernels.index import Index
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import Program, Type, Variable
@@ -36,6 +37,7 @@ class RolledLoop:
     storages: dict[Storage, tuple[Variable, Variable]] = field(default_factory=dict)
     """The value on entry, and the parameter that stands for it."""
     parameters: set[Variable] = field(default_factory=set)
+    count: Index | None = None
 
 
 class Stage:

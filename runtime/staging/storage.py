@@ -33,8 +33,8 @@ class Storage(Place):
         self.outside: Any = None
         """For the caller's memory: where it was found."""
         self.aliases: set[Storage] = set()
-        self.origins: tuple[Variable, tuple[Any, ...]] | None = None
-        """For a merged array: a tag, and the caller's array that it is if the tag is 0, 1..."""
+        self.origins: tuple[Variable, Any, tuple[Any, ...]] | None = None
+        """A tag, a merged array, and which array of the caller it is if the tag is 0, 1 and so on."""
         self.spoiled = Spoiled(self)
         self.written = False
         """Whether any path or attempt has written it."""
