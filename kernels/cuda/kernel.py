@@ -1,14 +1,14 @@
-"""Turns a loop and the small statements after it into one CUDA kernel.
+"""Turns a loop and the small statements around it into one CUDA kernel.
 
-Every block takes part in the `main` loop. The block that finishes last combines the partial
-reductions, in a fixed order, and runs the `tail`.
+Every thread computes the scalars of the `head`, and takes part in the `main` loop. The block that
+finishes last combines the partial reductions, in a fixed order, and runs the `tail`.
 """
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 
 from tostatic.kernels import ir, scalar
@@ -18,6 +18,26 @@ from .reductions import Accumulator
 from .scope import Argument, Scope, Word
 from .statements import Writer
 from .teams import Team, lone_team
+
+
+_FIRST_THREAD = "blockIdx.x == 0 && threadIdx.x == 0"
+
+
+@dataclass
+class Group:
+    """The statements of one launch. Without a `main` loop, there is one block and no `head`."""
+
+    head: list[ir.Statement] = field(default_factory=list)
+    main: ir.Loop | None = None
+    tail: list[ir.Statement] = field(default_factory=list)
+
+    @property
+    def statements(self) -> list[ir.Statement]:
+        return self.tail if self.main is None else [*self.head, self.main, *self.tail]
+
+    @property
+    def may_fail(self) -> bool:
+        return any(isinstance(each, ir.HostCall) for each in ir.walk(self.statements))
 
 
 @dataclass(frozen=True)
@@ -33,23 +53,26 @@ class Kernel:
 
 
 def write_kernel(
-    main: ir.Loop | None,
+    group: Group,
     team: Team,
-    tail: list[ir.Statement],
     exports: Sequence[ir.Local],
     on_host: Callable[[ir.Local], bool],
     after_check: bool,
 ) -> Kernel:
     """`exports` go to their cells at the end. With `after_check`, a failure stops the kernel."""
-    scope = Scope(tail if main is None else [main, *tail], on_host)
+    scope, main, tail = Scope(group.statements, on_host), group.main, group.tail
+    Writer(scope, Team(1, team.threads), team.threads, _FIRST_THREAD).statements(group.head)
     teams_wanted: Index = 1
     gathers = main is not None and bool(main.reductions or tail)
     if main is not None:
         accumulators, teams_wanted = _write_main(scope, main, team)
         if gathers:
             _gather(scope, accumulators, team.threads)
-    if tail or exports:
+    if main is None or (gathers and (tail or exports)):
         _write_tail(scope, tail, exports, team.threads, main is None)
+    elif exports:
+        with scope.block(f"if ({_FIRST_THREAD})"):
+            _export(scope, exports)
     if after_check:
         failure = scope.parameter(Word("failure"), "unsigned *", "failure")
         scope.preamble.insert(0, f"if (*{failure}) return;")
@@ -94,9 +117,12 @@ def _write_tail(
         writer.statements(tail)
         if exports:
             with writer.by_leader():
-                for local in exports:
-                    cell = f"*{scope.cell(local)}"
-                    scope.line(scalar.store(local.dtype, cell, scope.variable(local)))
+                _export(scope, exports)
+
+
+def _export(scope: Scope, exports: Sequence[ir.Local]) -> None:
+    for local in exports:
+        scope.line(scalar.store(local.dtype, f"*{scope.cell(local)}", scope.variable(local)))
 
 
 def _wrapped(declarations: str) -> str:

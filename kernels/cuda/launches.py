@@ -10,7 +10,7 @@ from tostatic.kernels import ir
 
 from .device import POINTER
 from .frame import CELL_BYTES, WORD_OFFSETS
-from .kernel import Kernel, Module, write_kernel
+from .kernel import Group, Kernel, Module, write_kernel
 from .scope import NARROW_LIMIT, Argument, Cell, Detail, Scratch, Word
 from .script import Script
 from .teams import LONGEST_WARP_ROW, Team, choose_mapping, lone_team
@@ -40,8 +40,7 @@ class Launches:
 
     def launch(
         self,
-        main: ir.Loop | None,
-        tail: list[ir.Statement],
+        group: Group,
         exports: Sequence[ir.Local],
         on_host: Callable[[ir.Local], bool],
         after_check: bool,
@@ -49,29 +48,27 @@ class Launches:
         script = self._script
 
         def start(team: Team) -> None:
-            self._start(write_kernel(main, team, tail, exports, on_host, after_check))
+            kernel = write_kernel(group, team, exports, on_host, after_check)
+            teams = kernel.teams_wanted
+            if kernel.gathers or group.head or (isinstance(teams, int) and teams > 0):
+                self._call(kernel)
+            elif not isinstance(teams, int):
+                with script.block(f"if {script.index(teams)} > 0"):
+                    self._call(kernel)
 
-        if main is None:
-            start(lone_team(tail))
-        elif (mapping := choose_mapping(main, on_host)).long_team is None:
+        if group.main is None:
+            start(lone_team(group.tail))
+        elif (mapping := choose_mapping(group.main, on_host)).long_team is None:
             start(mapping.team)
         else:
             with script.block(f"if {script.index(mapping.row_length)} <= {LONGEST_WARP_ROW}"):
                 start(mapping.team)
             with script.block("else"):
                 start(mapping.long_team)
-        if any(isinstance(statement, ir.HostCall) for statement in ir.walk(tail)):
+        if group.may_fail:
             script.line("frame.stale = frame.unchecked = True")
         elif exports:
             script.line("frame.stale = True")
-
-    def _start(self, kernel: Kernel) -> None:
-        script, teams = self._script, kernel.teams_wanted
-        if kernel.gathers or (isinstance(teams, int) and teams > 0):
-            self._call(kernel)
-        elif not isinstance(teams, int):
-            with script.block(f"if {script.index(teams)} > 0"):
-                self._call(kernel)
 
     def _call(self, kernel: Kernel) -> None:
         script, team, teams = self._script, kernel.team, kernel.teams_wanted

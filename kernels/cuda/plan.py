@@ -19,9 +19,11 @@ from tostatic.kernels.index import Index, product
 
 from . import uses
 from .host_scalars import to_host
+from .kernel import Group
 from .launches import Launches
 from .placement import Placement, fits_in_kernel, is_host_value
 from .script import Script
+from .splitting import split_long_reductions
 
 _LONGEST_TAIL = 150
 """In statements. This keeps a kernel's parameters within their limit of 4 KiB."""
@@ -43,9 +45,7 @@ class Plan:
 
 
 @dataclass
-class _Pending:
-    main: ir.Loop | None = None
-    tail: list[ir.Statement] = field(default_factory=list)
+class _Pending(Group):
     held_lines: list[str] = field(default_factory=list)
     """Host steps that come after the launch, because they change what it is given."""
     held: set[ir.Local | uses.Storage] = field(default_factory=set)
@@ -55,7 +55,7 @@ class _Pending:
 
 
 def make_plan(schedule: ir.Schedule, device_inputs: Sequence[ir.Local] = ()) -> Plan:
-    return _Planner(schedule, device_inputs).plan()
+    return _Planner(split_long_reductions(schedule), device_inputs).plan()
 
 
 class _Planner:
@@ -188,9 +188,21 @@ class _Planner:
         if small:
             self._add_to_tail(loop)
         else:
-            self._flush()
-            self.pending.main = loop
-            self.pending.used.update(_used_by(loop))
+            if not self._can_lead(loop):
+                self._flush()
+            pending = self.pending
+            pending.head, pending.main, pending.tail = pending.tail, loop, []
+            pending.used.update(_used_by(loop))
+
+    def _can_lead(self, loop: ir.Loop) -> bool:
+        """Whether every thread of `loop` can repeat what is pending, and get the same results."""
+        head = self.pending.tail
+        return (
+            self.pending.main is None
+            and self.pending.held.isdisjoint(_used_by(loop))
+            and all(isinstance(each, ir.Let | ir.If | ir.HostCall) for each in ir.walk(head))
+            and uses.loaded_in(head).isdisjoint(uses.stored_in([loop]))
+        )
 
     def _add_to_tail(self, statement: ir.Statement) -> None:
         used, length = _used_by(statement), sum(1 for _ in ir.walk([statement]))
@@ -205,19 +217,16 @@ class _Planner:
 
     def _flush(self) -> None:
         pending, self.pending = self.pending, _Pending()
-        statements = pending.tail if pending.main is None else [pending.main, *pending.tail]
+        statements = pending.statements
         if statements:
             mentions = Counter(uses.mentioned_in(statements))
             results = [local for statement in statements for local in uses.results_of(statement)]
             exports = [local for local in results if self.mentions[local] > mentions[local]]
             inside = uses.defined_in(statements)
             exports += dict.fromkeys(x for x in uses.assigned_in(statements) if x not in inside)
-            checks = any(isinstance(each, ir.HostCall) for each in ir.walk(statements))
-            if exports or checks or uses.stored_in(statements):
-                self.launches.launch(
-                    pending.main, pending.tail, exports, self._on_host, self.after_check
-                )
-            self.after_check |= checks
+            if exports or pending.may_fail or uses.stored_in(statements):
+                self.launches.launch(pending, exports, self._on_host, self.after_check)
+            self.after_check |= pending.may_fail
         for line in pending.held_lines:
             self.script.line(line)
 
@@ -290,8 +299,8 @@ class _Planner:
     def _allocate(self, statement: ir.Allocate) -> None:
         """Runs ahead of the pending launch, so that the next small loop can still join it."""
         buffer, script = statement.buffer, self.script
-        unchecked = any(isinstance(each, ir.HostCall) for each in ir.walk(self.pending.tail))
-        if buffer.slot in self.pending.held or (unchecked and uses.read_by(statement)):
+        unchecked = self.pending.may_fail and uses.read_by(statement)
+        if buffer.slot in self.pending.held or unchecked:
             self._flush()
         size, memory = self._index(statement.size * buffer.dtype.itemsize), script.memory(buffer)
         keep = statement.keep or buffer.slot in self.pending.used

@@ -19,11 +19,13 @@ from .teams import WARP, Team, is_spread, spread_loops
 class Writer:
     """With more than one lane, the names `lane` and `member` must be in scope.
 
-    `member` numbers the teams of a block. Interleaved teams also need `active`.
+    `member` numbers the teams of a block. Interleaved teams also need `active`. Where many
+    teams run the same check, `reporter` is the condition that picks one thread to report it.
     """
 
-    def __init__(self, scope: Scope, team: Team, threads: int) -> None:
+    def __init__(self, scope: Scope, team: Team, threads: int, reporter: str = "") -> None:
         self.scope = scope
+        self.reporter = reporter
         self.team = team
         self.threads = threads
         self.leader = "lane == 0 && active" if team.interleaved else "lane == 0"
@@ -137,7 +139,7 @@ class Writer:
     def _fail(self, call: ir.HostCall) -> None:
         """Leaves the arguments for the host, which calls the handler when it next looks."""
         scope = self.scope
-        with self.by_leader():
+        with scope.block(f"if ({self.reporter})") if self.reporter else self.by_leader():
             for place, argument in enumerate(call.arguments):
                 assert not isinstance(argument, ir.Region)
                 element = scalar.memory_type_name(argument.dtype)

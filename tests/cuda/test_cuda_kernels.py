@@ -186,6 +186,26 @@ def test_column_reductions(device, load, static):
     assert "ts_reduce_columns<" in device.sources[0]
 
 
+def test_a_few_long_rows_are_shared_between_blocks(device, load):
+    build = Builder()
+    x, length = build.input("f8"), build.scalar_input(lower=0)
+    sums, places = build.output("f8", 2), build.output("i8", 2)
+    with build.loop(2) as (_, i):
+        with build.loop(length) as (loop, j):
+            value = build.load(x, i * length + j)
+            total = build.reduce(loop, "add", value)
+            place = build.reduce(loop, "maximum", value, -np.inf, position=True)
+        build.store(sums, i, total)
+        build.store(places, i, place)
+    run = load(build, sums, places)
+    for size in (1, 2048, 50_001):
+        data = draw(2, size, dtype="f8").clip(max=3.5)
+        got = run(data, size)
+        assert_allclose(got[0], data.sum(axis=1))
+        assert_array_equal(got[1], data.argmax(axis=1))
+    assert device.launches == 3 * 2
+
+
 def test_a_long_float_sum_stays_accurate(load):
     run = load(*full_reduction("f4", "add", 0))
     x = np.full(1_000_001, 0.1, np.float32)
