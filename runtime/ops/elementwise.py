@@ -15,7 +15,7 @@ from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64
 
 from .elementwise_record import ELEMENTWISE as ELEMENTWISE
 from .elementwise_record import Elementwise as Elementwise
-from .elementwise_record import define, from_ufunc, loops_of, part_dtype
+from .elementwise_record import Loops, define, from_ufunc, loops_of, part_dtype
 
 _FLOAT32: DType = np.dtype(np.float32)
 _POSITIVE = (0.01, 100.0)
@@ -163,7 +163,7 @@ def _special(name: str, scipy_name: str, code: str, cost: int, ulps: int = 4) ->
     def evaluate(x: Any) -> Any:
         return getattr(importlib.import_module("scipy.special"), scipy_name)(x)
 
-    loops = {(dtype,): dtype for dtype in (_FLOAT32, FLOAT64)}
+    loops: Loops = {(dtype,): dtype for dtype in (_FLOAT32, FLOAT64)}
     return define(name, evaluate, loops, real=code, cost=cost, ulps=ulps)
 
 
@@ -201,8 +201,9 @@ def _cast_code(source: DType, dtype: DType, value: str = "{0}") -> str:
         return f"({value} ? ({type_name(dtype)})1 : 0)"
     if source == INT64 and dtype in (_FLOAT32, FLOAT64):
         return f"ts_i64_to_{suffix(dtype)}({value})"
-    if dtype == np.float16 or (source.kind == "f" and dtype.kind in "iu"):
-        # A float32 holds every float16, and every integer that is finite as a float16.
+    if dtype == np.float16 and source.kind in "iu":  # a float32 holds all that stay finite
+        return f"ts_f32_to_f16({_cast_code(source, _FLOAT32, value)})"
+    if source.kind == "f" and (dtype == np.float16 or dtype.kind in "iu"):
         return f"ts_{'f64' if source == FLOAT64 else 'f32'}_to_{suffix(dtype)}({value})"
     return f"({type_name(dtype)}){value}"
 
@@ -220,8 +221,8 @@ def _make_complex(re: Any, im: Any) -> Any:
     return result
 
 
-_SAME = {(dtype,): dtype for dtype in DTYPES}
-_PARTS = {(dtype,): part_dtype(dtype) for dtype in DTYPES}
+_SAME: Loops = {(dtype,): dtype for dtype in DTYPES}
+_PARTS: Loops = {(dtype,): part_dtype(dtype) for dtype in DTYPES}
 
 cast = define("cast", _cast, _SAME, every=_cast_code, half=_cast_code)
 copy = define("copy", lambda x: x.copy(), _SAME, every="{0}", half="{0}")

@@ -39,7 +39,8 @@ class Elementwise(Primitive):
     samples
         The interval of each operand in which the op is most interesting and well defined.
     ulps
-        How far a real result may lie from the true one, in last places. 0: exactly NumPy's.
+        How far a real result on the CPU may lie from the true one, in last places; 0 if it is
+        exactly NumPy's. On a GPU, the bounds of CUDA's maths library apply instead.
     """
 
     loops: Loops = field(default_factory=dict)
@@ -125,6 +126,8 @@ def define(
         dtypes = tuple(operand.dtype for operand in operands)
         if dtypes not in served:
             raise TypeError(f"{name} is not defined on ({', '.join(map(str, dtypes))})")
+        if dtype is not None and dtype not in DTYPES:
+            raise TypeError(f"{name} is not defined into {dtype}")
         shapes = {operand.shape for operand in operands} - {()}
         require(len(shapes) <= 1, "operands are scalars or have one shape")
         return Type(served[dtypes] if dtype is None else dtype, shapes.pop() if shapes else ())

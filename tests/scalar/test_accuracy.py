@@ -71,7 +71,11 @@ def hard_operands(name, dtype, count):
         # For each dtype, the number that lies nearest to a multiple of pi/2.
         groups.append(each(lambda: np.array([16367173 * 2.0**72, 6381956970095103 * 2.0**797])))
     if name == "power":  # results that span the whole range, from bases near 1 and far from it
-        for base in (1 + signed(-info.nmant, -1), generator.uniform(0.5, 2, count), signed(-99, 99)):
+        for base in (
+            1 + signed(-info.nmant, -1),
+            generator.uniform(0.5, 2, count),
+            signed(-99, 99),
+        ):
             exponent = generator.uniform(-1.1, 1.1, count) * info.maxexp / np.log2(np.abs(base))
             exponent = np.where(base < 0, np.rint(exponent), exponent)
             groups.append([base.astype(dtype), exponent.astype(dtype)])
@@ -94,7 +98,9 @@ def test_error_is_within_the_stated_bound(name, dtype, loops):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_results_that_a_float_can_hold_are_exact(dtype, loops):
     def run(name, *operands):
-        return loops.run(function_for(name, dtype), *(np.array(x, dtype) for x in operands)).tolist()
+        return loops.run(
+            function_for(name, dtype), *(np.array(x, dtype) for x in operands)
+        ).tolist()
 
     info = np.finfo(dtype)
     exponents = list(range(info.minexp - info.nmant, info.maxexp))

@@ -5,7 +5,6 @@ import pytest
 from scalar import harness, values
 
 from tostatic.kernels import scalar
-from tostatic.runtime.ir.program import Type
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 
@@ -23,7 +22,9 @@ def no_floating_point_warnings():
 
 @pytest.fixture(scope="module", params=["quick", "cuda_on_host"])
 def loops(request, tmp_path_factory):
-    return harness.Loops(FUNCTIONS, tmp_path_factory.mktemp("table"), harness.TARGETS[request.param])
+    return harness.Loops(
+        FUNCTIONS, tmp_path_factory.mktemp("table"), harness.TARGETS[request.param]
+    )
 
 
 def is_exact(op, function):
@@ -83,6 +84,29 @@ def is_close(op, function, operands, actual, expected):
     if function.result.kind == "c":  # C leaves open the sign of an infinity beside a NaN
         good |= np.isnan(expected.real) & values.identical(actual.conj(), expected)
     return good
+
+
+@pytest.mark.parametrize(
+    "name",
+    """
+    absolute sqrt exp log sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh
+    """.split(),
+)
+def test_complex_functions_hold_over_the_whole_range(name, loops):
+    op, generator = ELEMENTWISE[name], np.random.default_rng(0)
+    for function in harness.functions_of(op):
+        (dtype,) = function.operands
+        if dtype.kind != "c":
+            continue
+        info = np.finfo(dtype)
+        edges = np.array([1, info.max / 2, np.log(info.max), 2 * np.log(info.max)], info.dtype)
+        near_edges = np.repeat(edges, 200) * generator.normal(1, 0.002, 800).astype(info.dtype)
+        parts = [values.special_values(info.dtype), values.random_bits(info.dtype, 800, generator)]
+        parts = np.concatenate([*parts, near_edges, -near_edges])
+        z = values.complex_from(generator.choice(parts, 20000), generator.choice(parts, 20000))
+        z = z[np.isfinite(z)]
+        actual, expected = loops.run(function, z), op.evaluate(z)
+        values.assert_all(values.ulp_errors(actual, expected) <= 8, function, [z], actual, expected)
 
 
 def test_casts_out_of_range_are_not_undefined_behaviour(loops, capfd):

@@ -21,7 +21,7 @@ TS_HELPER ts_T ts_exp_T(ts_T z) {
     const ts_R largest = TS_EITHER_R(1.6516362549940018e38, 8.218407461554972e307);
     ts_R second = z.re > limit ? largest : 1, third = z.re > 2 * limit ? largest : 1;
     ts_R first = ts_exp_R(z.re - (z.re > 2 * limit ? 2 * limit : z.re > limit ? limit : 0));
-    ts_R re = first * ts_cos_R(z.im) * second * third, im = first * ts_sin_R(z.im) * second * third;
+    ts_R re = ts_cos_R(z.im) * second * first * third, im = ts_sin_R(z.im) * second * first * third;
     // An infinite real part settles the length even if the angle is unknown.
     ts_R length = ts_isinf_R(z.re) ? first : re;
     im = z.re == -ts_infinity_R() ? (im == im ? im : 0) : im;

@@ -18,8 +18,12 @@ TS_HELPER ts_bool ts_isfinite_T(ts_T x) { return ts_fabs_T(x) < ts_infinity_T();
 // for T in real
 TS_HELPER ts_bool ts_signbit_T(ts_T x) { return (ts_S)ts_bits_T(x) < 0; }
 
+// A chain of comparisons would stop GCC from vectorising. Adding 0 clears the sign of a zero.
 // for T in real
-TS_HELPER ts_T ts_sign_T(ts_T x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
+TS_HELPER ts_T ts_sign_T(ts_T x) {
+    ts_T size = ts_ceil_T(ts_fabs_T(x));
+    return ts_copysign_T(1 < size ? 1 : size, x) + 0;
+}
 
 // Which of two zeros NumPy picks depends on the processor. These pick the second, as x86 does.
 // for T in real

@@ -1,29 +1,33 @@
 // Circular functions and their inverses.
 
-// Returns r and sets n such that a 2/pi = n + r (mod 4), with |r| <= 0.52, for any finite a >= 0.
+// Both return r and set n such that a 2/pi = n + r (mod 4), with |r| <= 0.52, for any a >= 0.
 //
 // This is Payne and Hanek's reduction, done for every angle: a separate path for huge ones would
-// be a branch. A large angle is an integer times 2^(step * row), so it needs 2^(step * row) 2/pi
-// only modulo 4. The terms of that product are summed largest first, and wherever they can cancel
-// they do so exactly.
-// for T in real
-TS_HELPER ts_T ts_quarter_turns_T(ts_T a, ts_T *shifted) {
-    const int step = sizeof a == 4 ? 16 : 32;
-    const ts_T unit = TS_EITHER_T(0x1p23, 0x1p52);
-    ts_U row = ((ts_bits_T(a > unit ? a : unit) - ts_bits_T(unit)) >> TS_FRACTION_BITS_T) / step;
-    ts_T x = ts_from_bits_T(ts_bits_T(a) - (row * step << TS_FRACTION_BITS_T));
-    ts_T first = ts_two_over_pi_T((ts_S)row, 0), second = ts_two_over_pi_T((ts_S)row, 1);
-    ts_T third = ts_two_over_pi_T((ts_S)row, 2), fourth = ts_two_over_pi_T((ts_S)row, 3);
-    ts_T head = x * first - 4 * ts_rint_T(x * first / 4);
-    ts_T first_error = ts_product_error_T(x, first), second_error = ts_product_error_T(x, second);
-    ts_T middle = first_error + x * second, middle_error = ts_sum_error_T(first_error, x * second);
-    ts_T low = second_error + x * third, low_error = ts_sum_error_T(second_error, x * third);
-    ts_T tail = ts_fma_T(x, fourth, ts_product_error_T(x, third));
-    tail += low_error + ts_sum_error_T(middle_error, low);
-    *shifted = (head + middle) + TS_EITHER_T(0x1.8p23, 0x1.8p52);
-    ts_T n = *shifted - TS_EITHER_T(0x1.8p23, 0x1.8p52);
-    ts_T r = (((head - n) + middle) + (middle_error + low)) + tail;
-    return a < ts_infinity_T() ? r : ts_nan_T();
+// be a branch. A large angle is a multiple of a large power of two, so the leading bits of 2/pi
+// add only whole turns and are left out. The terms of the product are summed largest first, and
+// wherever they can cancel they do so exactly.
+TS_HELPER ts_f32 ts_quarter_turns_f32(ts_f32 a, ts_f32 *shifted) {
+    ts_f64 x = a, first = ts_two_over_pi_f32(x, 0), low = x * ts_two_over_pi_f32(x, 1);
+    ts_f64 head = x * first - ((x * first + 0x1.8p54) - 0x1.8p54);
+    ts_f64 error = ts_product_error_f64(x, first), n = ts_rint_f64(head + (error + low));
+    *shifted = (ts_f32)n + 0x1.8p23f;
+    return (ts_f32)(((head - n) + error) + low);
+}
+
+TS_HELPER ts_f64 ts_quarter_turns_f64(ts_f64 a, ts_f64 *shifted) {
+    ts_u64 row = (ts_bits_f64(a > 0x1p52 ? a : 0x1p52) - ts_bits_f64(0x1p52)) >> 52 >> 5;
+    ts_f64 x = ts_from_bits_f64(ts_bits_f64(a) - (row << 5 << 52));
+    ts_f64 first = ts_two_over_pi_f64(row, 0), second = ts_two_over_pi_f64(row, 1);
+    ts_f64 third = ts_two_over_pi_f64(row, 2), fourth = ts_two_over_pi_f64(row, 3);
+    ts_f64 head = x * first - 4 * ts_rint_f64(x * first / 4);
+    ts_f64 first_error = ts_product_error_f64(x, first), middle = first_error + x * second;
+    ts_f64 second_error = ts_product_error_f64(x, second), low = second_error + x * third;
+    ts_f64 middle_error = ts_sum_error_f64(first_error, x * second);
+    ts_f64 tail = ts_fma_f64(x, fourth, ts_product_error_f64(x, third));
+    tail += ts_sum_error_f64(second_error, x * third) + ts_sum_error_f64(middle_error, low);
+    *shifted = (head + middle) + 0x1.8p52;
+    ts_f64 r = (((head - (*shifted - 0x1.8p52)) + middle) + (middle_error + low)) + tail;
+    return a < ts_infinity_f64() ? r : ts_nan_f64();
 }
 
 // sin(r pi/2). The leading 1.5 r stays out of the polynomial and its rounding errors.

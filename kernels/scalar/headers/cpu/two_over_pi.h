@@ -1,28 +1,26 @@
-// The bits of 2/pi that matter to an angle of each size. A row is the sum of its four parts.
+// The bits of 2/pi that matter to an angle of each size. A row is the sum of its parts.
 
-// Row k is 2^(16 k) 2/pi, less the nearest multiple of 4.
-TS_HELPER ts_f32 ts_two_over_pi_f32(ts_i32 row, int part) {
-    static const ts_f32 parts[] = {
-        0x1.45f306p-1f, 0x1.b9391p-26f, 0x1.529fc2p-52f, 0x1.d5f47ep-78f,
-        0x1.836e4ep+0f, 0x1.1054a8p-26f, -0x1.ec5418p-55f, 0x1.f534dep-80f,
-        -0x1.b1bbeap+0f, -0x1.ac07b2p-25f, 0x1.5f47d4p-50f, 0x1.a6ee06p-75f,
-        0x1.529fc2p-4f, 0x1.d5f47ep-30f, -0x1.65912p-55f, 0x1.b6c52cp-81f,
-        0x1.fc2758p+0f, -0x1.70565ap-27f, 0x1.dc0db6p-52f, 0x1.4acc9ep-79f,
-        -0x1.505c16p-1f, 0x1.a6ee06p-27f, 0x1.b6295ap-52f, -0x1.b0ef1cp-78f,
-        0x1.f534dep+0f, -0x1.f924ecp-27f, 0x1.5993c4p-52f, 0x1.c821p-79f,
+// Row k is 2/pi less the nearest multiple of 4 / 2^(27 k). It serves angles from 2^(23 + 27 k).
+TS_HELPER ts_f64 ts_two_over_pi_f32(ts_f64 angle, int part) {
+    static const ts_f64 parts[] = {
+        0x1.45f306dc9c883p-1, -0x1.6b01ec5417056p-55,
+        -0x1.1b1bbead603d9p-28, 0x1.5f47d4d377037p-82,
+        0x1.4a7f09d5f47d5p-54, -0x1.6447e493ad4cep-109,
+        -0x1.505c1596447e5p-81, 0x1.b14acc9e21c82p-135,
     };
     // With so few rows, masking is faster than gathering. GCC would turn `?:` into branches.
-    ts_u32 chosen = ts_bits_f32(parts[part]);
-#pragma GCC unroll 8
-    for (int k = 1; k < 7; k++) {
-        ts_u32 change = ts_bits_f32(parts[4 * k + part]) ^ ts_bits_f32(parts[4 * k - 4 + part]);
-        chosen ^= change & (ts_u32)((k - 1 - row) >> 31);
+    ts_u64 chosen = ts_bits_f64(parts[part]);
+#pragma GCC unroll 4
+    for (int k = 1; k < 4; k++) {
+        ts_u64 change = ts_bits_f64(parts[2 * k + part]) ^ ts_bits_f64(parts[2 * k - 2 + part]);
+        ts_u64 start = (ts_u64)(TS_BIAS_f64 + 23 + 27 * k) << TS_FRACTION_BITS_f64;
+        chosen ^= change & (ts_u64)((ts_i64)(start - 1 - ts_bits_f64(angle)) >> 63);
     }
-    return ts_from_bits_f32(chosen);
+    return ts_from_bits_f64(chosen);
 }
 
 // Row k is 2^(32 k) 2/pi, less the nearest multiple of 4.
-TS_HELPER ts_f64 ts_two_over_pi_f64(ts_i64 row, int part) {
+TS_HELPER ts_f64 ts_two_over_pi_f64(ts_u64 row, int part) {
     static const ts_f64 parts[] = {
     0x1.45f306dc9c883p-1, -0x1.6b01ec5417056p-55, -0x1.6447e493ad4cep-109, 0x1.e21c820ff28b2p-163,
     -0x1.b1bbead603d8bp+0, 0x1.f47d4d377036ep-54, -0x1.d6a66c3bc6fbep-108, -0x1.ae9c5421443aap-168,
