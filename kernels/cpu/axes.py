@@ -1,0 +1,140 @@
+"""Gives loops long innermost axes: joins adjacent ones, and unrolls very short ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tostatic.kernels.index import Index, Symbol, stride_of, substitute
+from tostatic.kernels.ir import Axis, If, Loop, Statement, walk
+
+from .accumulators import accumulate_each
+from .reductions import accumulated, partial_of, with_real_sums
+from .rewriting import access_of, bind, has_loops, indices_of, new_axis, operands_of
+
+_LONGEST_UNROLLED = 8
+_LONGEST_ALWAYS_UNROLLED = 4
+_MOST_UNROLLED_STATEMENTS = 200
+
+
+def simplify_axes(kernel: Loop) -> list[Statement]:
+    """Statements that do what `kernel` does. A loop that is left with no axes dissolves."""
+    return _simplify([bind(kernel, {})], nested=False)
+
+
+def _simplify(statements: Sequence[Statement], nested: bool) -> list[Statement]:
+    simplified: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, If):
+            branches = (_simplify(x, nested) for x in (statement.then, statement.otherwise))
+            simplified.append(If(statement.condition, *branches))
+        elif isinstance(statement, Loop):
+            loop, *after = with_real_sums(statement)
+            assert isinstance(loop, Loop)
+            loop = _collapsed(replace(loop, body=_simplify(loop.body, nested=True)))
+            while loop.axes and _should_unroll(loop, nested):
+                loop = _without_last_axis(loop)
+            simplified += [loop] if loop.axes or loop.private else _dissolved(loop)
+            simplified += after
+        else:
+            simplified.append(statement)
+    return simplified
+
+
+def _dissolved(loop: Loop) -> list[Statement]:
+    statements: list[Statement] = []
+    for statement in accumulated(loop):
+        statements += statement.body if isinstance(statement, Loop) else [statement]
+    return statements
+
+
+def _collapsed(loop: Loop) -> Loop:
+    for number in reversed(range(len(loop.axes))):
+        axis = loop.axes[number]
+        if axis.extent == 1:
+            loop = bind(loop, {axis.counter: 0})
+        elif number + 1 < len(loop.axes) and _are_one_run(loop, axis, loop.axes[number + 1]):
+            inner = loop.axes[number + 1]
+            joined = new_axis(axis.extent * inner.extent)
+            loop = bind(loop, {axis.counter: 0, inner.counter: joined.counter})
+            loop.axes.insert(number, joined)
+    return loop
+
+
+def _are_one_run(loop: Loop, outer: Axis, inner: Axis) -> bool:
+    """Whether the two counters matter only through `outer * inner.extent + inner`."""
+    counters = {outer.counter, inner.counter}
+    flat: dict[Symbol, Index] = {outer.counter: 0}
+    flat[inner.counter] = outer.counter * inner.extent + inner.counter
+    return all(
+        counters.isdisjoint(operands_of(statement))
+        and all(substitute(index, flat) == index for index in indices_of(statement))
+        for statement in walk([loop])
+    )
+
+
+def _should_unroll(loop: Loop, nested: bool) -> bool:
+    extent = loop.axes[-1].extent
+    if not isinstance(extent, int) or not 0 < extent <= _LONGEST_UNROLLED:
+        return False
+    if extent * sum(1 for _ in walk(loop.body)) > _MOST_UNROLLED_STATEMENTS:
+        return False
+    if loop.private and any(reduction.position for reduction in loop.reductions):
+        return False
+    if has_loops(loop.body):
+        return extent <= _LONGEST_ALWAYS_UNROLLED and _interleaves_reads(loop)
+    if len(loop.axes) > 1:
+        return extent <= _LONGEST_ALWAYS_UNROLLED
+    return nested
+
+
+def _interleaves_reads(loop: Loop) -> bool:
+    """Whether inner loops read items that are adjacent along the last axis, like x, y and z."""
+    inner = [statement for statement in loop.body if isinstance(statement, Loop)]
+    return not loop.ordered and any(
+        access and stride_of(access.offset, loop.axes[-1].counter) == 1
+        for access in map(access_of, walk(inner))
+    )
+
+
+def _without_last_axis(loop: Loop) -> Loop:
+    *outer, last = loop.axes
+    assert isinstance(last.extent, int)
+    copies = [bind(replace(loop, axes=[last]), {last.counter: i}) for i in range(last.extent)]
+    private = [buffer for copy in copies for buffer in copy.private]
+    if loop.ordered:
+        body = [statement for copy in copies for statement in copy.body]
+    else:
+        body = _interleaved([copy.body for copy in copies])
+    dissolves = not outer and not private
+    reductions = []
+    for number, whole in enumerate(loop.reductions):
+        part = whole if dissolves else partial_of(whole)
+        body += accumulate_each(part, [copy.reductions[number].value for copy in copies])
+        if not dissolves:
+            reductions.append(replace(whole, value=part.target))
+    return Loop(outer, body, reductions, private, loop.ordered)
+
+
+def _interleaved(bodies: Sequence[Sequence[Statement]]) -> list[Statement]:
+    """Merges the inner loops of independent iterations, so that they share loads and values."""
+    if not has_loops(bodies[0]) or len({len(body) for body in bodies}) > 1:
+        return [statement for body in bodies for statement in body]
+    merged: list[Statement] = []
+    for siblings in zip(*bodies, strict=True):
+        loops = [statement for statement in siblings if isinstance(statement, Loop)]
+        shapes = {(loop.ordered, *(axis.extent for axis in loop.axes)) for loop in loops}
+        if len(loops) < len(siblings) or len(shapes) > 1:
+            merged += siblings
+            continue
+        first = loops[0]
+        axes = [new_axis(axis.extent) for axis in first.axes]
+        copies = [
+            bind(loop, {old.counter: new.counter for old, new in zip(loop.axes, axes, strict=True)})
+            for loop in loops
+        ]
+        reductions = [reduction for copy in copies for reduction in copy.reductions]
+        private = [buffer for copy in copies for buffer in copy.private]
+        body = _interleaved([copy.body for copy in copies])
+        merged.append(Loop(axes, body, reductions, private, first.ordered))
+    return merged

@@ -1,0 +1,151 @@
+"""Compiles a schedule and the support libraries it needs, and joins them into a callable."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tostatic.kernels.ir import MatrixProduct, Nonzero, Schedule, Sort, walk
+
+from .compiler import compile_library, find_compiler
+from .source import render
+
+LARGEST_OWN_PRODUCT = 2**28
+"""In multiplications. Larger matrix products go to BLAS."""
+
+_SCHEDULE_FLAGS = ("-O3", "-ffp-contract=off")
+
+
+@dataclass(frozen=True)
+class _Library:
+    files: tuple[str, ...]
+    flags: tuple[str, ...]
+
+    def compile(self) -> Path:
+        return compile_library("".join(f'#include "{file}"\n' for file in self.files), self.flags)
+
+
+_CORE = _Library(
+    ("memory.c", "pool.c", "call.c"), ("-O2", "-pthread", f"-DOBJECT_BYTES={object.__basicsize__}")
+)
+_SORTING = _Library(("sorting.c",), ("-O2",))
+_PRODUCTS = _Library(
+    ("products.c",), ("-O2", "-ffp-contract=fast", f"-DLARGEST_OWN_PRODUCT={LARGEST_OWN_PRODUCT}")
+)
+
+_installed: dict[_Library, ctypes.PyDLL] = {}
+
+
+def load(
+    schedule: Schedule, handlers: Sequence[Callable[..., Any]]
+) -> Callable[..., tuple[Any, ...]]:
+    """Raises `NoCompilerError` if there is no working C compiler."""
+    find_compiler()
+    statements = list(walk(schedule.body))
+    products = [statement for statement in statements if isinstance(statement, MatrixProduct)]
+    needed = [_CORE, _PRODUCTS] if products else [_CORE]
+    if any(isinstance(statement, Sort | Nonzero) for statement in statements):
+        needed.append(_SORTING)
+    pending = {each: _in_background(each.compile) for each in needed if each not in _installed}
+    try:
+        compiled = compile_library(render(schedule), _SCHEDULE_FLAGS)
+    finally:
+        paths = {library: result() for library, result in pending.items()}
+    for library, path in paths.items():
+        _install(library, path)
+    if any(map(_may_need_blas, products)):
+        _install_blas()
+    program = ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(compiled)), "program"))
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+        ("make_function", _installed[_CORE])
+    )
+    function: Callable[..., tuple[Any, ...]] = make((program, tuple(handlers)))
+    return function
+
+
+def _in_background(job: Callable[[], Path]) -> Callable[[], Path]:
+    """Starts `job`, and returns a function that waits for its result."""
+    results: list[Path] = []
+
+    def attempt() -> None:
+        try:
+            results.append(job())
+        except (OSError, RuntimeError):
+            return  # `finish` tries again, so that the error is raised in the caller's thread
+
+    def finish() -> Path:
+        thread.join()
+        return results[0] if results else job()
+
+    thread = threading.Thread(target=attempt, name="tostatic compiler")
+    try:
+        thread.start()
+    except RuntimeError:  # at interpreter exit, or over the limit on threads
+        return job
+    return finish
+
+
+def _install(library: _Library, path: Path) -> None:
+    """Racing threads may both get here. Installing is harmless to repeat, and holds the GIL."""
+    loaded = ctypes.PyDLL(str(path))
+    if library is _CORE:
+        _table_of(loaded)
+    else:
+        loaded.install.restype = None
+        loaded.install(ctypes.c_void_p(_table_of(_installed[_CORE])))
+    _installed.setdefault(library, loaded)
+
+
+def _table_of(core: ctypes.PyDLL) -> int:
+    install = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("install", core))
+    numpy_api = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    return int(install(numpy_api, _thread_count()))
+
+
+def _thread_count() -> int:
+    if chosen := os.environ.get("TOSTATIC_NUM_THREADS", "").strip():
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise ValueError(f"TOSTATIC_NUM_THREADS must be a positive integer, not {chosen!r}")
+        return min(int(chosen), 2**16)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:  # a container may see many more processors than it is allowed to keep busy
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text("ascii").split())
+    except (OSError, ValueError):
+        return count or 1
+    return max(1, min(count or 1, quota // period))
+
+
+def _may_need_blas(product: MatrixProduct) -> bool:
+    """Importing SciPy takes longer than compiling most schedules."""
+    if product.result.dtype.kind == "c":
+        return True
+    if product.rows == 1 or product.columns == 1:
+        return False
+    size = product.rows * product.inner * product.columns
+    return not isinstance(size, int) or size > LARGEST_OWN_PRODUCT
+
+
+@functools.cache
+def _install_blas() -> None:
+    capsules = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    install = ctypes.PYFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+        ("install_blas", _installed[_PRODUCTS])
+    )
+    for kind, prefix in enumerate("sdcz"):
+        pair = (capsules[f"{prefix}gemm"], capsules[f"{prefix}gemv"])
+        # A capsule's name is the C signature. A SciPy built with other integers is left unused.
+        if all(b", int *, int *," in name_of(capsule) for capsule in pair):
+            install(kind, *(pointer_in(capsule, name_of(capsule)) for capsule in pair))

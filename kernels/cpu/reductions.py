@@ -1,0 +1,194 @@
+"""Rewrites loops with reductions into forms that a C compiler vectorises without fast-math.
+
+Integers are accumulated directly, since the compiler may reorder those. Floats are written to a
+short buffer by a plain elementwise loop, and a fold from `folds.h` then reduces the buffer. Sums of
+such blocks are added with extra precision.
+
+Afterwards, a `Loop` that still has a reduction is a fold: its body is one load with stride 1. And
+an accumulator's `Assign` may reach out of a loop that is not `ordered`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tostatic.kernels.index import Index, at_least, minimum, stride_of, substitute, symbols_in
+from tostatic.kernels.ir import (
+    Apply,
+    Axis,
+    Buffer,
+    Constant,
+    If,
+    IndexValue,
+    Let,
+    Load,
+    Local,
+    Loop,
+    Operand,
+    Reduction,
+    ScalarFunction,
+    Statement,
+    Store,
+)
+from tostatic.kernels.scalar import suffix
+
+from .accumulators import Accumulator, compute, is_float_sum
+from .rewriting import (
+    INT64,
+    bind,
+    defined_in,
+    has_loops,
+    new_axis,
+    points,
+    written_in,
+)
+
+_BLOCK_BYTES = 2048
+"""With AVX-512, each lane of a fold then adds 8 items; each of NumPy's adds 16."""
+_FEW = 16
+
+
+def with_real_sums(loop: Loop) -> list[Statement]:
+    """Restates sums of complex and float16 values as sums of float32 or float64 ones."""
+    reductions: list[Reduction] = []
+    body, after = list(loop.body), list[Statement]()
+    for reduction in loop.reductions:
+        dtype = reduction.target.dtype
+        if reduction.combine.name != "add" or not (dtype.kind == "c" or dtype == np.float16):
+            reductions.append(reduction)
+            continue
+        if dtype.kind == "c":
+            real, parts = np.finfo(dtype).dtype, ["{0}.re", "{0}.im"]
+            join = f"ts_make_{suffix(dtype)}({{0}}, {{1}})"
+        else:
+            real, parts, join = np.dtype(np.float32), ["{0}"], "ts_f32_to_f16({0})"
+        add = ScalarFunction("add", (real, real), real, "({0} + {1})")
+        totals = tuple(Local("total", real) for _ in parts)
+        for total, part in zip(totals, parts, strict=True):
+            value = compute(part, real, reduction.value, into=body)
+            reductions.append(Reduction(total, add, Constant.of(0, real), value))
+        joining = ScalarFunction("join", (real,) * len(parts), dtype, join)
+        after.append(Let(reduction.target, Apply(joining, totals)))
+    return [replace(loop, body=body, reductions=reductions), *after]
+
+
+def partial_of(reduction: Reduction) -> Reduction:
+    """The same reduction with results of its own."""
+    position = reduction.position and Local("position", INT64)
+    return replace(reduction, target=Local("partial", reduction.target.dtype), position=position)
+
+
+def accumulated(loop: Loop, places: Sequence[Operand | None] | None = None) -> list[Statement]:
+    """Takes the loop's values one at a time. `places` replaces the counter in positions."""
+    accumulator = Accumulator()
+    few = at_least(_FEW, points(loop))
+    for number, reduction in enumerate(loop.reductions):
+        counter = loop.axes[-1].counter if loop.axes else Constant.of(0, INT64)
+        accumulator.add(reduction, places[number] if places else counter, few)
+    plain = replace(loop, body=loop.body + accumulator.step, reductions=[])
+    return [*accumulator.start, plain, *accumulator.finish]
+
+
+def _split(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
+    """The outer axes, the start of a block of the last axis, and a loop over one such block."""
+    *outer, last = loop.axes
+    start: Index = 0
+    length = last.extent
+    if not at_least(size, length):
+        blocks = new_axis((length + size - 1) // size)
+        outer.append(blocks)
+        start = blocks.counter * size
+        length = size if length % size == 0 else minimum(size, length - start)
+    within = new_axis(length)
+    block = bind(replace(loop, axes=[last]), {last.counter: start + within.counter})
+    block.axes, block.reductions = [within], list(map(partial_of, block.reductions))
+    return outer, start, block
+
+
+def _over_blocks(loop: Loop, outer: Loop, start: Index, block: Loop) -> list[Statement]:
+    """Combines the results of `block`, which `outer` computes, into those of `loop`."""
+    reductions, places = [], list[Operand | None]()
+    for whole, part in zip(loop.reductions, block.reductions, strict=True):
+        reductions.append(replace(whole, value=part.target))
+        places.append(place := part.position and Local("position", INT64))
+        if place is not None and part.position is not None:
+            outer.body.append(Let(place, IndexValue(start + part.position)))
+    return accumulated(replace(outer, reductions=reductions, ordered=True), places)
+
+
+def accumulated_in_blocks(loop: Loop) -> list[Statement]:
+    """Like `accumulated`, but pays for extra precision only once in every few values."""
+    if at_least(_FEW, points(loop)) or not any(map(is_float_sum, loop.reductions)):
+        return accumulated(loop)
+    outer, start, block = _split(loop, _FEW)
+    return _over_blocks(loop, Loop(outer, accumulated(block)), start, block)
+
+
+def _suits_a_fold(reduction: Reduction) -> bool:
+    dtype = reduction.target.dtype
+    if reduction.position is not None and dtype.kind in "biu":
+        return True
+    return dtype in (np.float32, np.float64)
+
+
+def _source_in_memory(block: Loop, value: Operand) -> Load | None:
+    """The load that `value` comes from, if a fold can read the same items after the loop."""
+    counter = block.axes[0].counter
+    for statement in block.body:
+        if isinstance(statement, Let) and statement.target is value and not statement.mutable:
+            load = statement.value
+            if (
+                isinstance(load, Load)
+                and load.buffer.dtype != np.bool_
+                and stride_of(load.offset, counter) == 1
+                and not symbols_in([load.offset]) & defined_in(block.body)
+                and load.buffer not in written_in(block.body)
+            ):
+                return Load(load.buffer, substitute(load.offset, {counter: 0}))
+    return None
+
+
+def _folded(loop: Loop) -> list[Statement]:
+    widest = max(x.target.dtype.itemsize for x in loop.reductions if _suits_a_fold(x))
+    size = _BLOCK_BYTES // widest
+    extent = loop.axes[-1].extent
+    if isinstance(extent, int) and size < extent <= 2 * size:
+        size = extent
+    outer, start, block = _split(loop, size)
+    (axis,) = block.axes
+    folds: list[Statement] = []
+    scratch: dict[Operand, Buffer] = {}
+    for reduction in filter(_suits_a_fold, block.reductions):
+        source = _source_in_memory(block, reduction.value)
+        if source is None:
+            fresh = Buffer("values", reduction.target.dtype, "private", (size,))
+            source = Load(scratch.setdefault(reduction.value, fresh), 0)
+        run, item = new_axis(axis.extent), Local("item", reduction.target.dtype)
+        load = Let(item, Load(source.buffer, source.offset + run.counter))
+        folds.append(Loop([run], [load], [replace(reduction, value=item)]))
+    stores = [Store(buffer, axis.counter, value) for value, buffer in scratch.items()]
+    others = [reduction for reduction in block.reductions if not _suits_a_fold(reduction)]
+    body = accumulated(replace(block, body=[*block.body, *stores], reductions=others)) + folds
+    return _over_blocks(loop, Loop(outer, body, private=list(scratch.values())), start, block)
+
+
+def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
+    lowered: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, If):
+            branches = map(lower_reductions, (statement.then, statement.otherwise))
+            lowered.append(If(statement.condition, *branches))
+        elif not isinstance(statement, Loop):
+            lowered.append(statement)
+        elif (
+            any(map(_suits_a_fold, statement.reductions))
+            and statement.axes
+            and not (statement.ordered or statement.private or has_loops(statement.body))
+        ):
+            lowered += _folded(statement)
+        else:
+            lowered += accumulated(replace(statement, body=lower_reductions(statement.body)))
+    return lowered

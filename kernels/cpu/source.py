@@ -1,0 +1,210 @@
+"""Renders a schedule as a C file whose function `run` holds all of its control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tostatic.kernels import scalar
+from tostatic.kernels.index import Index, product
+from tostatic.kernels.ir import (
+    Allocate,
+    Buffer,
+    DType,
+    HostCall,
+    Local,
+    Loop,
+    Matrices,
+    MatrixProduct,
+    Nonzero,
+    Operand,
+    Region,
+    Schedule,
+    Sort,
+    Statement,
+    Swap,
+    While,
+    walk,
+)
+
+from .axes import simplify_axes
+from .kernel import define_kernel
+from .rewriting import results_of
+from .writer import Writer
+
+_STATEMENT_WORK = 8
+_NEGLIGIBLE_WORK = 2000
+_SORT_WORK = 1000
+
+
+def render(schedule: Schedule) -> str:
+    """Equal schedules give equal text, and none of their names appear in it."""
+    writer = _RunWriter({})
+    writer.schedule(schedule)
+    counts = f"{len(schedule.inputs)}, {len(schedule.outputs)}, {schedule.slots}"
+    code = "\n\n".join(
+        [
+            '#include "folds.h"\n#include "support.h"',
+            "static const Support *support;",
+            *(text.replace("NAME", name) for text, name in writer.definitions.items()),
+            writer.function("static int run(Call *call)"),
+            f"EXPORT const Program program = {{run, &support, {counts}}};\n",
+        ]
+    )
+    return f"{scalar.prelude(code)}\n{code}"
+
+
+def _type(dtype: DType) -> str:
+    return dtype.name.upper()
+
+
+class _RunWriter(Writer):
+    """`run` may return at any point: its caller owns the arena and every Python object."""
+
+    simplified = False
+    """Whether the statements being written have been through `simplify_axes`."""
+
+    def schedule(self, schedule: Schedule) -> None:
+        if schedule.slots:
+            self.line("Slot *slots = call->slots;")
+        for position, item in enumerate(schedule.inputs):
+            if isinstance(item, Local):
+                self._read_scalar(position, item)
+            else:
+                self._array(item, f"input_array(call, {position}, {_type(item.dtype)})")
+        copied: list[tuple[int, Operand | Region]] = []
+        for position, output in enumerate(schedule.outputs):
+            buffer = output.buffer if isinstance(output, Region) else None
+            if buffer is not None and buffer.role == "output" and buffer not in self.names:
+                shape = f"{len(buffer.shape)}, {self._list(buffer.shape)}"
+                self._array(buffer, f"put_empty(call, {position}, {_type(buffer.dtype)}, {shape})")
+            else:
+                copied.append((position, output))
+        self.statements(schedule.body)
+        self._put(copied)
+
+    def pointer(self, buffer: Buffer) -> str:
+        if buffer.role != "arena":
+            return self.name(buffer)
+        return f"(({scalar.memory_type_name(buffer.dtype)} *)slots[{buffer.slot}].data)"
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Loop) and self.simplified:
+            self._kernel(statement)
+        elif isinstance(statement, Loop):
+            self.simplified = True
+            self.statements(simplify_axes(statement))
+            self.simplified = False
+        elif isinstance(statement, While):
+            self._while(statement)
+        elif isinstance(statement, Allocate):
+            buffer, size = statement.buffer, statement.size
+            sizes = f"{self.index(size)}, {self.estimate(size)}, {buffer.dtype.itemsize}"
+            self.line(f"RESERVE({buffer.slot}, {sizes}, {int(statement.keep)});")
+        elif isinstance(statement, Swap):
+            self.line(f"SWAP({statement.first.slot}, {statement.second.slot});")
+        elif isinstance(statement, MatrixProduct):
+            self._matrix_product(statement)
+        elif isinstance(statement, Sort):
+            self._sort(statement)
+        elif isinstance(statement, Nonzero):
+            self._spend(statement.size * _STATEMENT_WORK)
+            pointers = f"{self.pointer(statement.result)}, {self.pointer(statement.mask)}"
+            sizes = f"{self.index(statement.size)}, {self.index(statement.count)}"
+            self.line(f"support->nonzero({pointers}, {sizes});")
+        elif isinstance(statement, HostCall):
+            self._host_call(statement)
+        else:
+            super().statement(statement)
+
+    def _list(self, indices: Sequence[Index]) -> str:
+        return f"(Integer[]){{{', '.join(map(self.index, indices))}}}" if indices else "0"
+
+    def _spend(self, work: Index) -> None:
+        if not isinstance(work, int) or work > _NEGLIGIBLE_WORK:
+            self.line(f"SPEND({self.index(work)});")
+
+    def _array(self, buffer: Buffer, request: str) -> None:
+        name = self.name(buffer)
+        self.line(f"{scalar.memory_type_name(buffer.dtype)} *{name} = support->{request};")
+        self.line(f"TRY(!{name});")
+
+    def _read_scalar(self, position: int, local: Local) -> None:
+        cell = self.fresh("cell")
+        self.line(f"{scalar.memory_type_name(local.dtype)} {cell};")
+        self.line(f"TRY(support->read_scalar(call, {position}, {_type(local.dtype)}, &{cell}));")
+        self.declare(local, scalar.load(local.dtype, cell))
+
+    def _put(self, items: Iterable[tuple[int, Operand | Region]]) -> None:
+        for position, item in items:
+            if isinstance(item, Region):
+                start = f"call, {position}, {_type(item.buffer.dtype)}, {len(item.shape)}"
+                rest = f"{self._list(item.shape)}, {self.pointer(item.buffer)}"
+                self.line(f"TRY(support->put_copy({start}, {rest}));")
+                continue
+            cell = self.fresh("cell")
+            self.line(f"{scalar.memory_type_name(item.dtype)} {cell};")
+            self.line(scalar.store(item.dtype, cell, self.value(item)))
+            self.line(f"TRY(support->put_scalar(call, {position}, {_type(item.dtype)}, &{cell}));")
+
+    def _kernel(self, loop: Loop) -> None:
+        kernel = define_kernel(loop, self.definitions)
+        self._spend(kernel.work)
+        for local in results_of(loop):
+            self.line(f"{scalar.type_name(local.dtype)} {self.name(local)};")
+        arguments = [
+            *map(self.pointer, kernel.buffers),
+            *map(self.name, kernel.scalars),
+            *(f"&{self.name(local)}" for local in kernel.results),
+        ]
+        self.line(f"TRY({kernel.name}({', '.join(arguments)}));")
+
+    def _while(self, loop: While) -> None:
+        counter = self.name(loop.counter, "i")
+        tests = [] if loop.count is None else [f"{counter} < {self.index(loop.count)}"]
+        if loop.proceed is not None:
+            tests.append(self.name(loop.proceed))
+        with self.block(f"for (ts_i64 {counter} = 0; {' && '.join(tests)}; {counter}++)"):
+            self.line(f"SPEND({_STATEMENT_WORK * sum(1 for _ in walk([loop]))});")
+            self.statements(loop.body)
+
+    def _matrices(self, matrices: Matrices) -> str:
+        *batch, row, column = matrices.strides
+        start = f"&{self.pointer(matrices.buffer)}[{self.index(matrices.offset)}]"
+        return f"{{{start}, {self._list(batch)}, {self.index(row)}, {self.index(column)}}}"
+
+    def _matrix_product(self, statement: MatrixProduct) -> None:
+        sizes = (statement.rows, statement.inner, statement.columns)
+        self._spend(product(statement.batch) * product(sizes))
+        self.line("TRY(support->multiply(&(Product){")
+        self.line(f"    {_type(statement.result.dtype)}, {self.pointer(statement.result)},")
+        self.line(f"    {self._matrices(statement.left)},")
+        self.line(f"    {self._matrices(statement.right)},")
+        batch = f"{len(statement.batch)}, {self._list(statement.batch)}"
+        self.line(f"    {batch}, {', '.join(map(self.index, sizes))}}}));")
+
+    def _sort(self, sort: Sort) -> None:
+        self._spend(sort.rows * sort.length * _SORT_WORK)
+        arguments = [
+            _type(sort.source.dtype),
+            str(sort.source.dtype.itemsize),
+            *map(self.pointer, (sort.result, sort.source)),
+            *map(self.index, (sort.rows, sort.length, int(sort.positions))),
+        ]
+        self.line(f"TRY(support->sort({', '.join(arguments)}));")
+
+    def _host_call(self, host_call: HostCall) -> None:
+        self.line(f"TRY(support->begin_arguments(call, {len(host_call.arguments)}));")
+        self._put(enumerate(host_call.arguments))
+        if host_call.raises:
+            self.line(f"return support->call_handler(call, {host_call.handler}, -1);")
+        else:
+            count = len(host_call.results)
+            self.line(f"TRY(support->call_handler(call, {host_call.handler}, {count}));")
+        for position, result in enumerate(host_call.results):
+            if isinstance(result, Local):
+                self._read_scalar(position, result)
+        for position, result in enumerate(host_call.results):
+            if isinstance(result, Region):
+                start = f"call, {position}, {_type(result.buffer.dtype)}"
+                rest = f"&slots[{result.buffer.slot}], {self.index(product(result.shape))}"
+                self.line(f"TRY(support->read_array({start}, {rest}));")

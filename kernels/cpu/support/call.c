@@ -1,0 +1,211 @@
+/* The border between Python and a compiled schedule: arguments, results, handlers and the GIL. */
+#include <string.h>
+
+#include "core.h"
+#include "python.h"
+
+/* Some microseconds of work: less is not worth the wait to get the GIL back. */
+enum { WORK_WITH_GIL = 1 << 17, WORK_BETWEEN_PAUSES = 1 << 20 };
+enum { NANOSECONDS_BETWEEN_POLLS = 50000000, MAXIMUM_RANK = 64 };
+
+typedef struct {
+    Call call;
+    Object *const *inputs;
+    Object *handlers;
+    Object *outputs, *arguments, *returned; /* owned tuples, or null */
+    void *thread;                           /* null while this call holds the GIL */
+    Integer next_poll;
+} State;
+
+static Descriptor *descriptors[FLOAT16 + 1];
+static Support support;
+
+static State *with_gil(Call *call) {
+    State *state = (State *)call;
+    if (state->thread) {
+        PyEval_RestoreThread(state->thread);
+        state->thread = NULL;
+        call->budget = WORK_WITH_GIL;
+    }
+    return state;
+}
+
+static int pause_call(Call *call) {
+    State *state = (State *)call;
+    Integer now = nanoseconds();
+    if (!state->thread || now >= state->next_poll) {
+        with_gil(call);
+        if (PyErr_CheckSignals()) return 1;
+        state->thread = PyEval_SaveThread();
+        state->next_poll = nanoseconds() + NANOSECONDS_BETWEEN_POLLS;
+    }
+    call->budget = WORK_BETWEEN_PAUSES;
+    return 0;
+}
+
+static Object *item_at(Call *call, int position) {
+    State *state = with_gil(call);
+    return state->returned ? PyTuple_GetItem(state->returned, position) : state->inputs[position];
+}
+
+static int read_scalar(Call *call, int position, Type type, void *value) {
+    Object *item = item_at(call, position);
+    Descriptor *descriptor = descriptors[type];
+    if (item->type == descriptor->scalar_type) {
+        memcpy(value, ((Scalar *)item)->value, descriptor->item_bytes);
+    } else if (item->type == &PyFloat_Type && type == FLOAT64) {
+        *(double *)value = PyFloat_AsDouble(item);
+    } else if (item->type == &PyLong_Type && type == INT64) {
+        *(Integer *)value = PyLong_AsLongLong(item);
+        return *(Integer *)value == -1 && PyErr_Occurred();
+    } else {
+        Object *scalar = PyObject_CallFunctionObjArgs(descriptor->scalar_type, item, NULL);
+        if (!scalar) return 1;
+        int is_scalar = scalar->type == descriptor->scalar_type;
+        if (is_scalar) memcpy(value, ((Scalar *)scalar)->value, descriptor->item_bytes);
+        else PyErr_Format(PyExc_TypeError, "item %d must be a scalar of %S", position, descriptor);
+        Py_DecRef(scalar);
+        return !is_scalar;
+    }
+    return 0;
+}
+
+static void *input_array(Call *call, int position, Type type) {
+    Object *item = item_at(call, position);
+    Array *array = (Array *)item;
+    Descriptor *wanted = descriptors[type];
+    if ((item->type == PyArray_Type || PyType_IsSubtype(item->type, PyArray_Type)) &&
+        array->flags & C_CONTIGUOUS &&
+        (array->descriptor == wanted || PyArray_EquivTypes(array->descriptor, wanted)))
+        return array->data;
+    return PyErr_Format(PyExc_TypeError, "input %d must be a C-contiguous array of %S", position,
+                        wanted);
+}
+
+static Integer size_of(const Array *array) {
+    Integer size = 1;
+    for (int axis = 0; axis < array->rank; axis++) size *= array->shape[axis];
+    return size;
+}
+
+static int read_array(Call *call, int position, Type type, Slot *slot, Integer size) {
+    Object *item = item_at(call, position);
+    Descriptor *descriptor = descriptors[type];
+    Py_IncRef(&descriptor->object);
+    Array *array = PyArray_FromAny(item, descriptor, 0, 0, C_CONTIGUOUS, NULL);
+    if (!array) return 1;
+    int failed = size_of(array) != size;
+    if (failed)
+        PyErr_Format(PyExc_ValueError, "result %d of a host call has %lld items, not %lld",
+                     position, (long long)size_of(array), (long long)size);
+    failed = failed || reserve(slot, size, size, descriptor->item_bytes, 0);
+    if (!failed) memcpy(slot->data, array->data, size * descriptor->item_bytes);
+    Py_DecRef(&array->object);
+    return failed;
+}
+
+static int put(State *state, int position, Object *item) {
+    Object *tuple = state->arguments ? state->arguments : state->outputs;
+    return !item || PyTuple_SetItem(tuple, position, item);
+}
+
+static int put_scalar(Call *call, int position, Type type, const void *value) {
+    State *state = with_gil(call);
+    return put(state, position, PyArray_Scalar(value, descriptors[type], NULL));
+}
+
+static Array *put_array(Call *call, int position, Type type, int rank, const Integer *shape) {
+    State *state = with_gil(call);
+    Descriptor *descriptor = descriptors[type];
+    /* Outputs are made before the schedule has had its chance to complain of a negative size. */
+    Integer extents[MAXIMUM_RANK];
+    double bytes = descriptor->item_bytes;
+    for (int axis = 0; axis < rank && axis < MAXIMUM_RANK; axis++)
+        bytes *= extents[axis] = shape[axis] < 0 ? 0 : shape[axis];
+    if (bytes >= 0x1p62) return NULL;
+    Py_IncRef(&descriptor->object);
+    Array *array =
+        PyArray_NewFromDescr(PyArray_Type, descriptor, rank, extents, NULL, NULL, 0, NULL);
+    return put(state, position, (Object *)array) ? NULL : array;
+}
+
+static void *put_empty(Call *call, int position, Type type, int rank, const Integer *shape) {
+    Array *array = put_array(call, position, type, rank, shape);
+    return array ? array->data : NULL;
+}
+
+static int put_copy(Call *call, int position, Type type, int rank, const Integer *shape,
+                    const void *data) {
+    Array *array = put_array(call, position, type, rank, shape);
+    if (!array) return 1;
+    Integer bytes = size_of(array) * descriptors[type]->item_bytes;
+    if (bytes) memcpy(array->data, data, bytes);
+    return 0;
+}
+
+static int begin_arguments(Call *call, int count) {
+    State *state = with_gil(call);
+    return !(state->arguments = PyTuple_New(count));
+}
+
+static int call_handler(Call *call, int handler, int results) {
+    State *state = with_gil(call);
+    Object *function = PyTuple_GetItem(state->handlers, handler);
+    Object *returned = function ? PyObject_CallObject(function, state->arguments) : NULL;
+    Py_DecRef(state->arguments);
+    Py_DecRef(state->returned);
+    state->arguments = state->returned = NULL;
+    if (!returned) return 1;
+    if (results > 0) state->returned = PySequence_Tuple(returned);
+    Py_DecRef(returned);
+    if (results == 0) return 0;
+    if (results < 0) return !PyErr_Format(PyExc_RuntimeError, "handler %d did not raise", handler);
+    if (!state->returned) return 1;
+    if (PyTuple_Size(state->returned) == results) return 0;
+    return !PyErr_Format(PyExc_TypeError, "handler %d must return %d results", handler, results);
+}
+
+/* `self` holds the address of the Program and the tuple of handlers. */
+static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count) {
+    const Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
+    if (count != program->inputs)
+        return PyErr_Format(PyExc_TypeError, "the schedule takes %d inputs, not %zd",
+                            program->inputs, count);
+    Slot slots[program->slots + 1];
+    memset(slots, 0, sizeof slots);
+    State state = {.call = {WORK_WITH_GIL, slots}, .inputs = inputs};
+    state.handlers = PyTuple_GetItem(self, 1);
+    state.outputs = PyTuple_New(program->outputs);
+    int failed = !state.outputs || program->run(&state.call);
+    for (int slot = 0; slot < program->slots; slot++) release(slots[slot].data);
+    with_gil(&state.call);
+    Py_DecRef(state.arguments);
+    Py_DecRef(state.returned);
+    if (!failed) return state.outputs;
+    Py_DecRef(state.outputs);
+    return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+}
+
+EXPORT Object *make_function(Object *self) {
+    static Method method = {"compiled_schedule", run_program, METH_FASTCALL, NULL};
+    const Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
+    *program->support = &support;
+    return PyCFunction_NewEx(&method, self, NULL);
+}
+
+/* Returns the table, for the other support libraries to complete. */
+EXPORT Support *install(Object *numpy_capsule, int threads) {
+    if (numpy_api) return &support;
+    if (!(numpy_api = PyCapsule_GetPointer(numpy_capsule, NULL))) return NULL;
+    for (int type = 0; type <= COMPLEX128; type++) descriptors[type] = PyArray_DescrFromType(type);
+    descriptors[FLOAT16] = PyArray_DescrFromType(FLOAT16);
+    start_pool(threads);
+    support = (Support){
+        .read_scalar = read_scalar, .input_array = input_array, .read_array = read_array,
+        .put_scalar = put_scalar, .put_copy = put_copy, .put_empty = put_empty,
+        .begin_arguments = begin_arguments, .call_handler = call_handler, .pause = pause_call,
+        .acquire = acquire, .release = release, .reserve = reserve,
+        .parallel = parallel, .stand_aside = stand_aside,
+    };
+    return &support;
+}

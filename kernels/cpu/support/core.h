@@ -1,0 +1,12 @@
+/* What the files of the core library offer each other. */
+#pragma once
+#include "support.h"
+
+void *acquire(Integer size, double estimate, int item_bytes);
+void release(void *data);
+int reserve(Slot *slot, Integer size, double estimate, int item_bytes, int keep);
+
+void start_pool(int threads);
+int parallel(Task *task, void *arguments, Integer count, Integer granule, Integer work);
+void stand_aside(void);
+Integer nanoseconds(void);

@@ -1,0 +1,111 @@
+/* What generated code may ask of the support libraries. A function that returns an int gives 0 for
+   success. A failure with no Python exception set means that memory ran out. */
+#ifndef TOSTATIC_SUPPORT_H
+#define TOSTATIC_SUPPORT_H
+
+typedef long long Integer;
+
+/* NumPy's type numbers. */
+typedef enum {
+    BOOL = 0, INT8 = 1, UINT8 = 2, INT16 = 3, UINT16 = 4, INT32 = 5, UINT32 = 6, INT64 = 7,
+    UINT64 = 8, FLOAT32 = 11, FLOAT64 = 12, COMPLEX64 = 14, COMPLEX128 = 15, FLOAT16 = 23,
+} Type;
+
+typedef struct {
+    void *data;
+    Integer bytes;
+} Slot;
+
+/* One run of a schedule. The rest of its state is private to call.c. */
+typedef struct {
+    Integer budget; /* work that may be done before the next pause */
+    Slot *slots;
+} Call;
+
+/* Does items `begin` to `end`, which are part number `part` of a job. */
+typedef int Task(void *arguments, Integer part, Integer begin, Integer end);
+#define MAXIMUM_PARTS 128
+
+typedef struct {
+    const void *data;
+    const Integer *batch_strides;
+    Integer row_stride, column_stride;
+} Matrices;
+
+typedef struct {
+    Type type;
+    void *result;
+    Matrices left, right;
+    int batch_rank;
+    const Integer *batch;
+    Integer rows, inner, columns;
+} Product;
+
+typedef struct {
+    /* These read the inputs at first, and after `call_handler` what the handler returned. */
+    int (*read_scalar)(Call *, int position, Type, void *value);
+    void *(*input_array)(Call *, int position, Type);
+    int (*read_array)(Call *, int position, Type, Slot *, Integer size);
+
+    /* These fill the arguments after `begin_arguments`, and otherwise the outputs. */
+    int (*put_scalar)(Call *, int position, Type, const void *value);
+    int (*put_copy)(Call *, int position, Type, int rank, const Integer *shape, const void *data);
+    void *(*put_empty)(Call *, int position, Type, int rank, const Integer *shape);
+
+    int (*begin_arguments)(Call *, int count);
+    int (*call_handler)(Call *, int handler, int results); /* -1 results: it must raise */
+    int (*pause)(Call *);
+
+    /* `estimate` is `size` worked out in floating point, where it cannot have wrapped around. */
+    void *(*acquire)(Integer size, double estimate, int item_bytes);
+    void (*release)(void *);
+    int (*reserve)(Slot *, Integer size, double estimate, int item_bytes, int keep);
+
+    /* Splits `count` items at multiples of `granule`, and returns the number of parts, or 0 if one
+       failed. The split depends on the arguments alone, never on the number of threads. */
+    int (*parallel)(Task *, void *arguments, Integer count, Integer granule, Integer work);
+    /* Keeps our threads off the processors while those of another pool are likely to spin. */
+    void (*stand_aside)(void);
+
+    int (*multiply)(const Product *);
+    int (*sort)(Type, int item_bytes, void *result, const void *source, Integer rows,
+                Integer length, int positions);
+    void (*nonzero)(Integer *result, const void *mask, Integer size, Integer count);
+} Support;
+
+typedef struct {
+    int (*run)(Call *);
+    const Support **support;
+    int inputs, outputs, slots;
+} Program;
+
+#define EXPORT __attribute__((visibility("default")))
+#define NOINLINE __attribute__((noinline))
+#define TRY(...) do { if (__builtin_expect(!!(__VA_ARGS__), 0)) return 1; } while (0)
+
+/* Counts work, so that a run lets go of the GIL once it proves long, and then looks for signals. */
+#define SPEND(work) TRY((call->budget -= (work)) < 0 && support->pause(call))
+
+#define RESERVE(slot, size, estimate, item_bytes, keep)                                            \
+    TRY(((estimate) * (item_bytes) > slots[slot].bytes || !slots[slot].data) &&                    \
+        support->reserve(&slots[slot], size, estimate, item_bytes, keep))
+
+#define SWAP(first, second)                                                                        \
+    do { Slot held = slots[first]; slots[first] = slots[second]; slots[second] = held; } while (0)
+
+/* No iteration of the next loop touches memory that another one writes. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#if defined __AVX512F__
+#define VECTOR_BYTES 64
+#elif defined __AVX2__
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#endif

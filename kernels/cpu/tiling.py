@@ -1,0 +1,195 @@
+"""Vectorises a loop nest along an outer axis, where the inner loops would jump through memory.
+
+    for j:                          for tile:
+        total = 0                       for lane: totals[lane] = 0
+        for i: total += a[i, j]   ->    for i:
+        b[j] = total                        for lane: totals[lane] += a[i, tile * W + lane]
+                                        for lane: b[tile * W + lane] = totals[lane]
+
+The values of each `j` are combined in an order that does not depend on the width of a tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tostatic.kernels.index import Index, at_least, minimum, product, stride_of, symbols_in
+from tostatic.kernels.ir import (
+    Axis,
+    Buffer,
+    If,
+    Let,
+    Load,
+    Local,
+    Loop,
+    Statement,
+    Store,
+    walk,
+)
+
+from .reductions import accumulated_in_blocks, partial_of
+from .rewriting import (
+    access_of,
+    assigned_in,
+    bind,
+    defined_in,
+    free_locals,
+    has_loops,
+    new_axis,
+    written_in,
+)
+
+_NARROWEST_TILE, _WIDEST_TILE = 64, 512
+_TILE_WITH_PRIVATE_BUFFERS = 32
+
+
+def tile_loops(statements: Sequence[Statement]) -> list[Statement]:
+    tiled: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, If):
+            branches = map(tile_loops, (statement.then, statement.otherwise))
+            statement = If(statement.condition, *branches)
+        elif isinstance(statement, Loop):
+            if axis := _axis_for_lanes(statement):
+                statement = _tiled(statement, axis)
+            else:
+                statement = replace(statement, body=tile_loops(statement.body))
+        tiled.append(statement)
+    return tiled
+
+
+def _jumps(loop: Loop, counter: Local, inner: Loop) -> int:
+    """How many accesses of `inner` are neither adjacent nor repeated along `counter`."""
+    computed = defined_in(inner.body if inner.axes[-1].counter is counter else loop.body)
+    computed -= {axis.counter for x in walk(loop.body) if isinstance(x, Loop) for axis in x.axes}
+    return sum(
+        stride_of(access.offset, counter) not in (-1, 0, 1)
+        or not computed.isdisjoint(symbols_in([access.offset]))
+        for access in map(access_of, walk(inner.body))
+        if access and access.buffer not in loop.private
+    )
+
+
+def _axis_for_lanes(loop: Loop) -> Axis | None:
+    inner = [x for x in walk(loop.body) if isinstance(x, Loop)]
+    innermost = [x for x in inner if x.axes and not has_loops(x.body)]
+    if loop.ordered or not innermost or any(x.position for x in loop.reductions):
+        return None
+    sizes = [axis.extent for x in inner for axis in x.axes]
+    sizes += [size for buffer in loop.private for size in buffer.shape]
+    if symbols_in(sizes) & defined_in([loop]) or any(x.private for x in inner):
+        return None
+    best, fewest = None, sum(_jumps(loop, x.axes[-1].counter, x) + x.ordered for x in innermost)
+    for axis in reversed(loop.axes):
+        jumps = sum(_jumps(loop, axis.counter, x) for x in innermost)
+        if jumps < fewest and not at_least(3, axis.extent):
+            best, fewest = axis, jumps
+    return best
+
+
+def _tile_width(loop: Loop, extent: Index) -> int:
+    """Wide tiles read long runs of memory, and narrow ones give more threads something to do."""
+    if not isinstance(extent, int):
+        return _TILE_WITH_PRIVATE_BUFFERS if loop.private else _WIDEST_TILE // 2
+    width = _TILE_WITH_PRIVATE_BUFFERS if loop.private else _NARROWEST_TILE
+    while not loop.private and width < _WIDEST_TILE and 8 * width <= extent:
+        width *= 2
+    return min(width, extent)
+
+
+def _tiled(loop: Loop, axis: Axis) -> Loop:
+    width = _tile_width(loop, axis.extent)
+    outer = [other for other in loop.axes if other is not axis]
+    start: Index = 0
+    if axis.extent != width:
+        outer.append(new_axis((axis.extent + width - 1) // width))
+        start = outer[-1].counter * width
+    lanes = new_axis(width if axis.extent % width == 0 else minimum(width, axis.extent - start))
+    one = bind(replace(loop, axes=[axis]), {axis.counter: start + lanes.counter})
+    spreader = _Spreader(lanes, width, one)
+    body = spreader.spread(_accumulating(one.body))
+    partials = list(map(partial_of, one.reductions))
+    if partials:
+        body.append(spreader.lane_loop([]))
+        spreader.lane_loops[-1].reductions = partials
+    spreader.pass_values_between_lane_loops()
+    totals = [replace(x, value=y.target) for x, y in zip(loop.reductions, partials, strict=True)]
+    return Loop(outer, body, totals, spreader.private)
+
+
+def _accumulating(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        if isinstance(statement, Loop):
+            inner = replace(statement, body=list(_accumulating(statement.body)))
+            yield from accumulated_in_blocks(inner)
+        else:
+            yield statement
+
+
+class _Spreader:
+    """Moves the loop over lanes inside the other loops of a body."""
+
+    def __init__(self, lanes: Axis, width: int, one: Loop) -> None:
+        self.lanes, self.width = lanes, width
+        self.varying = {lanes.counter}
+        self.written = written_in(one.body)
+        self.lane_loops: list[Loop] = []
+        self.widened = {
+            old: Buffer(old.name, old.dtype, "private", (product(old.shape) * width,))
+            for old in one.private
+        }
+        self.private = list(self.widened.values())
+
+    def spread(self, statements: Iterator[Statement] | Sequence[Statement]) -> list[Statement]:
+        spread: list[Statement] = []
+        waiting: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, Loop):
+                spread += [self.lane_loop(waiting)] if waiting else []
+                spread.append(Loop(statement.axes, self.spread(statement.body), ordered=True))
+                waiting = []
+            elif self._is_uniform(statement):
+                spread.append(statement)
+            else:
+                self.varying |= defined_in([statement])
+                waiting.append(statement)
+        return spread + ([self.lane_loop(waiting)] if waiting else [])
+
+    def _is_uniform(self, statement: Statement) -> bool:
+        if not isinstance(statement, Let) or statement.mutable:
+            return False
+        if isinstance(statement.value, Load) and statement.value.buffer in self.written:
+            return False
+        return self.varying.isdisjoint(free_locals([statement]))
+
+    def lane_loop(self, body: list[Statement]) -> Loop:
+        for statement in walk(body):
+            access = access_of(statement)
+            if access is None or access.buffer not in self.widened:
+                continue
+            buffer = self.widened[access.buffer]
+            offset = access.offset * self.width + self.lanes.counter
+            if isinstance(statement, Store):
+                statement.buffer, statement.offset = buffer, offset
+            elif isinstance(statement, Let):
+                statement.value = Load(buffer, offset)
+        self.lane_loops.append(Loop([self.lanes], body))
+        return self.lane_loops[-1]
+
+    def pass_values_between_lane_loops(self) -> None:
+        """Each lane loop defines anew, from an array, the locals that it takes from another."""
+        lane = self.lanes.counter
+        taken = [[x for x in free_locals([loop]) if x in self.varying] for loop in self.lane_loops]
+        arrays = {
+            local: Buffer(local.name, local.dtype, "private", (self.width,))
+            for locals_ in taken
+            for local in locals_
+        }
+        for loop, needed in zip(self.lane_loops, taken, strict=True):
+            assigned = assigned_in(loop.body)
+            changed = assigned | defined_in(loop.body)
+            loads = [Let(x, Load(arrays[x], lane), mutable=x in assigned) for x in needed]
+            stores = [Store(array, lane, x) for x, array in arrays.items() if x in changed]
+            loop.body = [*loads, *loop.body, *stores]
+        self.private += arrays.values()

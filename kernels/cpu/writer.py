@@ -1,0 +1,176 @@
+"""Writes the statements that kernels are made of as C."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from tostatic.kernels import scalar
+from tostatic.kernels.index import Index, Symbol, product, substitute, symbols_in, terms
+from tostatic.kernels.ir import (
+    Assign,
+    Buffer,
+    If,
+    Let,
+    Load,
+    Loop,
+    Operand,
+    Statement,
+    Store,
+    Value,
+)
+
+from .rewriting import has_loops
+
+_STACK_BYTES = 32 * 1024
+"""For the private buffers of one function. Some platforms give a thread only 128 KiB."""
+
+
+class Writer:
+    """The body of one C function. Names are numbered in order of appearance."""
+
+    def __init__(self, definitions: dict[str, str]) -> None:
+        self.definitions = definitions
+        """What the file defines before `run`: names, by text with NAME in place of the name."""
+        self.lines: list[str] = []
+        self.depth = 1
+        self.names: dict[Symbol | Buffer, str] = {}
+        self.counts = collections.Counter[str]()
+        self.stack_bytes = 0
+        self.held: list[str] = []
+        """Scratch blocks that must be released before returning from here."""
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextlib.contextmanager
+    def block(self, heading: str = "") -> Iterator[None]:
+        self.line(f"{heading} {{".lstrip())
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}")
+
+    def function(self, heading: str) -> str:
+        return "\n".join([f"{heading} {{", *self.lines, "    return 0;", "}"])
+
+    def define(self, prefix: str, text: str) -> str:
+        """The name of a definition at file level; equal texts share one."""
+        return self.definitions.setdefault(text, f"{prefix}_{len(self.definitions)}")
+
+    def fresh(self, prefix: str) -> str:
+        self.counts[prefix] += 1
+        return f"{prefix}{self.counts[prefix] - 1}"
+
+    def name(self, item: Symbol | Buffer, prefix: str = "v") -> str:
+        if item not in self.names:
+            self.names[item] = self.fresh("b" if isinstance(item, Buffer) else prefix)
+        return self.names[item]
+
+    def pointer(self, buffer: Buffer) -> str:
+        return self.name(buffer)
+
+    def index(self, index: Index) -> str:
+        text = scalar.index_text(index, self.name)
+        return text[1:-1] if len(terms(index)) > 1 else text
+
+    def estimate(self, index: Index) -> str:
+        """The index in floating point, where a product too large for int64 stays large."""
+        parts = [
+            " * ".join([f"{float(coefficient)}", *(self.index(atom) for atom in monomial)])
+            for monomial, coefficient in terms(index).items()
+        ]
+        return " + ".join(parts) or "0.0"
+
+    def value(self, value: Value) -> str:
+        if isinstance(value, Load):
+            element = f"{self.pointer(value.buffer)}[{self.index(value.offset)}]"
+            return scalar.load(value.buffer.dtype, element)
+        return scalar.value_text(value, self.name)
+
+    def declare(self, local: Operand, text: str) -> None:
+        assert isinstance(local, Symbol)
+        self.line(f"{scalar.type_name(local.dtype)} {self.name(local)} = {text};")
+
+    def statements(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            self.statement(statement)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Let):
+            self.declare(statement.target, self.value(statement.value))
+        elif isinstance(statement, Assign):
+            self.line(f"{self.name(statement.target)} = {self.value(statement.value)};")
+        elif isinstance(statement, Store):
+            element = f"{self.pointer(statement.buffer)}[{self.index(statement.offset)}]"
+            self.line(scalar.store(statement.buffer.dtype, element, self.value(statement.value)))
+        elif isinstance(statement, If):
+            with self.block(f"if ({self.value(statement.condition)})"):
+                self.statements(statement.then)
+            if statement.otherwise:
+                with self.block(self.lines.pop().strip() + " else"):
+                    self.statements(statement.otherwise)
+        elif isinstance(statement, Loop) and statement.reductions:
+            self._fold(statement)
+        else:
+            assert isinstance(statement, Loop), f"a kernel cannot hold {type(statement).__name__}"
+            self._loop(statement)
+
+    def _loop(self, loop: Loop) -> None:
+        counters = {axis.counter for axis in loop.axes}
+        inside = [x for x in loop.private if symbols_in(x.shape) & counters or self._fits(x)]
+        with contextlib.ExitStack() as scopes:
+            for buffer in loop.private:
+                if buffer not in inside:
+                    scopes.enter_context(self._scratch(buffer))
+            for axis in loop.axes:
+                counter, extent = self.name(axis.counter, "i"), self.index(axis.extent)
+                innermost = axis is loop.axes[-1] and not has_loops(loop.body)
+                if innermost and not loop.ordered and not loop.private:
+                    self.line("INDEPENDENT")
+                heading = f"for (ts_i64 {counter} = 0; {counter} < {extent}; {counter}++)"
+                scopes.enter_context(self.block(heading))
+            if not loop.axes:
+                scopes.enter_context(self.block())
+            for buffer in inside:
+                if isinstance(size := product(buffer.shape), int):
+                    item = scalar.memory_type_name(buffer.dtype)
+                    self.line(f"_Alignas(64) {item} {self.name(buffer)}[{max(size, 1)}];")
+                else:
+                    scopes.enter_context(self._scratch(buffer))
+            self.statements(loop.body)
+
+    def _fits(self, buffer: Buffer) -> bool:
+        """Whether there is room for `buffer` on the stack, in which case it takes that room."""
+        size = product(buffer.shape) * buffer.dtype.itemsize
+        if not isinstance(size, int) or self.stack_bytes + size > _STACK_BYTES:
+            return False
+        self.stack_bytes += size
+        return True
+
+    @contextlib.contextmanager
+    def _scratch(self, buffer: Buffer) -> Iterator[None]:
+        name, size = self.name(buffer), product(buffer.shape)
+        arguments = f"{self.index(size)}, {self.estimate(size)}, {buffer.dtype.itemsize}"
+        item = scalar.memory_type_name(buffer.dtype)
+        self.line(f"{item} *restrict {name} = support->acquire({arguments});")
+        releases = "".join(f"support->release({held}), " for held in self.held)
+        self.line(f"if (!{name}) return {releases}1;")
+        self.held.append(name)
+        yield
+        self.line(f"support->release({self.held.pop()});")
+
+    def _fold(self, loop: Loop) -> None:
+        (axis,), (let,), (reduction,) = loop.axes, loop.body, loop.reductions
+        assert isinstance(let, Let) and isinstance(let.value, Load)
+        dtype, operation = reduction.target.dtype, reduction.combine.name
+        item = scalar.type_name(dtype)
+        start = self.index(substitute(let.value.offset, {axis.counter: 0}))
+        run = f"&{self.pointer(let.value.buffer)}[{start}], {self.index(axis.extent)}"
+        definition = f"DEFINE_FOLD(NAME, {operation}, {item}, ts_i{8 * dtype.itemsize})"
+        fold = self.define(f"fold_{operation}", definition)
+        self.declare(reduction.target, f"{fold}({run}, {self.value(reduction.initial)})")
+        if reduction.position is not None:
+            find = self.define("find", f"DEFINE_FIND(NAME, {item})")
+            self.declare(reduction.position, f"{find}({run}, {self.name(reduction.target)})")
