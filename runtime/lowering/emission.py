@@ -97,8 +97,11 @@ class _Kernel:
                     collect(child, path)
                 elif isinstance(child, Stage):
                     # Ordered iterations do share elements, and a fold stores after its loops.
-                    for element in child.reads + child.writes:
-                        accesses[element.region.buffer].append((path[: child.parallel], element))
+                    parallel = path[: child.parallel]
+                    reading = path if isinstance(child.kind, Fold) else parallel
+                    for around, elements in ((reading, child.reads), (parallel, child.writes)):
+                        for element in elements:
+                            accesses[element.region.buffer].append((around, element))
 
         collect(root, [])
         for buffer, found in accesses.items():

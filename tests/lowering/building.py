@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tostatic.kernels import cpu, ir
 from tostatic.kernels.verifier import verify_schedule
 from tostatic.runtime.backends import reference
 from tostatic.runtime.ir.builder import Builder
@@ -14,7 +15,29 @@ from tostatic.runtime.passes import optimize
 
 from . import schedule_interpreter
 
-FAILURE = structure.Failure(IndexError, lambda *details: IndexError(repr(details)))
+
+def noise(*shape, dtype=np.float64):
+    return np.random.default_rng(shape).uniform(0.5, 2, shape).astype(dtype)
+
+
+def kernels(schedule):
+    return list(ir.kernels_in(schedule.body))
+
+
+def statements(schedule, kind):
+    return [statement for statement in ir.walk(schedule.body) if isinstance(statement, kind)]
+
+
+def applied(body):
+    lets = (x for x in ir.walk(body) if isinstance(x, ir.Let) and isinstance(x.value, ir.Apply))
+    return [let.value.function.name for let in lets]
+
+
+def describe(values):
+    return repr([(x.dtype.name, x.shape, x.tolist()) for x in values])
+
+
+FAILURE = structure.Failure(IndexError, lambda *details: IndexError(describe(details)))
 
 
 class Sketch(Builder):
@@ -67,12 +90,12 @@ class Sketch(Builder):
     def expect(self, condition, *details):
         self.check(condition, FAILURE, *details)
 
-    def log(self, *arguments):
+    def report(self, *arguments):
         def run(*values):
-            self.calls.append(repr(values))
+            self.calls.append(describe(values))
             return []
 
-        self.append(structure.host, arguments, [], function=structure.HostFunction("log", run))
+        self.append(structure.host, arguments, [], function=structure.HostFunction("report", run))
 
     def like(self, variables, sized=()):
         """New Variables. For each `(size, array)` in `sized`, that array has that many rows."""
@@ -151,4 +174,10 @@ class Sketch(Builder):
         self.agrees(
             lambda *x: schedule_interpreter.run(schedule, handlers, *x, strict=strict), rtol
         )
+        return schedule
+
+    def compiled(self, rtol=1e-12):
+        """The Schedule, once the C back end has shown it to be right."""
+        schedule, handlers = self.lowered()
+        self.agrees(cpu.load(schedule, handlers), rtol)
         return schedule

@@ -275,7 +275,7 @@ class Generator:
 
     def effect(self):
         if self.random.random() < 0.5:
-            self.sketch.log(self.array(), self.scalar())
+            self.sketch.report(self.array(), self.scalar())
         else:
             passes = self.sketch.not_equal(self.sketch.remainder(self.scalar(), 7), 4)
             self.sketch.expect(passes, self.array())
