@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from tostatic.runtime.errors import TranslationError
+
 Implementation = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Implementation)
 
@@ -18,11 +20,18 @@ METHODS: dict[str, Implementation] = {}
 PROPERTIES: dict[str, Implementation] = {}
 
 
-class NoLowering(Exception):
+class NoLowering(TranslationError):
     """An implementation cannot express these arguments in primitives; the host has to run it.
 
-    Raise it before writing to any argument.
+    Raise it before writing to any argument. Where no host op can stand in, it is the refusal.
     """
+
+    def __init__(self, cause: str = "", fix: str = "") -> None:
+        super().__init__(
+            cause or "this operation has no compiled form",
+            fix or "move it into a function wrapped in `tostatic.py_func`",
+        )
+        self.is_specific = bool(cause)
 
 
 def _registering(

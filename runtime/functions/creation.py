@@ -1,0 +1,304 @@
+"""Functions that make new arrays, from nothing or from one other."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, Shape, maximum
+from tostatic.kernels.ir import DType
+from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, MAXIMUM_SIZE, Type
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, Staged
+
+from .bounds import fits, is_small, proves
+from .casting import is_weak, quietly, supported_dtype
+from .checks import choose, is_at_least, is_equal, negated, require
+from .conversion import (
+    as_array,
+    as_type,
+    constant,
+    require_addressable,
+    scalar_if_0d,
+    to_index,
+    to_shape,
+)
+from .layout import (
+    Layout,
+    copied,
+    expanded,
+    is_contiguous,
+    layout_for,
+    layout_like,
+    order_letter,
+    perhaps_view,
+)
+from .registry import NoLowering, implements, method
+from .regrouping import Flat
+from .selection import copyto
+from .ufuncs import require_castable
+from .variables import apply, bounded, cast, filled, integer, literal, positions
+
+
+def _new(shape: Shape, dtype: DType, layout: Layout, fill: int | None) -> Array:
+    stored = layout.arrange(shape)
+    if fill is None:
+        return layout.new(current_stage().placeholder(Type(dtype, stored)))
+    return layout.new(filled(literal(fill, dtype), stored))
+
+
+def _require_host(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
+
+
+def _of_shape(shape: Any, dtype: Any, order: Any, device: Any, fill: int | None) -> Array:
+    _require_host(device)
+    letter, sizes = order_letter(order, "C"), to_shape(shape)
+    if letter not in "CF":
+        raise ValueError("only 'C' or 'F' order is permitted")
+    return _new(sizes, supported_dtype(dtype), layout_for(letter, sizes), fill)
+
+
+def _like(model: Any, dtype: Any, order: Any, shape: Any, device: Any, fill: int | None) -> Array:
+    _require_host(device)
+    array = as_array(model)
+    sizes = array.sizes if shape is None else to_shape(shape)
+    letter = order_letter(order, "K", array)
+    follows = letter == "K" and len(sizes) == array.ndim
+    layout = layout_like(array) if follows else layout_for(letter, sizes)
+    return _new(sizes, array.dtype if dtype is None else supported_dtype(dtype), layout, fill)
+
+
+def _define_uniform(name: str, fill: int | None) -> None:
+    @implements(getattr(np, name))
+    def of_shape(
+        shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
+    ) -> Array:
+        return _of_shape(shape, dtype, order, device, fill)
+
+    @implements(getattr(np, f"{name}_like"))
+    def like(
+        a: Any,
+        dtype: Any = None,
+        order: Any = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> Array:
+        return _like(a, dtype, order, shape, device, fill)
+
+
+_define_uniform("zeros", 0)
+_define_uniform("ones", 1)
+_define_uniform("empty", None)
+
+
+@implements(np.ndarray)
+def _ndarray(shape: Any, dtype: Any = None, *, order: Any = None) -> Array:
+    return _of_shape(shape, dtype, order, None, None)
+
+
+@implements(np.full)
+def _full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Array:
+    if dtype is None:
+        fill_value = as_array(fill_value)
+        dtype = fill_value.dtype
+    array = _of_shape(shape, dtype, order, device, None)
+    copyto(array, fill_value, "unsafe")
+    return array
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    array = _like(a, dtype, order, shape, device, None)
+    copyto(array, fill_value, "unsafe")
+    return array
+
+
+def _in_order(array: Array, order: Any) -> Array:
+    """The array itself if its layout will do, else a copy."""
+    letter = order_letter(order, "K")
+    suits = letter not in "CF" or is_contiguous(array, letter)
+    if suits:
+        return array
+    return copied(array, letter) if suits is False else perhaps_view(copied(array, letter), array)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: Any = 0,
+    like: Any = None,
+) -> Array:
+    result = as_array(object, dtype)
+    if copy or result is not object or isinstance(result, Flat):
+        result = copied(result, order)
+    else:
+        result = _in_order(result, order)
+    if copy is not None and not copy and result is not object:
+        if result.storage.aliases:
+            raise NoLowering("whether this needs a copy is known only when the function runs")
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    missing = constant(ndmin, "choosing the result's rank") - result.ndim
+    return expanded(result, range(missing)) if missing > 0 else result
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: Any = None,
+) -> Array:
+    _require_host(device)
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy)
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
+    return copied(as_array(a), order)
+
+
+@method("copy")
+def _copy_method(a: Any, order: Any = "C") -> Array:
+    return copied(as_array(a), order or "C")
+
+
+@method("astype")
+def _astype_method(
+    a: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: Any = True,
+) -> Array:
+    source, dtype = as_array(a), supported_dtype(dtype)
+    if casting == "same_value":
+        raise NoLowering("casting='same_value' has no compiled form")
+    require_castable(source.dtype, dtype, casting)
+    return (
+        as_type(source, dtype, order) if copy or dtype != source.dtype else _in_order(source, order)
+    )
+
+
+@implements(np.astype)
+def _astype(x: Any, dtype: Any, /, *, copy: Any = True, device: Any = None) -> Any:
+    _require_host(device)
+    if is_weak(x) or not isinstance(x, Staged | np.ndarray | np.generic):
+        raise TypeError("Input should be a NumPy array or scalar.")
+    result = _astype_method(x, dtype, copy=copy)
+    return result if isinstance(x, Array | np.ndarray) else scalar_if_0d(result)
+
+
+def _define_scalar_type(kind: type) -> None:
+    @implements(kind)
+    def construct(value: Any, /) -> Any:
+        return scalar_if_0d(as_array(value, kind))
+
+
+for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
+    _define_scalar_type(_kind)
+
+
+@implements(np.arange)
+def _arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Array:
+    _require_host(device)
+    if stop is None:
+        start, stop = None, start
+    if stop is None:
+        raise TypeError("arange() requires stop to be specified.")
+    given = (0 if start is None else start, stop, 1 if step is None else step)
+    arrays = [as_array(each) for each in given]
+    natural = np.result_type(INT64, *(each.dtype for each in arrays))
+    dtype = natural if dtype is None else supported_dtype(dtype)
+    if any(each.ndim for each in arrays) or natural.kind == "c" or dtype.kind in "bc":
+        raise NoLowering("this form of `arange` has no compiled form")
+    if natural == INT64 and all(is_weak(each) or each.dtype.kind != "b" for each in given):
+        first, end, stride = map(to_index, given)
+        if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
+            if dtype != INT64:
+                as_array(given[0], dtype)  # the first item has to fit
+            count = _integer_count(first, end, stride)
+            return Array.new(cast(positions(first + stride * AXES[0], (count,)), dtype))
+    return _stepped(*given, dtype)
+
+
+def _integer_count(start: Index, stop: Index, step: Index) -> Index:
+    require(negated(is_equal(step, 0)), ZeroDivisionError, "division by zero")
+
+    def count(distance: Index, stride: Index) -> Index:
+        return (maximum(distance, 0) + maximum(stride, 1) - 1) // maximum(stride, 1)
+
+    if proves(step, 0) or proves(0, step):
+        size = count(stop - start, step) if proves(step, 0) else count(start - stop, -step)
+    else:
+        size = choose(is_at_least(step, 0), count(stop - start, step), count(start - stop, -step))
+    require_addressable((size,))
+    return size if is_small(size) and proves(size, 0) else bounded(size, 0, MAXIMUM_SIZE)
+
+
+def _stepped(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    """NumPy stores `start` and `start + step`, and continues with their rounded difference."""
+    with quietly():
+        span = (stop - start) / step
+        second = start + step
+    size: Index
+    if isinstance(span, Staged):
+        length = apply("ceil", cast(span.read(), FLOAT64))
+        sane = apply("less_equal", apply("fabs", length), literal(MAXIMUM_SIZE, FLOAT64))
+        require(sane, ValueError, "arange: cannot compute length")
+        size = bounded(maximum(cast(length, INT64), 0), 0, MAXIMUM_SIZE)
+    elif abs(span) <= MAXIMUM_SIZE:
+        size = max(math.ceil(span), 0)
+    else:
+        raise ValueError("arange: cannot compute length")
+    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
+    ends = [cast(cast(as_array(each).read(), dtype), wide) for each in (start, second)]
+    counter = positions(AXES[0], (size,))
+    offset = apply("multiply", cast(counter, wide), apply("subtract", ends[1], ends[0]))
+    values = apply("add", ends[0], offset)
+    for position, end in enumerate(ends):
+        values = apply("where", apply("equal", counter, integer(position)), end, values)
+    return Array.new(cast(values, dtype))

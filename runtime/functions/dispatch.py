@@ -1,0 +1,265 @@
+"""Decides what a call of a NumPy function does while tracing: run, lower, or go to the host."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import importlib
+import inspect
+import math
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.knowledge import NeedsValueError
+from tostatic.runtime.staging.values import Array, Scalar, Staged
+
+from . import indexing, reductions, ufuncs
+from .casting import is_weak, quietly
+from .conversion import as_array, holds_staged, leaves, scalar_if_0d, unwrapped
+from .registry import FUNCTIONS, METHODS, PROPERTIES, Implementation, NoLowering
+
+_UFUNC_METHODS: dict[str, Implementation] = {
+    "__call__": ufuncs.call_ufunc,
+    "reduce": reductions.reduce,
+    "accumulate": reductions.accumulate,
+    "outer": ufuncs.outer,
+    "at": indexing.at,
+}
+_CREATORS = frozenset(
+    """array asarray asanyarray ascontiguousarray asfortranarray zeros ones empty full zeros_like
+    ones_like empty_like full_like arange linspace logspace geomspace eye identity tri indices
+    meshgrid tile repeat broadcast_to""".split()
+)
+"""Their results may be far larger than their arguments, so they are never tried out first."""
+_DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, np.ndindex, np.errstate)
+_SAME_AS_FUNCTION = "repeat trace diagonal searchsorted argpartition put".split()
+_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+
+
+def _library() -> Any:
+    # It is built on this package, and importing it registers its lowerings.
+    from . import library
+
+    return library
+
+
+def _module_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.random.RandomState) and owner is np.random.random.__self__:  # type: ignore[attr-defined]
+        return "numpy.random"
+    if isinstance(function, types.MethodType):
+        return ""
+    module = getattr(function, "__module__", None)
+    return module if isinstance(module, str) else ""
+
+
+def _unbound_method_name(function: Any) -> str | None:
+    if isinstance(function, types.MethodDescriptorType) and function.__objclass__ is np.ndarray:
+        return function.__name__
+    return None
+
+
+def is_array_function(function: Any) -> bool:
+    if isinstance(function, np.ufunc | BoundMethod) or _unbound_method_name(function):
+        return True
+    if isinstance(function, Staged) or not callable(function):
+        return False
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return True
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return False
+    package, _, rest = _module_of(function).partition(".")
+    if package == "scipy":
+        return rest.partition(".")[0] == "special"
+    return package in ("numpy", "math", "cmath", "cupy") or _cupy_ufunc_owner(function) is not None
+
+
+def _cupy_ufunc_owner(function: Any) -> Any:
+    owner = getattr(function, "__self__", function)
+    is_ufunc = type(owner).__name__ == "ufunc" and type(owner).__module__.startswith("cupy")
+    return owner if is_ufunc else None
+
+
+def _from_cupy(function: Any) -> Any:
+    """NumPy's function of the same name. CuPy is loaded if the user has one of its functions."""
+    owner = _cupy_ufunc_owner(function)
+    if owner is not None and owner is not function:
+        return getattr(_from_cupy(owner), function.__name__)
+    if owner is None and _module_of(function).partition(".")[0] != "cupy":
+        return function
+    twins = {f"cupy{tail}": f"numpy{tail}" for tail in ("", ".linalg", ".fft")}
+    for module, twin in {**twins, "cupyx.scipy.special": "scipy.special"}.items():
+        for name, member in vars(sys.modules.get(module, types)).items():
+            if member is function and name == "get_array_module":
+                return _array_module
+            if member is function and hasattr(importlib.import_module(twin), name):
+                return getattr(sys.modules[twin], name)
+    raise TranslationError(
+        f"CuPy's `{getattr(function, '__name__', function)}` has no counterpart in NumPy",
+        "call it outside the compiled function",
+    )
+
+
+def _array_module(*arrays: Any) -> Any:
+    """Both modules' functions are staged alike, so either will do."""
+    return np
+
+
+def _lookup(function: Any) -> Implementation | None:
+    _library()
+    name = getattr(function, "__name__", "")
+    if isinstance(function, Hashable) and function in FUNCTIONS:
+        return FUNCTIONS[function]
+    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+        if f"scipy.special.{name}" in FUNCTIONS:
+            return FUNCTIONS[f"scipy.special.{name}"]
+    if isinstance(function, np.ufunc):
+        return functools.partial(ufuncs.call_ufunc, function)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and name in _UFUNC_METHODS:
+        return functools.partial(_UFUNC_METHODS[name], owner)
+    return None
+
+
+@functools.cache
+def _signature(implementation: Implementation) -> inspect.Signature:
+    return inspect.signature(implementation)
+
+
+def _accepts(implementation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if isinstance(implementation, functools.partial):
+        return _accepts(implementation.func, (*implementation.args, *args), kwargs)
+    try:
+        _signature(implementation).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _lowered(
+    function: Any,
+    implementation: Implementation | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    if implementation is not None and _accepts(implementation, args, kwargs):
+        try:
+            return implementation(*args, **kwargs)
+        except NoLowering as refusal:
+            try:
+                return _staged(_library().fallback(function, args, kwargs))
+            except NeedsValueError:
+                raise
+            except TranslationError as error:
+                raise (refusal if refusal.is_specific else error) from None
+    return _staged(_library().fallback(function, args, kwargs))
+
+
+def _may_run_now(function: Any, values: Sequence[Any]) -> bool:
+    """Whether the result follows from these plain arguments, and running it changes nothing."""
+    for leaf in leaves(values):
+        is_code = callable(leaf) and not isinstance(leaf, type)
+        if is_code or isinstance(leaf, np.ndarray | Iterator) or holds_staged(leaf):
+            return False
+    if isinstance(function, type):
+        is_scalar_type = issubclass(function, np.generic) and function is not np.datetime64
+        return is_scalar_type or function in _DESCRIPTIONS
+    if getattr(function, "__self__", None) in (math, cmath):
+        return True
+    if getattr(function, "__name__", "") in _CREATORS:
+        return False
+    from .library.purity import pure_name
+
+    try:
+        pure_name(function)
+    except TranslationError:
+        return False
+    return True
+
+
+def _holds_array(value: Any) -> bool:
+    return any(isinstance(leaf, np.ndarray) for leaf in leaves(value))
+
+
+def _staged(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return as_array(value)
+    if not _holds_array(value):
+        return value
+    items = [_staged(item) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    args = unwrapped(tuple(args))
+    kwargs = {name: unwrapped(value) for name, value in kwargs.items() if value is not _NO_VALUE}
+    if isinstance(function, BoundMethod):
+        return _call_method(function.name, (function.owner, *args), kwargs)
+    if (name := _unbound_method_name(function)) is not None:
+        if not args or not isinstance(args[0], Array | np.ndarray):
+            raise TypeError(f"descriptor {name!r} requires a 'numpy.ndarray' object")
+        return _call_method(name, (as_array(args[0]), *args[1:]), kwargs)
+    function = _from_cupy(function)
+    if function is _array_module:
+        return np
+    if function is np.errstate and {"raise", "call", "log", "print"} & set(kwargs.values()):
+        raise TranslationError(
+            "compiled code does not report floating-point errors, as this `errstate` asks",
+            "test the results with `np.isfinite` instead",
+        )
+    implementation = _lookup(function)
+    if _may_run_now(function, (*args, *kwargs.values())):
+        with quietly():
+            value = function(*args, **kwargs)
+        if implementation is None or not _holds_array(value):
+            return _staged(value)
+    return _lowered(function, implementation, args, kwargs)
+
+
+def _call_method(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    _library()
+    owner, implementation = args[0], METHODS.get(name)
+    if implementation is None and name in _SAME_AS_FUNCTION:
+        value = call(getattr(np, name), args, kwargs)
+    elif hasattr(np.ndarray, name) and not is_weak(owner) and isinstance(owner, Scalar):
+        value = _lowered(
+            getattr(np.ndarray, name), implementation, (as_array(owner), *args[1:]), kwargs
+        )
+    else:
+        value = _lowered(getattr(owner.python_type, name), implementation, args, kwargs)
+    return scalar_if_0d(value) if isinstance(owner, Scalar) and isinstance(value, Array) else value
+
+
+class BoundMethod:
+    def __init__(self, owner: Staged, name: str) -> None:
+        self.owner = owner
+        self.name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return call(self, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<method {self.name} of {self.owner!r}>"
+
+
+def attribute(value: Staged, name: str) -> Any:
+    kind = value.python_type
+    if not hasattr(kind, name):
+        shown = kind.__name__ if is_weak(value) else f"numpy.{kind.__name__}"
+        raise AttributeError(f"'{shown}' object has no attribute '{name}'")
+    _library()
+    if name == "__class__":
+        return kind
+    if name in PROPERTIES:
+        return PROPERTIES[name](value)
+    if not callable(getattr(kind, name)):
+        raise TranslationError(
+            f"the attribute `{name}` is not available in compiled code",
+            "read it outside the compiled function",
+        )
+    return BoundMethod(value, name)

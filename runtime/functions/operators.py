@@ -1,0 +1,255 @@
+"""Python's operators and number builtins, on any mix of staged and plain values."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, product
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.staging.host import Result, call_on_host
+from tostatic.runtime.staging.values import COMPARISONS, Array, Scalar, Staged, from_index
+from tostatic.runtime.tensor import Tensor
+
+from . import integers, python_numbers
+from .bounds import fits
+from .casting import converted, is_weak, quietly, result_type, scalar
+from .checks import require_equal
+from .conversion import SEQUENCES, as_array, constant, operand, to_index, unwrapped
+from .layout import first_along
+from .products import matmul
+from .python_numbers import COMPLEX128, UFUNCS, is_nonzero, kind_of, python_bool, whole_number
+from .selection import round_
+from .ufuncs import Frame, call_ufunc, preferred_exponent
+from .variables import apply, cast, literal
+
+_NUMBERS = (Staged, np.ndarray, np.generic, int, float, complex)
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    for one, other in ((left, right), (right, left)):
+        if not isinstance(other, _NUMBERS) and not _takes_sequence(name, one, other):
+            return _with_other_object(name, one, other)
+    if name == "pow":
+        right = preferred_exponent(right)
+    if _is_complex_with_float64(name, left, right):
+        right = Scalar(right.read(), weak=True) if isinstance(right, Scalar) else float(right)
+    if is_weak(left) and is_weak(right):
+        return python_numbers.binary(name, left, right)
+    if name == "matmul":
+        if not any(isinstance(side, Array | np.ndarray) for side in (left, right)):
+            return NotImplemented
+        return matmul(left, right)
+    if not any(isinstance(side, (Staged, np.ndarray, range, *SEQUENCES)) for side in (left, right)):
+        with quietly():
+            return getattr(operator, name, divmod)(left, right)
+    if (exact := _on_indices(name, left, right)) is not None:
+        return exact
+    ufunc, operands = _ufunc_for(name, left, right)
+    return call_ufunc(ufunc, *operands)
+
+
+def _takes_sequence(name: str, number: Any, other: Any) -> bool:
+    """Whether `other` counts as an array. Times a scalar, a list is repeated instead."""
+    if not isinstance(other, (range, *SEQUENCES)) or is_weak(number):
+        return False
+    return name != "mul" or not isinstance(number, Scalar | np.generic) or isinstance(other, range)
+
+
+def _with_other_object(name: str, value: Any, other: Any) -> Any:
+    if isinstance(other, numbers.Number):
+        raise TranslationError(
+            f"arithmetic with a `{type(other).__name__}` cannot be compiled",
+            "convert it to a float or an int first",
+        )
+    if name not in ("eq", "ne") or isinstance(other, Tensor) or not isinstance(value, Array):
+        return NotImplemented
+    if other is not None and not isinstance(other, str | bytes):
+        return NotImplemented
+    return Frame([value]).new(literal(name == "ne", BOOL)) if value.ndim else np.bool_(name == "ne")
+
+
+def _is_complex_with_float64(name: str, left: Any, right: Any) -> bool:
+    """`np.float64` is a subclass of float, so a Python complex takes it for one."""
+    return (
+        name in ("add", "sub", "mul", "truediv", "pow", "eq", "ne")
+        and is_weak(left)
+        and kind_of(left) is complex
+        and isinstance(right, Scalar | np.generic)
+        and right.dtype == FLOAT64
+    )
+
+
+def _int64_index(value: Any) -> Index | None:
+    if isinstance(value, Scalar) and value.dtype == INT64:
+        return value.expression
+    return int(value) if type(value) in (int, np.int64) and fits(int(value)) else None
+
+
+def _on_indices(name: str, left: Any, right: Any) -> Any:
+    """`np.int64` scalars stay expressions as long as they cannot wrap."""
+    first, second = _int64_index(left), _int64_index(right)
+    if first is None or second is None:
+        return None
+    if name in COMPARISONS:
+        holds = integers.compare(name, first, second)
+        return np.bool_(holds) if isinstance(holds, bool) else Scalar(holds)
+    exact = integers.without_overflow(name, first, second)
+    if exact is None:
+        return None
+    return np.int64(exact) if isinstance(exact, int) else Scalar(exact)
+
+
+def _ufunc_for(name: str, left: Any, right: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
+    """An array's `**` calls other ufuncs for three exponents, which shows in dtypes and zeros."""
+    if name == "pow" and isinstance(left, Array | np.ndarray):
+        inexact = left.dtype.kind in "fc"
+        if type(right) is int and (right == 2 or (right == -1 and inexact)):
+            return (np.square if right == 2 else np.reciprocal), (left,)
+        if type(right) is float and right == 0.5 and inexact:
+            return np.sqrt, (left,)
+    return UFUNCS[name], (left, right)
+
+
+def in_place(name: str, left: Any, right: Any) -> Any:
+    if not isinstance(left, Array | np.ndarray):
+        return binary(name, left, right)
+    right = unwrapped(right)
+    if not isinstance(right, (*_NUMBERS, range, *SEQUENCES)):
+        return _with_other_object(name, left, right)
+    if name == "matmul":
+        return matmul(left, right, out=left)
+    ufunc, operands = _ufunc_for(name, left, preferred_exponent(right) if name == "pow" else right)
+    return call_ufunc(ufunc, *operands, out=left)
+
+
+def unary(name: str, value: Any) -> Any:
+    if not isinstance(value, Staged | np.ndarray):
+        return getattr(operator, name)(value)
+    if isinstance(value, Scalar) and value.weak:
+        return python_numbers.unary(name, value)
+    exact = _on_indices("sub", 0, value) if name == "neg" else None
+    return call_ufunc(UFUNCS[name], value) if exact is None else exact
+
+
+def only_element(value: Staged, kind: type[Exception], message: str) -> Variable:
+    if isinstance(value, Array):
+        require_equal(product(value.sizes), 1, kind, message)
+        value = scalar(first_along(value, range(value.ndim)).read())
+    return value.read()
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`, as a plain or a staged Python bool."""
+    value = unwrapped(value)
+    if not isinstance(value, Staged):
+        return bool(value)
+    message = (
+        "The truth value of an array with other than one element is ambiguous. "
+        "Use a.any() or a.all()"
+    )
+    return python_bool(is_nonzero(only_element(value, ValueError, message)))
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`if_true if condition else if_false`, for two scalars. Both have been evaluated."""
+    condition = truth(condition)
+    if isinstance(condition, bool):
+        return if_true if condition else if_false
+    weak = is_weak(if_true) and is_weak(if_false)
+    left, right = _int64_index(if_true), _int64_index(if_false)
+    if left is not None and right is not None:
+        return Scalar(python_numbers.selected_index(condition.read(), left, right), weak)
+    options = operand(if_true), operand(if_false)
+    dtype = result_type(*options)
+    return scalar(apply("where", condition.read(), *(converted(x, dtype) for x in options)), weak)
+
+
+def as_number(kind: Callable[[Any], Any], value: Staged) -> Variable:
+    """What `int`, `float` or `complex` reads from a value, if it takes the value at all."""
+    with quietly():
+        kind(value.present(np.zeros((1,) * value.ndim, value.dtype)))
+    message = "only length-1 arrays can be converted to Python scalars"
+    return only_element(value, TypeError, message)
+
+
+def _builtin(function: Callable[..., Any], staged: Callable[..., Any]) -> Callable[..., Any]:
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        args = unwrapped(args)
+        if any(isinstance(value, Staged) for value in (*args, *kwargs.values())):
+            return staged(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return dispatch
+
+
+def to_int(value: Any, /, base: Any = None) -> Any:
+    if base is not None:
+        return int(constant(value, "parsing an int"), constant(base, "parsing an int"))
+    return whole_number(as_number(int, value))
+
+
+def to_float(value: Staged, /) -> Scalar:
+    return Scalar(cast(as_number(float, value), FLOAT64), weak=True)
+
+
+def _to_complex(real: Any = 0, imag: Any = None) -> Any:
+    def part(value: Any) -> Variable:
+        return as_number(complex, value if isinstance(value, Staged) else as_array(value))
+
+    first = part(real)
+    if imag is None:
+        return Scalar(cast(first, COMPLEX128), weak=True)
+    second = part(imag)
+    re, im = cast(first, FLOAT64), cast(second, FLOAT64)
+    if second.dtype.kind == "c":
+        re = apply("subtract", re, cast(apply("imag", second), FLOAT64))
+    if first.dtype.kind == "c":
+        im = apply("add", im, cast(apply("imag", first), FLOAT64))
+    return Scalar(apply("make_complex", re, im), weak=True)
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    kind = number.python_type if isinstance(number, Staged) else type(number)
+    if not hasattr(kind, "__round__"):
+        raise TypeError(f"type {kind.__name__} doesn't define __round__ method")
+    if ndigits is None:
+        variable = number.read()
+        return whole_number(apply("rint", variable) if variable.dtype.kind == "f" else variable)
+    if not is_weak(number):
+        return round_(number, ndigits)
+    if kind is not float and isinstance(ndigits, int) and ndigits >= 0:
+        return to_int(number)
+    # Python rounds the exact decimal expansion, which float arithmetic cannot reproduce.
+    declared = Result(FLOAT64 if kind is float else INT64, kind="python")
+    arguments = (number, from_index(to_index(ndigits)))
+    return call_on_host("round", lambda *args: [round(*args)], arguments, {}, [declared])[0]
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None or not any(isinstance(each, Staged) for each in (base, exp, mod)):
+        return pow(base, exp, mod)
+    if not all(is_weak(each) and kind_of(each) in (bool, int) for each in (base, exp, mod)):
+        raise TypeError("pow() 3rd argument not allowed unless all arguments are integers")
+    declared = [Result(INT64, kind="python")]
+    return call_on_host(
+        "pow", lambda *args: [pow(*args)], (base, exp, mod), {}, declared, (ValueError,)
+    )[0]
+
+
+NUMBER_BUILTINS: dict[Callable[..., Any], Callable[..., Any]] = {
+    int: _builtin(int, to_int),
+    float: _builtin(float, to_float),
+    bool: _builtin(bool, truth),
+    complex: _builtin(complex, _to_complex),
+    round: _builtin(round, _round),
+    operator.index: _builtin(operator.index, lambda value: from_index(to_index(value))),
+    pow: _pow,
+    abs: abs,
+    divmod: divmod,
+}

@@ -1,0 +1,345 @@
+"""Reductions and scans: `ufunc.reduce` and `ufunc.accumulate`, and the functions made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import product
+from tostatic.kernels.ir import DType
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.elementwise import ELEMENTWISE
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, Scalar, from_index, snapshot
+
+from .casting import supported_dtype
+from .checks import all_of, is_at_least, require, require_at_least
+from .conversion import as_array, constant, joined, scalar_if_0d, to_axes, to_axis
+from .layout import (
+    Layout,
+    broadcast_to,
+    copied,
+    expanded,
+    first_along,
+    layout_like,
+    sliced,
+    stretched,
+    transposed,
+)
+from .registry import NoLowering, implements, method
+from .regrouping import flattened, regrouped
+from .ufuncs import as_mask, call_ufunc, deliver, op_names
+from .variables import apply, bounded, cast, literal, reduced
+
+_FLOAT32: DType = np.dtype(np.float32)
+_IN_ANY_GROUPING = (
+    "add multiply maximum minimum logical_and logical_or logical_xor "
+    "bitwise_and bitwise_or bitwise_xor"
+).split()
+_UNSET: Any = object()
+
+
+def _axes(axis: Any, array: Array) -> tuple[int, ...]:
+    axis = constant(axis, "choosing an axis")
+    if isinstance(axis, list):
+        raise TypeError("'list' object cannot be interpreted as an integer")
+    return () if not array.ndim and axis in (0, -1) else to_axes(axis, array.ndim)
+
+
+def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
+    (name,) = op_names(ufunc)
+    out = out[0] if isinstance(out, tuple) else out
+    target = out.dtype if isinstance(out, Array) else None
+    options = {} if dtype is None else {"signature": (np.dtype(dtype), None, None)}
+    loop = ufunc.resolve_dtypes(
+        (target, array.dtype, None), reduction=True, casting="unsafe", **options
+    )
+    if len(set(loop)) > 1 or not ELEMENTWISE[name].supports(*loop[:2]):
+        raise NoLowering(f"reducing {array.dtype} with {name} has no compiled form")
+    if name == "power" and loop[0].kind == "i":
+        raise NoLowering("reducing integers with power has no compiled form")
+    return supported_dtype(loop[0])
+
+
+def _finished(array: Array, axes: Sequence[int], keepdims: Any, out: Any) -> Any:
+    if constant(keepdims, "choosing the result's rank"):
+        array = copied(expanded(array, axes))
+    return scalar_if_0d(array) if out is None else deliver(array, out, "unsafe")
+
+
+def _layout_without(layout: Layout, array: Array, axes: Sequence[int]) -> Layout:
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    order = tuple(kept.index(axis) for axis in layout.order if axis in kept)
+    return Layout(order, layout.certain or len(kept) < 2)
+
+
+def reduce(
+    ufunc: np.ufunc,
+    /,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = _UNSET,
+    where: Any = True,
+) -> Any:
+    if ufunc.nin != 2 or ufunc.nout != 1:
+        raise ValueError("reduce only supported for binary functions with a single result")
+    array, name = as_array(array), ufunc.__name__
+    axes, dtype = _axes(axis, array), _loop_dtype(ufunc, array, dtype, out)
+    start = None if initial is _UNSET or initial is None else _start(initial, dtype)
+    if start is None and (ufunc.identity is None or initial is None):
+        if where is not True:
+            raise ValueError(
+                f"reduction operation '{name}' does not have an identity, "
+                "so to use a where mask one has to specify 'initial'"
+            )
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        require(all_of(*(is_at_least(array.sizes[each], 1) for each in axes)), ValueError, message)
+    if name not in (*_IN_ANY_GROUPING, "fmax", "fmin"):
+        if where is not True:
+            raise NoLowering(f"{name}.reduce with a mask has no compiled form")
+        if initial is _UNSET and ufunc.identity is not None:
+            start = literal(ufunc.identity, dtype)
+        return _finished(_folded_in_order(ufunc, array, axes, dtype, start), axes, keepdims, out)
+    layout = layout_like(array)
+    mask = None if where is True else layout.read(broadcast_to(as_mask(where), array.sizes))
+    walked = tuple(layout.order.index(each) for each in axes)
+    total = _folded(name, cast(layout.read(array), dtype), walked, mask, start)
+    return _finished(_layout_without(layout, array, axes).new(total), axes, keepdims, out)
+
+
+def _start(initial: Any, dtype: DType) -> Variable:
+    start = as_array(initial, dtype)
+    if start.ndim:
+        raise ValueError("setting an array element with a sequence.")
+    return snapshot(start.read())
+
+
+def _folded(
+    name: str,
+    values: Variable,
+    axes: tuple[int, ...],
+    mask: Variable | None,
+    start: Variable | None,
+) -> Variable:
+    dtype, combine = values.dtype, {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    skips_nan = combine != name and dtype.kind in "fc"
+    if skips_nan:
+        present = apply("equal", values, values)
+        mask = present if mask is None else apply("logical_and", mask, present)
+    if dtype == np.float16 and name in ("add", "multiply"):
+        values = cast(values, _FLOAT32)
+    if mask is not None:
+        neutral = literal(structure.identity(ELEMENTWISE[combine], values.dtype), values.dtype)
+        values = apply("where", mask, values, neutral)
+    total = cast(reduced(combine, values, axes), dtype)
+    if skips_nan and mask is not None:
+        total = apply("where", reduced("logical_or", mask, axes), total, literal(np.nan, dtype))
+    return total if start is None else apply(name, start, total)
+
+
+def _folded_in_order(
+    ufunc: np.ufunc, array: Array, axes: tuple[int, ...], dtype: DType, start: Variable | None
+) -> Array:
+    """The last item of a scan."""
+    ufunc.reduce(np.ones((1,) * array.ndim, dtype), axes)  # NumPy may reject several axes
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    sizes = tuple(array.sizes[axis] for axis in kept)
+    count = product(array.sizes[axis] for axis in axes)
+    rows = regrouped(transposed(array, [*kept, *sorted(axes)]), (*sizes, count))
+    last = len(kept)
+    if start is not None:
+        first = stretched(Array.new(start), (*sizes, 1))
+        rows = joined([first, rows], last, dtype, Layout(tuple(range(last + 1))))
+    running = _scanned(ufunc, cast(rows.read(), dtype), last)
+    final = first_along(sliced(Array.new(running), last, rows.sizes[last] - 1, 1), [last])
+    layout = _layout_without(layout_like(array), array, axes)
+    return layout.new(layout.read(final))
+
+
+def _scanned(ufunc: np.ufunc, values: Variable, axis: int) -> Variable:
+    combine = ELEMENTWISE[ufunc.__name__]
+    return current_stage().emit(structure.scan, values, axis=axis, combine=combine)
+
+
+def accumulate(
+    ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    if ufunc.nin != 2 or ufunc.nout != 1:
+        raise ValueError("accumulate only supported for binary functions with a single result")
+    array = as_array(array)
+    if not array.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    axes = _axes(axis, array)
+    if len(axes) != 1:
+        raise ValueError("accumulate does not allow multiple axes")
+    layout = layout_like(array)
+    values = cast(layout.read(array), _loop_dtype(ufunc, array, dtype, out))
+    return deliver(layout.new(_scanned(ufunc, values, layout.order.index(axes[0]))), out, "unsafe")
+
+
+def _define_total(name: str, ufunc: np.ufunc) -> None:
+    @method(name)
+    @implements(getattr(np, name))
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = _UNSET,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    @method(f"cum{name}")
+    @implements(getattr(np, f"cum{name}"))
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        return accumulate(ufunc, *along(a, axis), dtype, out)
+
+
+def along(value: Any, axis: Any) -> tuple[Array, int]:
+    """An array and one of its axes, where None and a 0-d array both call for flattening."""
+    array = as_array(value)
+    if axis is None or not array.ndim:
+        array = flattened(array)
+    return array, 0 if axis is None else to_axis(axis, array.ndim)
+
+
+def _define_extreme(name: str, ufunc: np.ufunc) -> None:
+    @method(name)
+    @implements(getattr(np, name), getattr(np, f"a{name}"))
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = _UNSET,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    @method(f"arg{name}")
+    @implements(getattr(np, f"arg{name}"))
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+        original = as_array(a)
+        array, walked = along(original, axis)
+        size = array.sizes[walked]
+        require_at_least(size, 1, ValueError, f"attempt to get arg{name} of an empty sequence")
+        combine = ELEMENTWISE[ufunc.__name__]
+        found = current_stage().emit(
+            structure.arg_reduce, array.read(), axis=walked, combine=combine
+        )
+        found = found if found.shape else bounded(found, 0, size - 1)
+        axes = range(original.ndim) if axis is None or not original.ndim else [walked]
+        return _finished(Array.new(found), axes, keepdims, out)
+
+
+def _define_test(name: str, ufunc: np.ufunc) -> None:
+    @method(name)
+    @implements(getattr(np, name))
+    def test(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Any:
+        return reduce(ufunc, a, axis, BOOL, out, keepdims, where=where)
+
+
+_define_total("sum", np.add)
+_define_total("prod", np.multiply)
+_define_extreme("max", np.maximum)
+_define_extreme("min", np.minimum)
+_define_test("any", np.logical_or)
+_define_test("all", np.logical_and)
+
+
+def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Any:
+    """How many items each result is made of: a Python int, or `np.int64`s under a mask."""
+    if where is not True:
+        return reduce(
+            np.add, broadcast_to(as_mask(where), array.sizes), axis, INT64, None, keepdims
+        )
+    return from_index(product(array.sizes[each] for each in to_axes(axis, array.ndim)))
+
+
+def _divided(total: Any, count: Any) -> Any:
+    """In the dtype of `total`, and in its memory if it is an array."""
+    # NumPy divides in float64. A float32 quotient is the same while the count is exact in it.
+    if not (isinstance(count, int) and count <= 2**24 and total.dtype == _FLOAT32):
+        count = as_array(count)
+    if isinstance(total, Array):
+        return call_ufunc(np.divide, total, count, out=total, casting="unsafe")
+    return Scalar(cast(call_ufunc(np.divide, total, count).read(), total.dtype))
+
+
+@method("mean")
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    array = as_array(a)
+    is_half = dtype is None and array.dtype == np.float16
+    if dtype is None and (is_half or array.dtype.kind in "biu"):
+        dtype = _FLOAT32 if is_half else FLOAT64
+    count = _count(array, axis, keepdims, where)
+    average = _divided(reduce(np.add, array, axis, dtype, out, keepdims, where=where), count)
+    return scalar_if_0d(as_array(average, np.float16)) if is_half and out is None else average
+
+
+@method("var")
+@implements(np.var)
+def variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    if correction is not None:
+        if constant(ddof, "choosing between ddof and correction") != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = correction
+    array = as_array(a)
+    if dtype is None and array.dtype.kind in "biu":
+        dtype = FLOAT64
+    if mean is None:
+        total = reduce(np.add, array, axis, dtype, None, True, where=where)
+        mean = _divided(total, _count(array, axis, True, where))
+    deviation = call_ufunc(np.subtract, array, mean)
+    if deviation.dtype.kind == "c":
+        layout = layout_like(as_array(deviation))
+        z = layout.read(as_array(deviation))
+        parts = (apply("square", apply(part, z)) for part in ("real", "imag"))
+        squares = layout.new(apply("add", *parts))
+    else:
+        squares = call_ufunc(np.multiply, deviation, deviation)
+    count = _count(array, axis, keepdims, where)
+    if isinstance(count, int) and isinstance(ddof, int):
+        count = max(count - ddof, 0)
+    elif not (isinstance(ddof, int) and ddof == 0):
+        count = call_ufunc(np.maximum, call_ufunc(np.subtract, count, ddof), 0)
+    return _divided(reduce(np.add, squares, axis, dtype, out, keepdims, where=where), count)
+
+
+@method("std")
+@implements(np.std)
+def standard_deviation(*args: Any, **kwargs: Any) -> Any:
+    spread = variance(*args, **kwargs)
+    if isinstance(spread, Array):
+        return call_ufunc(np.sqrt, spread, out=spread)
+    return Scalar(cast(call_ufunc(np.sqrt, spread).read(), spread.dtype))

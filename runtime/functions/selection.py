@@ -1,0 +1,196 @@
+"""Choosing, limiting, rounding and ordering elements."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import maximum, minimum
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, Scalar, Staged, from_index
+
+from .bounds import limits
+from .casting import Operand, promotion_type, quietly, result_type, supported_dtype
+from .checks import any_of, is_at_least, is_equal, require
+from .conversion import as_array, constant, destination, operand, scalar_if_0d, to_axis
+from .indexing import fitted, get_item
+from .layout import copied, is_contiguous, layout_like, transposed
+from .reductions import along
+from .registry import NoLowering, implements, method
+from .subscripts import true_coordinates
+from .ufuncs import Frame, as_mask, call_ufunc, deliver, require_castable
+from .variables import apply, cast, literal
+
+_UNSET: Any = object()
+
+
+@method("nonzero")
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Array, ...]:
+    mask = as_array(a, BOOL)
+    if not mask.ndim:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    return tuple(true_coordinates(mask))
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = _UNSET, y: Any = _UNSET, /) -> Any:
+    if x is _UNSET:
+        return nonzero(condition)
+    if y is _UNSET:
+        raise ValueError("either both or neither of x and y should be given")
+    mask, options = as_array(condition), (operand(x), operand(y))
+    dtype = result_type(*options)
+    frame = Frame([mask, *options])
+
+    def read(option: Operand) -> Variable:
+        # Here, unlike in ufuncs, a Python int that does not fit wraps around.
+        if isinstance(option, Staged):
+            return frame.read(as_array(option), dtype)
+        with quietly():
+            return literal(np.where(True, option, np.zeros((), dtype)), dtype)
+
+    return frame.new(apply("where", frame.read(mask, BOOL), *map(read, options)))
+
+
+def _within_dtype(bound: Any, array: Array, is_upper: bool) -> Any:
+    """A Python int beyond an integer dtype's range is no bound at all."""
+    if bound is None or array.dtype.kind not in "iu" or promotion_type(operand(bound)) is not int:
+        return bound
+    limit = limits(array.dtype)[is_upper]
+    if not isinstance(bound, Scalar):
+        return min(bound, limit) if is_upper else max(bound, limit)
+    if abs(limit) >= 2**63 - 1:
+        return bound
+    return from_index((minimum if is_upper else maximum)(bound.expression, limit))
+
+
+@method("clip")
+def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    array = as_array(a)
+    low, high = _within_dtype(min, array, False), _within_dtype(max, array, True)
+    if low is None and high is None:
+        return call_ufunc(np.positive, array, out=out)
+    if low is None or high is None:
+        ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+        return call_ufunc(ufunc, array, bound, out=out)
+    dtype = result_type(array, operand(low), operand(high))
+    raised = call_ufunc(np.maximum, array, low, dtype=dtype)
+    return call_ufunc(np.minimum, raised, high, dtype=dtype, out=out)
+
+
+@implements(np.clip)
+def _clip(
+    a: Any,
+    a_min: Any = _UNSET,
+    a_max: Any = _UNSET,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    if a_min is _UNSET and a_max is _UNSET:
+        return _clip_method(a, min, max, out)
+    if a_min is _UNSET or a_max is _UNSET:
+        raise TypeError("clip() takes both of 'a_min' and 'a_max', or neither")
+    if min is not None or max is not None:
+        raise ValueError("`min` and `max` cannot be passed along with `a_min` and `a_max`")
+    return _clip_method(a, a_min, a_max, out)
+
+
+def _rounded(values: Variable, decimals: int) -> Variable:
+    if values.dtype.kind == "c":
+        parts = (_rounded(apply(part, values), decimals) for part in ("real", "imag"))
+        return apply("make_complex", *parts)
+    if not decimals:
+        return apply("rint", values)
+    scale = literal(float(f"1e{abs(decimals)}"), values.dtype)
+    there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+    return apply(back, apply("rint", apply(there, values, scale)), scale)
+
+
+@method("round")
+@implements(np.round, np.around)
+def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    array, decimals = as_array(a), operator.index(constant(decimals, "choosing the decimals"))
+    with quietly():
+        dtype = supported_dtype(np.ones(1, array.dtype).round(decimals).dtype)
+    layout = layout_like(
+        array, "F" if decimals and is_contiguous(array, "F") else "C" if decimals else "K"
+    )
+    values = cast(layout.read(array), dtype)
+    if dtype.kind not in "iu":
+        values = _rounded(values, decimals)
+    elif decimals < 0:
+        values = cast(_rounded(cast(values, FLOAT64), decimals), dtype)
+    return deliver(scalar_if_0d(layout.new(values)), out)
+
+
+def _ordered(array: Array, axis: int, kind: Any, stable: Any, positions: bool) -> Array:
+    np.zeros(1).sort(kind=kind, stable=stable)  # NumPy judges the options
+    order = [*(each for each in range(array.ndim) if each != axis), axis]
+    values = transposed(array, order).read()
+    return Array.new(current_stage().emit(structure.sort, values, positions=positions), order)
+
+
+@implements(np.sort)
+def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    array = as_array(a)
+    array, axis = along(array, axis) if axis is None else (array, to_axis(axis, array.ndim))
+    layout = layout_like(array)
+    return layout.new(layout.read(_ordered(array, axis, kind, stable, positions=False)))
+
+
+@method("sort")
+def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    array = destination(as_array(a))
+    ordered = _ordered(array, to_axis(axis, array.ndim), kind, stable, positions=False)
+    deliver(ordered, array)
+
+
+@method("argsort")
+@implements(np.argsort)
+def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return copied(_ordered(*along(a, axis), kind, stable, positions=True), "C")
+
+
+@method("take")
+@implements(np.take)
+def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise NoLowering
+    array, axis = along(a, axis)
+    if isinstance(indices, Array | np.ndarray):
+        require_castable(indices.dtype, INT64, "same_kind")
+    chosen, size = as_array(indices, INT64), array.sizes[axis]
+    if mode != "raise":
+        possible = any_of(is_at_least(size, 1), *(is_equal(each, 0) for each in chosen.sizes))
+        require(possible, IndexError, "cannot do a non-empty take from an empty axes.")
+        if mode == "wrap":
+            chosen = call_ufunc(np.remainder, chosen, from_index(size))
+        else:
+            chosen = _clip_method(chosen, 0, from_index(size - 1))
+    taken = as_array(get_item(array, (*[slice(None)] * axis, chosen)))
+    return deliver(scalar_if_0d(copied(taken, "C")), out)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target = destination(dst, "copyto() argument 1 must be numpy.ndarray")
+    source = operand(src)
+    kind = promotion_type(source)
+    if isinstance(kind, type):
+        natural = result_type(target, source)
+        source = source if natural == target.dtype else as_array(source)
+    if not isinstance(promotion_type(source), type) and isinstance(source, Staged):
+        require_castable(source.dtype, target.dtype, casting)
+    if isinstance(source, Array):
+        source = fitted(source, target.sizes)
+    masks = [] if where is True else [as_mask(where)]
+    frame = Frame(masks, target)
+    mask = frame.read(masks[0], BOOL) if masks else None
+    frame.write(target, frame.read(source, target.dtype), mask)
