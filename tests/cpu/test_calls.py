@@ -6,8 +6,8 @@ import weakref
 
 import numpy as np
 import pytest
-
 from cpu.building import INT64, Builder, assert_same, constant, sum_of_squares
+
 from tostatic.kernels import ir
 
 

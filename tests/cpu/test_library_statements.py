@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-
 from cpu.building import Builder, assert_same, random_array
+
 from tostatic.kernels import ir
 from tostatic.kernels.scalar import DTYPES
 

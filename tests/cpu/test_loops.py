@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-
 from cpu.building import Builder, assert_same, constant, random_array, sum_of_squares
+
 from tostatic.kernels import cpu
 from tostatic.kernels.scalar import DTYPES
 
