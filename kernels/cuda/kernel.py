@@ -19,7 +19,6 @@ from .scope import Argument, Scope, Word
 from .statements import Writer
 from .teams import Team, lone_team
 
-
 _FIRST_THREAD = "blockIdx.x == 0 && threadIdx.x == 0"
 
 

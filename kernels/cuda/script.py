@@ -62,7 +62,7 @@ class Script:
         return f"slot{storage}" if isinstance(storage, int) else self._name(buffer, "memory")
 
     def dtype(self, dtype: ir.DType) -> str:
-        return self.constant(dtype, "dtype", dtype.str)
+        return self.constant(dtype, "dtype", dtype.char)
 
     def index(self, index: Index) -> str:
         return show(index, self.local, _COMPOUNDS)

@@ -19,6 +19,8 @@ WARP = 32
 BLOCK = 256
 SHORT = 16
 """A loop no longer than this is not worth sharing between threads."""
+_REDUNDANT = 8
+"""Every lane runs a reduction this short for itself, which is quicker than an exchange."""
 LONGEST_WARP_ROW = 512
 SMALL_WORK = 4096
 """One block gets through this many iterations in about the time that a launch takes."""
@@ -47,7 +49,7 @@ class Mapping:
     long_team: Team | None = None
 
 
-def _is_short(loop: ir.Loop, limit: int = SHORT) -> bool:
+def _is_short(loop: ir.Loop, limit: int) -> bool:
     count = uses.iterations(loop)
     return isinstance(count, int) and count <= limit
 
@@ -56,11 +58,11 @@ def is_spread(loop: ir.Loop) -> bool:
     """Whether a team that meets this loop shares out its iterations."""
     if loop.ordered or not loop.axes:
         return False
-    if not _is_short(loop):
+    if not _is_short(loop, SHORT):
         return True
     if any(not inner.ordered and not _is_short(inner, WARP) for inner in uses.loops_in(loop.body)):
         return False
-    return bool(uses.stored_in(loop.body)) or not _is_short(loop, 8)
+    return bool(uses.stored_in(loop.body)) or not _is_short(loop, _REDUNDANT)
 
 
 def spread_loops(statements: Sequence[ir.Statement]) -> Iterator[ir.Loop]:
@@ -108,7 +110,7 @@ def choose_mapping(loop: ir.Loop, on_host: Callable[[ir.Local], bool]) -> Mappin
         return Mapping(Team(threads // columns, columns, interleaved=True))
     warp = Team(WARP, BLOCK // WARP)
     few_rows = isinstance(rows, int) and rows * WARP < _FULL_DEVICE // 8
-    if longest > (4 * WARP if few_rows else LONGEST_WARP_ROW):
+    if longest > LONGEST_WARP_ROW // (4 if few_rows else 1):
         lanes = BLOCK // 2 if longest <= 2048 else BLOCK if longest <= 4096 else 2 * BLOCK
         return Mapping(Team(lanes, 1))
     for count in varying:
