@@ -1,0 +1,40 @@
+"""The long tail of NumPy: compositions of the core functions, and host ops for all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+# Importing a module registers its lowerings.
+from . import (  # noqa: F401
+    calculus,
+    callbacks,
+    einsum,
+    grids,
+    joining,
+    matrices,
+    nan_reductions,
+    norms,
+    padding,
+    pointwise,
+    products,
+    rearranging,
+    searching,
+    selection,
+    sets,
+    special,
+    statistics,
+)
+from .index_objects import INDEX_OBJECTS
+from .pure_calls import call_pure
+from .randomness import call_random_function, call_random_method, global_function_name
+
+__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback"]
+
+
+def fallback(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a call that has no lowering, or refuse it."""
+    name = global_function_name(function)
+    if name is not None:
+        return call_random_function(name, args, kwargs)
+    return call_pure(function, args, kwargs)

@@ -1,0 +1,125 @@
+"""Host ops that see their arrays in NumPy's layout, and whose writes reach the staged arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.kernels.scalar import DTYPES
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions import layout
+from tostatic.runtime.staging.host import Result, call_on_host
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
+
+from .operands import operand, order_of
+from .trees import leaves, map_leaves
+
+
+class Expected(NamedTuple):
+    """One result: a value of its type, dtype and layout, and its sizes where they are known."""
+
+    model: Any
+    sizes: Sequence[Index | None]
+
+
+def is_numeric(value: Any) -> bool:
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype in DTYPES
+    return type(value) in (bool, int, float, complex)
+
+
+def plain_arguments(name: str, arguments: Any) -> Any:
+    """The arguments with each list that grew at run time as an array. Refuses callbacks."""
+    if type(arguments) is list and any(isinstance(item, Rows) for item in arguments):
+        return operand(arguments)
+    if type(arguments) in (list, tuple):
+        return type(arguments)(plain_arguments(name, item) for item in arguments)
+    if type(arguments) is dict:
+        return {key: plain_arguments(name, item) for key, item in arguments.items()}
+    for leaf in leaves(arguments):
+        if not _is_plain(leaf):
+            what = "a function" if callable(leaf) else f"a `{type(leaf).__name__}`"
+            raise TranslationError(
+                f"`{name}` runs outside the compiled code, and cannot be given {what}",
+                "wrap the call in `tostatic.py_func`",
+            )
+    return arguments
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is data alone: using it neither runs the user's code nor reads changing state."""
+    if isinstance(value, type):
+        return issubclass(value, np.generic) or value.__module__ == "builtins"
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject
+    constants = (int, float, complex, str, bytes, range, np.generic, np.dtype, Staged)
+    return value is None or value is ... or value is np._NoValue or isinstance(value, constants)  # type: ignore[attr-defined]
+
+
+def _inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(list(order).index(axis) for axis in range(len(order)))
+
+
+def _own_copy(stored: Any, axes: tuple[int, ...]) -> Any:
+    return stored.copy().transpose(axes)
+
+
+def _for_host(value: Any, written: Sequence[Array]) -> Any:
+    if not isinstance(value, Array):
+        return value
+    order = tuple(layout.memory_order(value))
+    # Two arrays with equal contents may arrive as one object, so a written one needs its own.
+    restore = _own_copy if any(value is array for array in written) else np.transpose
+    return Deferred(np.ndarray, restore, layout.transposed(value, order), _inverse(order))
+
+
+def run_on_host(
+    name: str,
+    function: Callable[..., Sequence[Any]],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    expected: Sequence[Expected],
+    written: Sequence[Array] = (),
+    raises: tuple[type[BaseException], ...] = (ValueError,),
+) -> list[Any]:
+    """Stage `function(*args, **kwargs)`, which returns the `expected` values in a sequence.
+
+    What it leaves in the `written` arrays, which are among its arguments, is stored in them.
+    """
+    if not all(array.writeable for array in written):
+        raise ValueError("output array is read-only")
+    flat = leaves((tuple(args), dict(kwargs)))
+    places = [[k for k, leaf in enumerate(flat) if leaf is array] for array in written]
+    orders = [order_of(np.asarray(model)) for model, _ in expected]
+
+    def run(*real_args: Any, **real_kwargs: Any) -> list[Any]:
+        real = leaves((real_args, real_kwargs))
+        shared = {id(real[k]): real[same[0]] for same in places for k in same}
+        positional, keywords = map_leaves(lambda x: shared.get(id(x), x), (real_args, real_kwargs))
+        values = list(function(*positional, **keywords))
+        for k, (value, order) in enumerate(zip(values, orders, strict=False)):
+            values[k] = np.transpose(value, order) if np.ndim(value) == len(order) > 1 else value
+        return values + [real[same[0]] for same in places]
+
+    results = [
+        Result(np.asarray(model).dtype, tuple(sizes[axis] for axis in order), _kind(model))
+        for (model, sizes), order in zip(expected, orders, strict=True)
+    ]
+    results += [Result(array.dtype, array.sizes) for array in written]
+    args, kwargs = map_leaves(lambda value: _for_host(value, written), (tuple(args), dict(kwargs)))
+    staged = call_on_host(name, run, args, kwargs, results, raises)
+    for array, contents in zip(written, staged[len(expected) :], strict=True):
+        array.write(contents.read())
+    return [
+        Array.new(value.read(), order) if len(order) > 1 else value
+        for value, order in zip(staged, orders, strict=False)
+    ]
+
+
+def _kind(model: Any) -> str:
+    if isinstance(model, np.ndarray):
+        return "array"
+    return "numpy" if isinstance(model, np.generic) else "python"

@@ -1,0 +1,159 @@
+"""Functions with no lowering: they run now if their arguments are known, else on every call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError, user_location
+from tostatic.runtime.staging.values import Array, Deferred, Scalar
+
+from . import purity
+from .host_calls import Expected, is_numeric, plain_arguments, run_on_host
+from .operands import in_order, operand, order_of
+from .trees import leaves, map_leaves
+from .trial import Outcome, Trial
+
+_IMMUTABLE = (str, bytes, type, np.dtype, np.finfo, np.iinfo, type(None))
+_RAISED_BY_DATA = (np.linalg.LinAlgError, ValueError, IndexError)
+
+
+def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = purity.pure_name(function)
+    args, kwargs = plain_arguments(name, (tuple(args), dict(kwargs)))
+    targets = _targets(name, function, args, kwargs)
+    if any(isinstance(target, np.ndarray) for target in targets):
+        raise TranslationError(
+            f"`{name}` writes to an array that is a constant of the compiled function",
+            "create that array inside the function, or pass it in as an argument",
+        )
+    trial = Trial(function, args, kwargs)
+    outcome = trial.first_outcome()
+    if isinstance(outcome, Exception):
+        _fail(name, function, args, kwargs, trial, outcome)
+    if trial.staged and type(outcome.result) in (str, bytes):
+        return Deferred(type(outcome.result), lambda a, k: function(*a, **k), args, kwargs)
+
+    written = [
+        value
+        for value, changed in zip(trial.staged, outcome.changed, strict=True)
+        if isinstance(value, Array) and (changed or any(value is target for target in targets))
+    ]
+    pairs = list(zip(trial.staged, outcome.stand_ins, strict=True))
+    passed_through = {id(real): value for value, real in pairs if any(value is w for w in written)}
+    models = leaves(outcome.result)
+    for model in models:
+        if not (is_numeric(model) or model is None or trial.is_exact and _is_constant(model)):
+            kind = f"array of {model.dtype}" if type(model) is np.ndarray else type(model).__name__
+            raise TranslationError(
+                f"the result of `{name}` ({kind}) cannot be held by a compiled function",
+                "call it outside the compiled function, or work with numeric arrays",
+            )
+
+    computed = [k for k, x in enumerate(models) if x is not None and id(x) not in passed_through]
+    if trial.is_exact and not written:
+        constants = {id(model): _constant(model) for model in models}
+        values = [constants[id(models[k])] for k in computed]
+    else:
+        sizes = _sizes(name, function, kwargs, trial, outcome)
+        expected = [Expected(models[k], sizes[k]) for k in computed]
+        flat = _returning(function, computed, len(models))
+        values = run_on_host(name, flat, args, kwargs, expected, written, _RAISED_BY_DATA)
+    for k, value in zip(computed, values, strict=True):
+        _note_views(value, models[k], pairs)
+    by_position = dict(zip(computed, values, strict=True))
+    staged = iter([by_position.get(k, passed_through.get(id(x))) for k, x in enumerate(models)])
+    return map_leaves(lambda _: next(staged), outcome.result)
+
+
+def _targets(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that it is documented to write."""
+    named = dict(kwargs)
+    if isinstance(function, np.ufunc):
+        return leaves((args[function.nin :], named.get("out")))
+    try:
+        named |= inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        pass  # Either it has no signature, or the trial is about to raise the proper error.
+    first = [*args, *named.values()][:1] if name in purity.WRITES_FIRST_ARGUMENT else []
+    return leaves((first, named.get("out"), named.get("output")))
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, _IMMUTABLE)
+
+
+def _constant(value: Any) -> Any:
+    return in_order(operand(value), order_of(value)) if type(value) is np.ndarray else value
+
+
+def _returning(
+    function: Callable[..., Any], positions: Sequence[int], count: int
+) -> Callable[..., list[Any]]:
+    def run(*args: Any, **kwargs: Any) -> list[Any]:
+        values = leaves(function(*args, **kwargs))
+        if len(values) != count:
+            raise TranslationError(
+                f"`{function.__name__}` returned {len(values)} values where {count} were expected",
+                "call it outside the compiled function",
+            )
+        return [values[position] for position in positions]
+
+    return run
+
+
+def _sizes(
+    name: str, function: Any, kwargs: Mapping[str, Any], trial: Trial, outcome: Outcome
+) -> list[list[Any]]:
+    models = leaves(outcome.result)
+    unknown = [x for x, known in zip(trial.staged, trial.known, strict=True) if known is None]
+    if trial.is_exact or isinstance(function, np.ufunc) or name == "ufunc.outer":
+        regular = [True] * len(models)
+    elif name in purity.SIZED_BY_OPTIONS:
+        regular = [len(unknown) == 1 and unknown[0] is trial.staged[0]] * len(models)
+    else:
+        has_open_option = "subset_by_value" in kwargs or any(
+            value.ndim == 0 and value.dtype.kind in "biu" for value in unknown
+        )
+        regular = [
+            not has_open_option and purity.is_sized_by_shapes(name, k) for k in range(len(models))
+        ]
+    found = trial.result_sizes(outcome) if any(regular) else []
+    return [found[k] if regular[k] else [None] * np.ndim(x) for k, x in enumerate(models)]
+
+
+def _note_views(value: Any, model: Any, pairs: Sequence[tuple[Any, Any]]) -> None:
+    """Where NumPy gives a view, ours is a copy, which is right only until either is written."""
+    if not isinstance(value, Array):
+        return
+    value.writeable = model.flags.writeable
+    for argument, stand_in in pairs:
+        if not isinstance(argument, Scalar) and np.may_share_memory(model, stand_in):
+            value.storage.may_alias(argument.storage)
+            value.writeable = value.writeable and argument.writeable
+
+
+def _fail(
+    name: str, function: Any, args: Any, kwargs: Any, trial: Trial, error: Exception
+) -> NoReturn:
+    """Raise what every trial raised, once it is sure that the real arguments raise it too."""
+    if trial.is_exact or isinstance(error, TypeError | np.exceptions.AxisError):
+        raise error
+    kind, text, location = type(error), str(error), user_location()
+
+    def confirm(*real_args: Any, **real_kwargs: Any) -> tuple[()]:
+        try:
+            function(*real_args, **real_kwargs)
+        except kind:
+            return ()
+        raise TranslationError(
+            f"the result type of `{name}` is unknown, since on trial values it raised: {text}",
+            "wrap the call in `tostatic.py_func`, which declares the result",
+            location,
+        )
+
+    run_on_host(name, confirm, args, kwargs, (), raises=())
+    raise error

@@ -1,0 +1,137 @@
+"""Which functions with no lowering are safe to run as host ops, and what is known of them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+
+PURE_MODULES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.scimath",
+    "numpy.lib.stride_tricks",
+    *(
+        f"numpy.polynomial.{basis}"
+        for basis in "polynomial chebyshev hermite hermite_e laguerre legendre".split()
+    ),
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.fft",
+    "scipy.signal",
+    "scipy.signal.windows",
+    "scipy.ndimage",
+)
+"""Their public functions depend only on their arguments, except for those in `REFUSED`."""
+
+
+def _in(module: str, names: str) -> frozenset[str]:
+    return frozenset(f"{module}.{name}" for name in names.split())
+
+
+_OUTSIDE = "call it outside the compiled function"
+_WRAP = f"{_OUTSIDE}, or wrap it in `tostatic.py_func`"
+_REASONS = {
+    ("reads or writes a file", _WRAP): _in(
+        "numpy", "load save savez savez_compressed loadtxt savetxt genfromtxt fromfile fromregex"
+    )
+    | _in("numpy.ndarray", "dump tofile"),
+    ("reads or changes global settings", _OUTSIDE): _in(
+        "numpy",
+        """seterr geterr seterrcall geterrcall setbufsize getbufsize set_printoptions printoptions
+        get_printoptions show_config show_runtime info test get_include""",
+    )
+    | _in("scipy.special", "seterr geterr")
+    | _in(
+        "scipy.fft",
+        "set_backend skip_backend set_global_backend register_backend get_workers set_workers",
+    ),
+    ("depends on the memory behind an array", f"{_OUTSIDE}, or use slices and `reshape`"): _in(
+        "numpy", "frombuffer from_dlpack nested_iters shares_memory may_share_memory isfortran"
+    )
+    | _in("numpy.lib.stride_tricks", "as_strided")
+    | _in("numpy.ndarray", "resize setflags setfield dumps"),
+    ("consumes an iterator", "build a list and pass it to `np.array`"): _in("numpy", "fromiter"),
+    ("draws random numbers of its own", _WRAP): _in("scipy.linalg", "clarkson_woodruff_transform"),
+}
+REFUSED = {name: reason for reason, names in _REASONS.items() for name in names}
+"""By name: what is wrong with the function, and a fix."""
+
+WRITES_FIRST_ARGUMENT = (
+    _in("numpy", "put place putmask copyto fill_diagonal put_along_axis")
+    | _in("numpy.ndarray", "put partition sort fill")
+    | {"ufunc.at"}
+)
+
+_SIZED_BY_SHAPES = (
+    _in(
+        "numpy",
+        """percentile quantile nanpercentile nanquantile median nanmedian partition argpartition
+        lexsort sort argsort sort_complex isin unwrap i0 packbits unpackbits choose interp cov
+        corrcoef gradient cross searchsorted digitize ravel_multi_index polyval polyadd polysub
+        polyder polyint real_if_close asarray_chkfinite require ediff1d vander fix""",
+    )
+    | _in("numpy.ndarray", "argpartition choose view byteswap searchsorted")
+    | _in(
+        "scipy.linalg",
+        """inv pinv pinvh det norm solve solve_triangular solve_banded solveh_banded solve_toeplitz
+        solve_circulant cholesky cho_factor cho_solve lu lu_factor lu_solve qr rq svd svdvals eig
+        eigvals eigh eigvalsh schur hessenberg polar expm logm sqrtm sinm cosm toeplitz circulant
+        hankel block_diag khatri_rao solve_sylvester solve_continuous_lyapunov
+        solve_discrete_lyapunov lstsq""",
+    )
+    | _in(
+        "scipy.signal",
+        """convolve correlate fftconvolve oaconvolve convolve2d correlate2d lfilter filtfilt
+        sosfilt sosfiltfilt hilbert medfilt medfilt2d savgol_filter detrend""",
+    )
+    | _in(
+        "scipy.ndimage",
+        """convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d laplace
+        uniform_filter uniform_filter1d median_filter maximum_filter minimum_filter sobel prewitt
+        gaussian_laplace binary_erosion binary_dilation binary_opening binary_closing label
+        distance_transform_edt map_coordinates shift affine_transform""",
+    )
+)
+_MODULES_SIZED_BY_SHAPES = ("numpy.linalg", "numpy.fft", "numpy.lib.scimath", "scipy.fft")
+SIZED_BY_OPTIONS = _in("numpy", "pad delete insert")
+"""Their sizes follow from the first argument's shape and the values of the other arguments."""
+
+
+def is_sized_by_shapes(name: str, result: int) -> bool:
+    """Whether the sizes of that result follow from the arguments' shapes and int options."""
+    if name.endswith(".lstsq") and result == 1:
+        return False  # the residuals are empty when the matrix lacks full rank
+    return name in _SIZED_BY_SHAPES or name.rpartition(".")[0] in _MODULES_SIZED_BY_SHAPES
+
+
+def _public_name(function: Any) -> str | None:
+    short = getattr(function, "__name__", "")
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"ufunc.{short}" if _public_name(owner) else None
+    if getattr(np.ndarray, short, None) is function:
+        return None if short.startswith("_") else f"numpy.ndarray.{short}"
+    for module_name in PURE_MODULES:
+        # A function cannot come from a module that is not loaded, so none is imported here.
+        members = vars(sys.modules[module_name]) if module_name in sys.modules else {}
+        for name in (short, *members) if isinstance(function, np.ufunc) else (short,):
+            if members.get(name) is function and not name.startswith("_"):
+                return f"{module_name}.{name}"
+    return None
+
+
+def pure_name(function: Any) -> str:
+    """The full name of a function that is known to be pure. Anything else is refused."""
+    name = _public_name(function)
+    if name is None or (isinstance(function, type) and function not in (np.finfo, np.iinfo)):
+        shown = name or getattr(function, "__qualname__", None) or repr(function)
+        raise TranslationError(f"`{shown}` is not known to depend only on its arguments", _WRAP)
+    if name in REFUSED:
+        cause, fix = REFUSED[name]
+        raise TranslationError(f"`{name}` {cause}, so it cannot be compiled", fix)
+    return name

@@ -1,0 +1,177 @@
+"""Functions that only move or repeat items, each as one index map."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, product
+from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions.registry import NoLowering, implements, method
+from tostatic.runtime.ir.program import AXES
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Staged, from_index
+
+from .operands import (
+    flag,
+    in_order,
+    integer,
+    make,
+    operand,
+    positions,
+    remapped,
+    reshaped,
+    size_from,
+    with_rank,
+)
+
+
+def _items(value: Any) -> list[Any]:
+    """An int or a sequence of ints, as a list."""
+    is_scalar = value.ndim == 0 if isinstance(value, Staged) else not np.iterable(value)
+    return [value] if is_scalar else list(value)
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    array = operand(m)
+    axes = conversion.to_axes(axis, array.ndim)
+    return layout.flipped(array, axes) if array.ndim else array[()]
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    if operand(m).ndim < 1:
+        raise ValueError("Input must be >= 1-d.")
+    return flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    if operand(m).ndim < 2:
+        raise ValueError("Input must be >= 2-d.")
+    return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    array, plane = operand(m), [integer(axis, "`axes`") for axis in axes]
+    if len(plane) != 2:
+        raise ValueError("len(axes) must be 2.")
+    if not all(-array.ndim <= axis < array.ndim for axis in plane):
+        raise ValueError(f"Axes={axes} out of range for array of ndim={array.ndim}.")
+    first, second = (axis % array.ndim for axis in plane)
+    if first == second:
+        raise ValueError("Axes must be different.")
+    turns = integer(k, "the number of turns") % 4
+    mirrored = flip(array, [(), (second,), (first, second), (first,)][turns])
+    return mirrored.swapaxes(first, second) if turns % 2 else mirrored
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Any:
+    array = operand(x)
+    if array.ndim < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {array.ndim}")
+    return array.swapaxes(-1, -2)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    source, target = conversion.to_axis(axis, a.ndim), integer(start, "`start`")
+    if not -a.ndim <= target <= a.ndim:
+        raise np.exceptions.AxisError(f"'start' arg requires {-a.ndim} <= start < {a.ndim + 1}")
+    target += a.ndim if target < 0 else 0
+    return np.moveaxis(a, source, target - (source < target))
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    array = operand(a)
+    if axis is None:
+        return reshaped(roll(array.ravel(), shift, 0), array.sizes)
+    if operand(shift).dtype.kind not in "iu":
+        raise NoLowering
+    shifts, axes = _items(shift), [conversion.to_axis(each, array.ndim) for each in _items(axis)]
+    totals: list[Index] = [0] * array.ndim
+    for k in range(*np.broadcast_shapes(len(shifts), len(axes))):
+        totals[axes[k % len(axes)]] += conversion.to_index(shifts[k % len(shifts)])
+    map = [
+        position if total == 0 else (position - total % size) % size
+        for position, total, size in zip(AXES, totals, array.sizes, strict=False)
+    ]
+    return in_order(remapped(array, array.sizes, map), layout.memory_order(array))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    counts = conversion.to_shape(tuple(_items(reps)))
+    array = with_rank(operand(A), len(counts))
+    counts = (1,) * (array.ndim - len(counts)) + counts
+    if all(count == 1 for count in counts):
+        return array.copy(order="K")
+    shape = [count * size for count, size in zip(counts, array.sizes, strict=True)]
+    return remapped(array, shape, [x % n for x, n in zip(AXES, array.sizes, strict=False)])
+
+
+@method("repeat")
+@implements(np.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    array, counts = operand(a), operand(repeats)
+    if not np.can_cast(counts.dtype, np.intp) or counts.ndim > 1:
+        raise NoLowering
+    if axis is None or array.ndim == 0:
+        array, axis = array.ravel(), axis or 0
+    axis = conversion.to_axis(axis, array.ndim)
+    length, identity = array.sizes[axis], AXES[: array.ndim]
+    if counts.ndim == 0 or counts.sizes == (1,):
+        single = counts[0] if counts.ndim else repeats
+        count = size_from(single, "negative dimensions are not allowed")
+        shape = layout.replaced(array.sizes, axis, length * count)
+        return remapped(array, shape, layout.replaced(identity, axis, AXES[axis] // count))
+    counts = layout.broadcast_to(operand(counts, np.intp), (length,))
+    checks.require(np.all(counts >= 0), ValueError, "repeats may not contain negative values.")
+    known = current_stage().knowledge.known(counts.read())
+    (total,) = conversion.to_shape(np.sum(counts) if known is None else int(known.sum()))
+    sources = np.searchsorted(np.cumsum(counts), positions((total,), AXES[0]), "right")
+    return np.take(array, sources, axis)
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    flat, shape = operand(a).ravel(), conversion.to_shape(new_shape)
+    if not isinstance(flat.sizes[0], int):
+        raise NoLowering  # an empty array gives zeros
+    if flat.sizes[0] == 0:
+        return make(np.zeros, new_shape, flat.dtype)
+    return reshaped(remapped(flat, (product(shape),), (AXES[0] % flat.sizes[0],)), shape)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Any, ...]:
+    arrays = [operand(value) for value in args]
+    shape = layout.broadcast_shapes((), *(array.sizes for array in arrays))
+    return tuple(x if x.sizes == shape else layout.broadcast_to(x, shape) for x in arrays)
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
+) -> Any:
+    if flag(writeable, "`writeable`"):
+        raise NoLowering
+    array = operand(x)
+    complaint = "`window_shape` cannot contain negative values"
+    windows = [size_from(size, complaint) for size in _items(window_shape)]
+    axes = range(array.ndim) if axis is None else _items(axis)
+    if len(windows) != len(axes):
+        raise ValueError("Must provide matching length window_shape and axis")
+    sizes, map = list(array.sizes), list[Index](AXES[: array.ndim])
+    for k, (each, window) in enumerate(zip(axes, windows, strict=True)):
+        position = conversion.to_axis(each, array.ndim)
+        complaint = "window shape cannot be larger than input array shape"
+        checks.require_at_least(sizes[position], window, ValueError, complaint)
+        (sizes[position],) = conversion.to_shape(from_index(sizes[position] - window + 1))
+        map[position] += AXES[array.ndim + k]
+    return layout.reindexed(array, (*sizes, *windows), tuple(map), writeable=False)

@@ -1,0 +1,187 @@
+"""Binary search, and the functions that put values into bins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions.registry import NoLowering, implements, method
+from tostatic.runtime.ir.program import INT64, Block, Type
+from tostatic.runtime.ops import structure
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, from_index
+
+from .grids import linspace
+from .operands import (
+    common_dtype,
+    flag,
+    gathered,
+    is_python_number,
+    make,
+    operand,
+    positions,
+    size_from,
+)
+
+
+def _sorts_before(left: Any, right: Any) -> Any:
+    if left.dtype.kind != "f":
+        return left < right
+    return (left < right) | (np.isnan(right) & ~np.isnan(left))
+
+
+def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) -> Any:
+    """For each key, how many of the sorted `items` satisfy `precedes`, by bisection.
+
+    The count is one of `candidates` numbers from `first` on. Every key takes the same number of
+    steps, so there is no branch.
+    """
+
+    def narrowed(first: Any, candidates: Index) -> tuple[Any, Index]:
+        middle = first + operand(from_index(candidates // 2))
+        passed = precedes(gathered(items, middle - 1))
+        return np.where(passed, middle, first), candidates - candidates // 2
+
+    first, candidates = positions(keys.sizes, 0), items.sizes[0] + 1
+    if isinstance(candidates, int):
+        while isinstance(candidates, int) and candidates > 1:
+            first, candidates = narrowed(first, candidates)
+        return first
+
+    def carried(first: Any, candidates: Index) -> list[Any]:
+        remaining = operand(from_index(candidates))
+        return [operand(remaining > 1).read(), first.read(), remaining.read()]
+
+    builder = current_stage().builder
+    types = (Type(INT64, keys.sizes), Type(INT64))
+    body = Block([builder.size("step"), *map(builder.variable, types)])
+    with builder.inside(body):
+        body.results = carried(*narrowed(Array.new(body.parameters[1]), body.parameters[2]))
+    outputs = [builder.variable(type) for type in types]
+    builder.append(structure.while_loop, carried(first, candidates), outputs, [body], count=None)
+    return Array.new(outputs[0])
+
+
+@method("searchsorted")
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    items, keys = operand(a), operand(v)
+    dtype = common_dtype(items, keys)
+    if items.ndim != 1 or dtype.kind == "c" or side not in ("left", "right") or sorter is not None:
+        raise NoLowering
+    items, keys = operand(items, dtype), operand(keys, dtype)
+    if side == "left":
+        found = _count_leading(items, keys, lambda item: _sorts_before(item, keys))
+    else:
+        found = _count_leading(items, keys, lambda item: ~_sorts_before(keys, item))
+    return found.copy() if found.ndim else found[()]
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    values, edges = operand(x), operand(bins)
+    if edges.ndim != 1 or common_dtype(values, edges).kind == "c":
+        raise NoLowering
+    falls = np.any(edges[1:] < edges[:-1])
+    complaint = "bins must be monotonically increasing or decreasing"
+    checks.require(~(falls & np.any(edges[1:] > edges[:-1])), ValueError, complaint)
+    side = "left" if flag(right, "`right`") else "right"
+    found = searchsorted(np.where(falls, edges[::-1], edges), values, side)
+    result = np.where(falls, edges.shape[0] - found, found)
+    return result if values.ndim else result[()]
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    values = operand(x)
+    amounts = None if weights is None else operand(weights)
+    if values.ndim != 1 or not np.can_cast(values.dtype, np.intp) or values.sizes == (0,):
+        raise NoLowering
+    if amounts is not None:
+        if amounts.ndim != 1 or amounts.dtype.kind == "c":
+            raise NoLowering
+        complaint = "The weights and list don't have the same length."
+        checks.require_equal(values.sizes[0], amounts.sizes[0], ValueError, complaint)
+    least = size_from(minlength, "'minlength' must not be negative")
+    values = operand(values, np.intp)
+    complaint = "'list' argument must have no negative elements"
+    checks.require(np.all(values >= 0), ValueError, complaint)
+    length = np.maximum(np.max(values, initial=-1) + 1, from_index(least))
+    counts = make(np.zeros, length, np.intp if amounts is None else np.float64)
+    np.add.at(counts, values, 1 if amounts is None else operand(amounts, np.float64))
+    return counts
+
+
+def _uniform_edges(values: Any, bins: Any, span: Any) -> Any:
+    count = conversion.to_index(bins)
+    checks.require_at_least(count, 1, ValueError, "`bins` must be positive, when an integer")
+    if span is None:
+        # With no values at all, the range is from 0 to 1.
+        values = values if values.dtype.kind == "f" else operand(values, np.float64)
+        is_empty = operand(values.shape[0]) == 0
+        low = np.where(is_empty, 0, np.min(values, initial=np.inf))
+        high = np.where(is_empty, 1, np.max(values, initial=-np.inf))
+        dtype = values.dtype
+    else:
+        low, high = span
+        dtype = common_dtype(
+            *(x if is_python_number(x) else operand(x) for x in (low, high)), values
+        )
+        working = common_dtype(*(x if is_python_number(x) else operand(x) for x in span), 1.0)
+        low, high = operand(low, working), operand(high, working)
+        checks.require(~(low > high), ValueError, "max must be larger than min in range parameter.")
+    complaint = "range of [{}, {}] is not finite"
+    checks.require(np.isfinite(low) & np.isfinite(high), ValueError, complaint, low[()], high[()])
+    low, high = np.where(low == high, low - 0.5, low), np.where(low == high, high + 0.5, high)
+    edges = linspace(low, high, from_index(count + 1), dtype=dtype if dtype.kind == "f" else float)
+    complaint = "Too many bins for data range. Cannot create {} finite-sized bins."
+    checks.require(np.all(edges[:-1] < edges[1:]), ValueError, complaint, from_index(count))
+    return edges
+
+
+def _edges(values: Any, bins: Any, span: Any) -> Any:
+    if isinstance(bins, str) or values.dtype.kind in "bc":
+        raise NoLowering
+    edges = operand(bins)
+    if edges.ndim == 0:
+        return _uniform_edges(values, bins, span)
+    if edges.ndim != 1:
+        raise ValueError("`bins` must be 1d, when an array")
+    complaint = "`bins` must increase monotonically, when an array"
+    checks.require(~np.any(edges[:-1] > edges[1:]), ValueError, complaint)
+    return edges
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return _edges(operand(a).ravel(), bins, range)
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Any, Any]:
+    values = operand(a)
+    amounts = operand(np.intp(1) if weights is None else weights)
+    if weights is not None:
+        if amounts.dtype.kind != "f" or amounts.ndim != values.ndim:
+            raise NoLowering
+        for sizes in zip(values.sizes, amounts.sizes, strict=True):
+            checks.require_equal(*sizes, ValueError, "weights should have the same shape as a.")
+        amounts = amounts.ravel()
+    values = values.ravel()
+    edges = _edges(values, bins, range)
+    if edges.sizes == (0,):
+        raise NoLowering
+    # The slots at both ends collect what falls outside. The last bin includes its right edge.
+    slots = searchsorted(edges, values, "right") - (values == edges[-1])
+    totals = make(np.zeros, edges.shape[0] + 1, np.intp if weights is None else np.float64)
+    np.add.at(totals, slots, layout.broadcast_to(operand(amounts, totals.dtype), slots.sizes))
+    counts = totals[1:-1].astype(amounts.dtype)
+    if flag(density, "`density`"):
+        return counts / np.diff(edges).astype(np.float64) / counts.sum(), edges
+    return counts, edges

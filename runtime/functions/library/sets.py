@@ -1,0 +1,90 @@
+"""Distinct values, and membership."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import maximum
+from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.ir.program import AXES
+
+from .operands import common_dtype, flag, make, operand, positions, remapped, reshaped
+from .searching import searchsorted
+
+_LARGEST_COMPARED_IN_FULL = 16
+
+
+@implements(np.unique)
+def unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    *,
+    equal_nan: Any = True,
+) -> Any:
+    array = operand(ar)
+    if array.dtype.kind == "c":
+        raise NoLowering
+    wanted = [flag(x, "a `return_` option") for x in (return_index, return_inverse, return_counts)]
+    flat = array.ravel()
+    order: Any = np.argsort(flat, kind="stable") if any(wanted[:2]) else None
+    ordered = np.sort(flat) if order is None else flat[order]
+    previous = remapped(ordered, flat.sizes, (maximum(AXES[0] - 1, 0),))
+    differs = ordered != previous
+    if array.dtype.kind == "f" and flag(equal_nan, "`equal_nan`"):
+        differs = differs & ~np.isnan(previous)
+    is_first = differs | (positions(flat.sizes, AXES[0]) == 0)
+    (starts,) = np.nonzero(is_first)
+    results = [ordered[starts]]
+    if wanted[0]:
+        results.append(order[starts])
+    if wanted[1]:
+        inverse = make(np.empty, flat.shape, np.intp)
+        inverse[order] = np.cumsum(is_first) - 1
+        results.append(reshaped(inverse, array.sizes))
+    if wanted[2]:
+        results.append(np.append(starts, flat.shape[0])[1:] - starts)
+    return tuple(results) if any(wanted) else results[0]
+
+
+@implements(np.unique_all)
+def unique_all(x: Any) -> Any:
+    return np.unique_all(0)._make(unique(x, True, True, True, equal_nan=False))
+
+
+@implements(np.unique_counts)
+def unique_counts(x: Any) -> Any:
+    return np.unique_counts(0)._make(unique(x, return_counts=True, equal_nan=False))
+
+
+@implements(np.unique_inverse)
+def unique_inverse(x: Any) -> Any:
+    return np.unique_inverse(0)._make(unique(x, return_inverse=True, equal_nan=False))
+
+
+@implements(np.unique_values)
+def unique_values(x: Any) -> Any:
+    if operand(x).dtype.kind != "f":
+        raise NoLowering  # NumPy gives these in the order of its hash table
+    return unique(x, equal_nan=False)
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+    values, members = operand(element), operand(test_elements).ravel()
+    dtype = common_dtype(values, members)
+    if dtype.kind == "c" or (
+        dtype.kind == "f" and "f" not in values.dtype.kind + members.dtype.kind
+    ):
+        raise NoLowering
+    (count,) = members.sizes
+    if isinstance(count, int) and count <= _LARGEST_COMPARED_IN_FULL:
+        found = np.any(values[..., None] == members, -1)
+    else:
+        members = np.sort(members)
+        found = searchsorted(members, values, "right") > searchsorted(members, values)
+        found = found & (values == values)
+    return operand(~found if flag(invert, "`invert`") else found).copy()

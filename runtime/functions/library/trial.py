@@ -1,0 +1,166 @@
+"""Runs a pure function on harmless stand-ins, to learn the types and sizes of its results."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.kernels.index import Index, minimum
+from tostatic.runtime.functions import layout
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, Staged
+
+from .trees import leaves, map_leaves
+
+_MOST_ITEMS = 2**16
+_LARGEST_SMALL_SIZE = 16
+_MOST_TRIALS = 250
+_FILLINGS = ("identity", "sorted", "ones", "zeros", "counting")
+
+Sizing = Mapping[Index, int]
+"""The sizes that stand in for run-time and large ones."""
+
+
+class Outcome(NamedTuple):
+    result: Any
+    stand_ins: list[Any]
+    """One for each of the trial's `staged`, as the function left it."""
+    changed: list[bool]
+    sizing: Sizing
+
+
+def _filled(filling: str, shape: tuple[int, ...], kind: str, position: int) -> Any:
+    """Scalars grow with their `position`, since a pair of them is often a range."""
+    count = math.prod(shape)
+    if filling == "identity" and len(shape) >= 2:
+        return np.broadcast_to(np.eye(*shape[-2:]), shape)
+    if filling == "counting":
+        return np.arange(count).reshape(shape) if shape else np.array(position + 2)
+    if filling in ("ones", "zeros") or kind not in "fc":
+        return np.full(shape, filling in ("identity", "ones"))
+    steps = np.arange(count).reshape(shape) if shape else np.array(position / (position + 1))
+    return (steps + 1) / (count + 2)
+
+
+class Trial:
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._function = function
+        self._arguments = (tuple(args), dict(kwargs))
+        found = {id(leaf): leaf for leaf in leaves(self._arguments) if isinstance(leaf, Staged)}
+        self.staged = list(found.values())
+        self.known = [current_stage().knowledge.known(value.read()) for value in self.staged]
+        sizes = list(dict.fromkeys(size for value in self.staged for size in value.sizes))
+        self._static = [size for size in sizes if isinstance(size, int)]
+        self._run_time = [size for size in sizes if not isinstance(size, int)]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the stand-ins are the very values of every call."""
+        return all(value is not None for value in self.known)
+
+    def _stand_in(self, position: int, filling: str, sizing: Sizing) -> Any:
+        value, contents = self.staged[position], self.known[position]
+        shape: Any = tuple(sizing.get(size, size) for size in value.sizes)
+        if contents is None or contents.shape != shape:
+            contents = _filled(filling, shape, value.dtype.kind, position)
+        if not isinstance(value, Array):
+            return value.present(contents.astype(value.dtype))
+        order = layout.memory_order(value)
+        stored = np.array(contents.transpose(order), value.dtype, order="C")
+        return stored.transpose(np.argsort(order).tolist())
+
+    def _run_once(self, filling: str, sizing: Sizing) -> Outcome:
+        stand_ins = [self._stand_in(k, filling, sizing) for k in range(len(self.staged))]
+        by_identity = dict(zip(map(id, self.staged), stand_ins, strict=True))
+        args, kwargs = map_leaves(lambda leaf: by_identity.get(id(leaf), leaf), self._arguments)
+        before = [np.asarray(value).tobytes() for value in stand_ins]
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = self._function(*args, **kwargs)
+        after = (np.asarray(value).tobytes() for value in stand_ins)
+        changed = [old != new for old, new in zip(before, after, strict=True)]
+        return Outcome(result, stand_ins, changed, sizing)
+
+    def _run(self, sizings: Sequence[Sizing]) -> Outcome | Exception:
+        failures = []
+        for sizing, filling in itertools.product(sizings, _FILLINGS):
+            try:
+                return self._run_once(filling, sizing)
+            except Exception as error:  # noqa: BLE001 - whatever it is, the caller reports it
+                failures.append(error)
+        return failures[0]
+
+    def _varied(self) -> list[Index]:
+        """The sizes that trials replace."""
+        small = not self._run_time and all(
+            math.prod(value.sizes) <= _MOST_ITEMS for value in self.staged
+        )
+        if small or self.is_exact:
+            return []
+        return [*self._run_time, *(size for size in self._static if size > _LARGEST_SMALL_SIZE)]
+
+    def _values(self) -> list[int]:
+        """Sizes to try: one past all that stay, those that stay, and the degenerate ones."""
+        staying = [size for size in self._static if size <= _LARGEST_SMALL_SIZE]
+        return list(dict.fromkeys([max([2, *staying]) + 3, *staying, 2, 1, 0]))
+
+    def first_outcome(self) -> Outcome | Exception:
+        """The first run that succeeds, or what the most faithful stand-ins raised."""
+        varied, usual = self._varied(), [size for size in self._values() if size]
+        if varied:
+            mixed = itertools.islice(itertools.product(usual, repeat=len(varied)), _MOST_TRIALS)
+            uniform = ((size,) * len(varied) for size in usual)
+            choices = dict.fromkeys(itertools.chain(uniform, mixed))
+            outcome = self._run([dict(zip(varied, sizes, strict=True)) for sizes in choices])
+            if isinstance(outcome, Outcome):
+                return outcome
+        # An option may need a larger array, as `kth` does for `np.partition`.
+        options = [x + 1 for x in leaves(self._arguments) if type(x) is int and 0 < x < 4096]
+        sizes = dict.fromkeys([*usual[:1], *options, *self._static, 64] if self._run_time else [0])
+        return self._run([dict.fromkeys(self._run_time, size) for size in sizes])
+
+    def result_sizes(self, first: Outcome) -> list[list[Index | None]]:
+        """For each leaf of the result, its sizes, where they follow from the arguments' shapes.
+
+        A size is taken to be one of a few formulas if that holds on every trial, over all
+        orderings of the sizes. The host op checks it on each call.
+        """
+        shapes = [np.shape(leaf) for leaf in leaves(first.result)]
+        if not first.sizing:
+            return [list(shape) for shape in shapes]
+        varied, values = list(first.sizing), self._values()
+        if varied != self._varied() or len(values) ** len(varied) > _MOST_TRIALS:
+            return [[None] * len(shape) for shape in shapes]
+        seen = [(first.sizing, shapes)]
+        for sizes in itertools.product(values, repeat=len(varied)):
+            outcome = self._run([dict(zip(varied, sizes, strict=True))])
+            if isinstance(outcome, Outcome):
+                found = [np.shape(leaf) for leaf in leaves(outcome.result)]
+                if list(map(len, found)) == list(map(len, shapes)):
+                    seen.append((outcome.sizing, found))
+
+        def size_of(leaf: int, axis: int) -> Index | None:
+            for formula, inputs in self._formulas(shapes[leaf][axis], len(seen) > 2):
+                if all(
+                    formula(*(sizing.get(x, x) for x in inputs)) == found[leaf][axis]
+                    for sizing, found in seen
+                ):
+                    return formula(*inputs)
+            return None
+
+        return [[size_of(k, axis) for axis in range(len(x))] for k, x in enumerate(shapes)]
+
+    def _formulas(
+        self, observed: int, varies: bool
+    ) -> Iterator[tuple[Callable[..., Index], Sequence[Index]]]:
+        sizes = [*self._static, *self._run_time]
+        if varies:
+            yield functools.partial(int, observed), ()
+        for formula in (lambda n: n, lambda n: n // 2 + 1):
+            yield from ((formula, (size,)) for size in sizes)
+        yield from ((minimum, pair) for pair in itertools.combinations(sizes, 2))
