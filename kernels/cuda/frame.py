@@ -88,6 +88,10 @@ class Frame:
             self.device.copy(grown, memory, memory.size)
         return grown
 
+    def rearranged(self, slots: Sequence[Memory], addresses: Sequence[np.uint64]) -> list[Memory]:
+        by_address = {memory.address: memory for memory in slots}
+        return [by_address[address] for address in addresses]
+
     def scratch(self, number: int, size: int) -> np.uint64:
         memory = self._scratch.get(number, NO_MEMORY)
         if size > memory.size:

@@ -29,6 +29,8 @@ class Group:
     head: list[ir.Statement] = field(default_factory=list)
     main: ir.Loop | None = None
     tail: list[ir.Statement] = field(default_factory=list)
+    slot_addresses: dict[ir.Local, ir.Buffer] = field(default_factory=dict)
+    """Exports that tell the host where the slots that the tail swaps have ended up."""
 
     @property
     def statements(self) -> list[ir.Statement]:
@@ -61,6 +63,8 @@ def write_kernel(
     """`exports` go to their cells at the end. With `after_check`, a failure stops the kernel."""
     scope, main, tail = Scope(group.statements, on_host), group.main, group.tail
     Writer(scope, Team(1, team.threads), team.threads, _FIRST_THREAD).statements(group.head)
+    for local, buffer in group.slot_addresses.items():
+        scope.bind(local, f"(ts_u64){scope.swapped_slot(buffer)}")
     teams_wanted: Index = 1
     gathers = main is not None and bool(main.reductions or tail)
     if main is not None:

@@ -8,7 +8,7 @@ from tostatic.kernels import ir
 
 from . import uses
 from .host_scalars import host_function
-from .teams import suits_one_block
+from .teams import SMALL_WORK, suits_one_block
 
 
 def is_host_value(value: ir.Value) -> bool:
@@ -21,8 +21,10 @@ def is_host_value(value: ir.Value) -> bool:
 def fits_in_kernel(statement: ir.Statement) -> bool:
     """Whether one block can run it, with no help from the host."""
     match statement:
-        case ir.Let() | ir.Assign() | ir.Store():
+        case ir.Let() | ir.Assign() | ir.Store() | ir.Swap():
             return True
+        case ir.Allocate():  # the host does it beforehand
+            return isinstance(statement.size, int) and statement.size <= SMALL_WORK
         case ir.Loop():
             return suits_one_block(statement)
         case ir.If() | ir.While():

@@ -18,6 +18,7 @@ from tostatic.kernels import ir
 from tostatic.kernels.index import Index, product
 
 from . import uses
+from .device import POINTER
 from .host_scalars import to_host
 from .kernel import Group
 from .launches import Launches
@@ -134,15 +135,16 @@ class _Planner:
                 if self.placement.runs_on_device(statement) and not all(
                     map(self._on_host, condition)
                 ):
-                    self._add_to_tail(statement)
+                    self._add_control_flow(statement)
                 else:
                     self._branch(statement)
             case ir.While() if self.placement.runs_on_device(statement):
-                self._add_to_tail(statement)
+                self._add_control_flow(statement)
             case ir.While():
                 self._repeat(statement)
             case ir.Allocate():
-                self._allocate(statement)
+                size = statement.size * statement.buffer.dtype.itemsize
+                self._reserve(statement.buffer, size, statement.keep)
             case ir.Swap():
                 first, second = map(self.script.memory, (statement.first, statement.second))
                 changed = [statement.first.slot, statement.second.slot]
@@ -215,6 +217,24 @@ class _Planner:
         self.pending.used.update(used)
         self.pending.length += length
 
+    def _add_control_flow(self, statement: ir.If | ir.While) -> None:
+        """A kernel cannot allocate, so each slot first gets all the room that it may need."""
+        script, swapped = self.script, uses.swapped_in([statement])
+        for each in ir.walk([statement]):
+            if isinstance(each, ir.Allocate):
+                size = each.size * each.buffer.dtype.itemsize
+                for buffer in swapped.values() if each.buffer.slot in swapped else [each.buffer]:
+                    self._reserve(buffer, size, keep=True)
+        self._add_to_tail(statement)
+        if swapped:
+            addresses = {ir.Local("address", POINTER): buffer for buffer in swapped.values()}
+            self.placement.on_device.update(addresses)
+            self.pending.slot_addresses = addresses
+            self._fetch(addresses)
+            slots = ", ".join(map(script.memory, swapped.values()))
+            found = ", ".join(map(script.local, addresses))
+            script.line(f"[{slots}] = frame.rearranged([{slots}], [{found}])")
+
     def _flush(self) -> None:
         pending, self.pending = self.pending, _Pending()
         statements = pending.statements
@@ -224,6 +244,7 @@ class _Planner:
             exports = [local for local in results if self.mentions[local] > mentions[local]]
             inside = uses.defined_in(statements)
             exports += dict.fromkeys(x for x in uses.assigned_in(statements) if x not in inside)
+            exports += pending.slot_addresses
             if exports or pending.may_fail or uses.stored_in(statements):
                 self.launches.launch(pending, exports, self._on_host, self.after_check)
             self.after_check |= pending.may_fail
@@ -296,15 +317,16 @@ class _Planner:
             for statement in ir.walk(statements)
         )
 
-    def _allocate(self, statement: ir.Allocate) -> None:
+    def _reserve(self, buffer: ir.Buffer, size: Index, keep: bool) -> None:
         """Runs ahead of the pending launch, so that the next small loop can still join it."""
-        buffer, script = statement.buffer, self.script
-        unchecked = self.pending.may_fail and uses.read_by(statement)
+        unchecked = self.pending.may_fail and not isinstance(size, int)
         if buffer.slot in self.pending.held or unchecked:
             self._flush()
-        size, memory = self._index(statement.size * buffer.dtype.itemsize), script.memory(buffer)
-        keep = statement.keep or buffer.slot in self.pending.used
-        script.line(f"if {size} > {memory}.size: {memory} = frame.grow({memory}, {size}, {keep})")
+        text, memory = self._index(size), self.script.memory(buffer)
+        keep = keep or buffer.slot in self.pending.used
+        self.script.line(
+            f"if {text} > {memory}.size: {memory} = frame.grow({memory}, {text}, {keep})"
+        )
 
     def _host_call(self, call: ir.HostCall) -> None:
         script = self.script
@@ -363,4 +385,5 @@ def _used_by(statement: ir.Statement) -> set[ir.Local | uses.Storage]:
         *uses.mentioned_in(statements),
         *uses.loaded_in(statements),
         *uses.stored_in(statements),
+        *uses.swapped_in(statements),
     }

@@ -86,6 +86,8 @@ class Scope:
         views = Counter(storage for storage, _ in {(uses.storage_of(x), x.dtype) for x in buffers})
         self.retyped = {storage for storage, count in views.items() if count > 1}
         """Slots that hold arrays of several dtypes, one after another."""
+        self._swapped = uses.swapped_in(statements)
+        self.retyped.update(self._swapped)
         self._magnitudes: dict[Symbol, Index] = {}
         self._largest: dict[Monomial, int] = {}
         self._extents: dict[Symbol, Index] = {}
@@ -137,9 +139,14 @@ class Scope:
     def pointer(self, buffer: ir.Buffer) -> str:
         # Written memory is never `__restrict__`: that would let loads move across barriers.
         element = scalar.memory_type_name(buffer.dtype)
+        if uses.storage_of(buffer) in self._swapped:
+            return f"(({element} *){self.swapped_slot(buffer)})"
         written = uses.storage_of(buffer) in self._stored
         text = f"{element} *" if written else f"const {element} *__restrict__ "
         return self.parameter(buffer, text, "array", (uses.storage_of(buffer), element))
+
+    def swapped_slot(self, buffer: ir.Buffer) -> str:
+        return self.parameter(buffer, "char *", "slot", ("slot", buffer.slot))
 
     def scratch(self, element: str, bytes_per_block: Index) -> str:
         return self.parameter(

@@ -72,6 +72,13 @@ class Writer:
                 self._branch(statement)
             case ir.While():
                 self._repeat(statement)
+            case ir.Allocate():
+                pass
+            case ir.Swap():
+                if self.team.lanes > 1:  # what is known of each slot's accesses no longer holds
+                    self._barrier()
+                first, second = map(scope.swapped_slot, (statement.first, statement.second))
+                scope.line(f"{{ char *old = {first}; {first} = {second}; {second} = old; }}")
             case ir.HostCall():
                 self._fail(statement)
             case ir.Loop() if self.team.lanes > 1 and is_spread(statement):

@@ -131,6 +131,12 @@ def stored_in(statements: Sequence[ir.Statement]) -> set[Storage]:
     return {storage_of(access.buffer) for access in accesses if isinstance(access, ir.Store)}
 
 
+def swapped_in(statements: Sequence[ir.Statement]) -> dict[int, ir.Buffer]:
+    """For each slot that is swapped, one of its buffers."""
+    swaps = (each for each in ir.walk(statements) if isinstance(each, ir.Swap))
+    return {buffer.slot: buffer for swap in swaps for buffer in (swap.first, swap.second)}
+
+
 def written_inputs(schedule: ir.Schedule) -> set[ir.Buffer]:
     written: set[ir.Buffer] = set()
     for statement in ir.walk(schedule.body):

@@ -90,6 +90,22 @@ def test_a_loop_of_scalars_and_small_kernels_is_one_launch(device, load, compile
     compiles_cleanly(device.sources[0])
 
 
+@pytest.mark.parametrize("steps", [0, 1, 40])
+def test_a_small_loop_swaps_its_buffers_on_the_device(device, load, compiles_cleanly, steps):
+    build = Builder()
+    count, current, following = build.scalar_input(), build.arena("i8", 100), build.arena("i8")
+    with build.loop(100) as (_, i):
+        build.store(current, i, i)
+    with build.repeat(count):
+        build.add(ir.Allocate(following, 100))
+        with build.loop(100) as (_, i):
+            build.store(following, i, build.load(current, (i + 1) % 100))
+        build.add(ir.Swap(current, following))
+    assert_array_equal(load(build, current)(steps)[0], np.roll(np.arange(100), -steps))
+    assert device.launches == 1
+    compiles_cleanly(device.sources[0])
+
+
 def checked_steps(count):
     build = Builder()
     x, indices, seen = build.input("f4"), build.input("i8"), []

@@ -1,8 +1,8 @@
 """Random lowered Programs. Their arrays are tiny, so the size thresholds are moved to meet them."""
 
 import pytest
-
 from lowering.random_programs import random_program
+
 from tostatic.kernels import cuda
 from tostatic.kernels.cuda import launches, splitting, teams
 
