@@ -35,7 +35,7 @@ class _Library:
 _CORE = _Library(
     ("memory.c", "pool.c", "call.c"), ("-O2", "-pthread", f"-DOBJECT_BYTES={object.__basicsize__}")
 )
-_SORTING = _Library(("sorting.c",), ("-O2",))
+_SORTING = _Library(("sorting.c",), ("-O3",))
 _PRODUCTS = _Library(
     ("products.c",), ("-O2", "-ffp-contract=fast", f"-DLARGEST_OWN_PRODUCT={LARGEST_OWN_PRODUCT}")
 )

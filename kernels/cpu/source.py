@@ -190,7 +190,7 @@ class _RunWriter(Writer):
             *map(self.pointer, (sort.result, sort.source)),
             *map(self.index, (sort.rows, sort.length, int(sort.positions))),
         ]
-        self.line(f"TRY(support->sort({', '.join(arguments)}));")
+        self.line(f"TRY(support->sort(call, {', '.join(arguments)}));")
 
     def _host_call(self, host_call: HostCall) -> None:
         self.line(f"TRY(support->begin_arguments(call, {len(host_call.arguments)}));")

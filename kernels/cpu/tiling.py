@@ -23,6 +23,7 @@ from tostatic.kernels.ir import (
     Load,
     Local,
     Loop,
+    Reduction,
     Statement,
     Store,
     walk,
@@ -42,6 +43,7 @@ from .rewriting import (
 
 _NARROWEST_TILE, _WIDEST_TILE = 64, 512
 _TILE_WITH_PRIVATE_BUFFERS = 32
+_LONGEST_SHORT_ROW = 15
 
 
 def tile_loops(statements: Sequence[Statement]) -> list[Statement]:
@@ -85,7 +87,22 @@ def _axis_for_lanes(loop: Loop) -> Axis | None:
         jumps = sum(_jumps(loop, axis.counter, x) for x in innermost)
         if jumps < fewest and not at_least(3, axis.extent):
             best, fewest = axis, jumps
+    if best is None and loop.axes and _has_only_short_rows(loop, innermost):
+        return loop.axes[-1]
     return best
+
+
+def _has_only_short_rows(loop: Loop, innermost: Sequence[Loop]) -> bool:
+    """Whether jumping from row to row costs less than reducing a poorly filled vector in each."""
+    return (
+        not at_least(_NARROWEST_TILE - 1, loop.axes[-1].extent)
+        and all(at_least(_LONGEST_SHORT_ROW, inner.axes[-1].extent) for inner in innermost)
+        and any(_is_costly_to_fold(x) for inner in innermost for x in inner.reductions)
+    )
+
+
+def _is_costly_to_fold(reduction: Reduction) -> bool:
+    return reduction.position is not None or reduction.target.dtype.kind == "f"
 
 
 def _tile_width(loop: Loop, extent: Index) -> int:
@@ -93,7 +110,7 @@ def _tile_width(loop: Loop, extent: Index) -> int:
     if not isinstance(extent, int):
         return _TILE_WITH_PRIVATE_BUFFERS if loop.private else _WIDEST_TILE // 2
     width = _TILE_WITH_PRIVATE_BUFFERS if loop.private else _NARROWEST_TILE
-    while not loop.private and width < _WIDEST_TILE and 8 * width <= extent:
+    while not loop.private and width < _WIDEST_TILE and 4 * width <= extent:
         width *= 2
     return min(width, extent)
 
@@ -108,7 +125,7 @@ def _tiled(loop: Loop, axis: Axis) -> Loop:
     lanes = new_axis(width if axis.extent % width == 0 else minimum(width, axis.extent - start))
     one = bind(replace(loop, axes=[axis]), {axis.counter: start + lanes.counter})
     spreader = _Spreader(lanes, width, one)
-    body = spreader.spread(_accumulating(one.body))
+    body = spreader.spread(_accumulating(one.body, spreader))
     partials = list(map(partial_of, one.reductions))
     if partials:
         body.append(spreader.lane_loop([]))
@@ -118,11 +135,17 @@ def _tiled(loop: Loop, axis: Axis) -> Loop:
     return Loop(outer, body, totals, spreader.private)
 
 
-def _accumulating(statements: Sequence[Statement]) -> Iterator[Statement]:
+def _accumulating(statements: Sequence[Statement], spreader: _Spreader) -> Iterator[Statement]:
+    """Also lifts loads that a loop repeats, so that scattered items are gathered only once."""
     for statement in statements:
         if isinstance(statement, Loop):
-            inner = replace(statement, body=list(_accumulating(statement.body)))
-            yield from accumulated_in_blocks(inner)
+            body = list(_accumulating(statement.body, spreader))
+            changing = defined_in([statement, *body]) | assigned_in(body)
+            runs = all(at_least(axis.extent, 1) for axis in statement.axes)
+            lifted = [x for x in body if runs and spreader.is_scattered_load(x, changing)]
+            yield from lifted
+            body = [x for x in body if x not in lifted]
+            yield from accumulated_in_blocks(replace(statement, body=body))
         else:
             yield statement
 
@@ -155,6 +178,16 @@ class _Spreader:
                 self.varying |= defined_in([statement])
                 waiting.append(statement)
         return spread + ([self.lane_loop(waiting)] if waiting else [])
+
+    def is_scattered_load(self, statement: Statement, changing: set[Local]) -> bool:
+        return (
+            isinstance(statement, Let)
+            and not statement.mutable
+            and isinstance(load := statement.value, Load)
+            and load.buffer not in self.written
+            and changing.isdisjoint(symbols_in([load.offset]))
+            and stride_of(load.offset, self.lanes.counter) not in (0, 1)
+        )
 
     def _is_uniform(self, statement: Statement) -> bool:
         if not isinstance(statement, Let) or statement.mutable:

@@ -165,6 +165,17 @@ static int call_handler(Call *call, int handler, int results) {
     return !PyErr_Format(PyExc_TypeError, "handler %d must return %d results", handler, results);
 }
 
+static int sort_with_numpy(Call *call, Type type, void *items, Integer rows, Integer length) {
+    with_gil(call); /* NumPy lets go of it again */
+    Integer shape[] = {rows, length};
+    Py_IncRef(&descriptors[type]->object);
+    Array *view = PyArray_NewFromDescr(PyArray_Type, descriptors[type], 2, shape, NULL, items,
+                                       WRITEABLE, NULL);
+    int failed = !view || PyArray_Sort(view, 1, 0);
+    Py_DecRef((Object *)view);
+    return failed;
+}
+
 /* `self` holds the address of the Program and the tuple of handlers. */
 static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count) {
     const Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
@@ -205,7 +216,7 @@ EXPORT Support *install(Object *numpy_capsule, int threads) {
         .put_scalar = put_scalar, .put_copy = put_copy, .put_empty = put_empty,
         .begin_arguments = begin_arguments, .call_handler = call_handler, .pause = pause_call,
         .acquire = acquire, .release = release, .reserve = reserve,
-        .parallel = parallel, .stand_aside = stand_aside,
+        .parallel = parallel, .stand_aside = stand_aside, .sort_with_numpy = sort_with_numpy,
     };
     return &support;
 }

@@ -15,6 +15,7 @@ typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Ite
 #define PANEL (TILE_VECTORS * WIDTH)
 /* Rows of the right matrix taken at once: a panel of them fits the first-level cache. */
 #define DEPTH 128
+#define BAND (32 * TILE_ROWS)
 #define UNROLLED _Pragma("GCC unroll 8")
 #define INLINE static inline __attribute__((always_inline))
 #endif
@@ -26,7 +27,10 @@ INLINE void NAMED(tile)(int rows, int vectors, const Single *one, Item *result, 
     Vector sums[TILE_ROWS][TILE_VECTORS];
     Integer left_row = one->left_row, left_inner = one->left_inner, result_row = one->result_row;
     UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (Vector){0};
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            sums[i][j] = (Vector){0};
+            __builtin_prefetch(result + i * result_row + (j + 1) * WIDTH - 1, 1);
+        }
     for (Integer k = 0; k < depth; k++, left += left_inner, panel += panel_row)
         UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int j = 0; j < vectors; j++)
@@ -96,17 +100,45 @@ static void NAMED(multiply_panel)(const Single *one, Integer first_row, Integer 
     }
 }
 
+/* Takes the rows in bands, whose part of the left matrix stays in the second-level cache. */
+static void NAMED(multiply_block)(const Single *one, Integer first_row, Integer end_row,
+                                  Integer first_column, Integer end_column) {
+    for (Integer row = first_row, rows; row < end_row; row += rows) {
+        rows = end_row - row < 3 * BAND / 2 ? end_row - row : BAND;
+        for (Integer column = first_column; column < end_column; column += PANEL)
+            NAMED(multiply_panel)(one, row, rows, column, least(PANEL, end_column - column));
+    }
+}
+
 static int NAMED(multiply_columns)(void *arguments, Integer part, Integer begin, Integer end) {
     const Single *one = arguments;
-    for (Integer column = begin; column < end; column += PANEL)
-        NAMED(multiply_panel)(one, 0, one->rows, column, least(PANEL, end - column));
+    NAMED(multiply_block)(one, 0, one->rows, begin, end);
     return 0;
 }
 
 static int NAMED(multiply_rows)(void *arguments, Integer part, Integer begin, Integer end) {
     const Single *one = arguments;
-    for (Integer column = 0; column < one->columns; column += PANEL)
-        NAMED(multiply_panel)(one, begin, end - begin, column, least(PANEL, one->columns - column));
+    NAMED(multiply_block)(one, begin, end, 0, one->columns);
+    return 0;
+}
+
+/* For a single row and a right matrix too large for the cache, which is best read along its rows.
+   The columns are a whole number of vectors. */
+static int NAMED(add_scaled_rows)(void *arguments, Integer part, Integer begin, Integer end) {
+    const Single *one = arguments;
+    Item *result = (Item *)one->result;
+    Integer stride = one->right_inner;
+    memset(result + begin, 0, (end - begin) * sizeof(Item));
+    for (Integer k = 0; k < one->inner; k += 8) {
+        const Item *right = (const Item *)one->right + k * stride;
+        Integer depth = least(8, one->inner - k);
+        for (Integer j = begin; j < end; j += WIDTH) {
+            Vector sum = {0};
+            UNROLLED for (int i = 0; i < depth; i++)
+                sum += ((const Item *)one->left)[k + i] * *(const Vector *)(right + i * stride + j);
+            *(Vector *)(result + j) += sum;
+        }
+    }
     return 0;
 }
 
@@ -141,6 +173,11 @@ static int NAMED(multiply)(const Single *one) {
     void *arguments = (void *)one;
     if (one->rows == 1 && one->left_inner == 1 && one->right_inner == 1)
         return !support->parallel(NAMED(dot_columns), arguments, one->columns, 1, work);
+    if (one->rows == 1 && one->left_inner == 1 && one->right_column == 1 &&
+        one->columns % WIDTH == 0 && one->inner * one->columns * sizeof(Item) > 1 << 20) {
+        Integer granule = one->columns >= 2048 ? 512 : one->columns >= 512 ? 256 : 128;
+        return !support->parallel(NAMED(add_scaled_rows), arguments, one->columns, granule, work);
+    }
     if (one->columns >= 2 * PANEL && 4 * one->columns >= one->rows)
         return !support->parallel(NAMED(multiply_columns), arguments, one->columns, PANEL, work);
     return !support->parallel(NAMED(multiply_rows), arguments, one->rows, 8 * TILE_ROWS, work);

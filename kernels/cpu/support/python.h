@@ -59,7 +59,7 @@ typedef struct {
     Descriptor *descriptor;
     int flags;
 } Array;
-enum { C_CONTIGUOUS = 0x1 };
+enum { C_CONTIGUOUS = 0x1, WRITEABLE = 0x400 };
 
 typedef struct {
     Object object;
@@ -75,4 +75,5 @@ static void **numpy_api;
 #define PyArray_FromAny NUMPY(69, Array *, Object *, Descriptor *, int, int, int, Object *)
 #define PyArray_NewFromDescr                                                                       \
     NUMPY(94, Array *, Object *, Descriptor *, int, const void *, void *, void *, int, Object *)
+#define PyArray_Sort NUMPY(129, int, Array *, int, int)
 #define PyArray_EquivTypes NUMPY(182, unsigned char, Descriptor *, Descriptor *)

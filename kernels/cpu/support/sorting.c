@@ -4,7 +4,8 @@
 
 #include "support.h"
 
-enum { SHORT_RUN = 12, SHORTEST_FOR_RADIX = 256, WORK_PER_ITEM = 1000 };
+enum { LONGEST_INSERTED = 3, LONGEST_RANKED = 2 * VECTOR_BYTES, WORK_PER_ITEM = 500 };
+enum { SHORTEST_FOR_NUMPY = 16, FEWEST_FOR_NUMPY = 256 };
 
 typedef struct {
     uint64_t key;
@@ -68,28 +69,28 @@ static void insertion_sort(Entry *entries, Integer count) {
     }
 }
 
-static void merge_sort(Entry *entries, Entry *spare, Integer count) {
-    if (count <= SHORT_RUN) {
-        insertion_sort(entries, count);
-        return;
+/* Counts the smaller keys for each entry: quadratic, but in vectors and without branches. */
+static void rank_sort(Entry *entries, Entry *spare, Integer count) {
+    typedef int64_t Keys __attribute__((vector_size(VECTOR_BYTES)));
+    enum { WIDTH = VECTOR_BYTES / 8 };
+    union { Keys vectors[LONGEST_RANKED / WIDTH]; int64_t items[LONGEST_RANKED]; } keys, ranks;
+    uint8_t ties[LONGEST_RANKED] = {0};
+    for (Integer i = 0; i < count; i++) keys.items[i] = entries[i].key ^ INT64_MIN;
+    for (Integer i = count; i % WIDTH; i++) keys.items[i] = 0;
+    for (Integer group = 0; group * WIDTH < count; group++) {
+        Keys smaller = {0};
+        for (Integer i = 0; i < count; i++) smaller -= keys.items[i] < keys.vectors[group];
+        ranks.vectors[group] = smaller;
     }
-    Integer half = count / 2;
-    merge_sort(entries, spare, half);
-    merge_sort(entries + half, spare, count - half);
-    memcpy(spare, entries, half * sizeof(Entry));
-    const Entry *left = spare, *right = entries + half, *end = entries + count;
-    while (left < spare + half && right < end) {
-        int from_right = right->key < left->key;
-        *entries++ = *(from_right ? right : left);
-        right += from_right, left += !from_right;
-    }
-    memcpy(entries, left, (spare + half - left) * sizeof(Entry));
+    for (Integer i = 0; i < count; i++) spare[ranks.items[i] + ties[ranks.items[i]]++] = entries[i];
+    memcpy(entries, spare, count * sizeof(Entry));
 }
 
 /* Deals the entries into buckets by the leading bits of their range, then sorts each bucket. */
 static void sort_entries(Entry *entries, Entry *spare, Integer count) {
-    if (count < SHORTEST_FOR_RADIX) {
-        merge_sort(entries, spare, count);
+    if (count <= LONGEST_RANKED) {
+        if (count <= LONGEST_INSERTED) insertion_sort(entries, count);
+        else rank_sort(entries, spare, count);
         return;
     }
     uint64_t least = UINT64_MAX, most = 0;
@@ -140,10 +141,30 @@ static int sort_rows(void *arguments, Integer part, Integer begin, Integer end) 
     return 0;
 }
 
-static int sort(Type type, int item_bytes, void *result, const void *source, Integer rows,
-                Integer length, int positions) {
+/* Whether items that sort as equal are equal bit for bit: there is no NaN and no -0.0. */
+static int ties_are_alike(Type type, const void *items, Integer count) {
+    int odd = 0;
+    if (type == FLOAT32)
+        for (const uint32_t *x = items, *end = x + count; x < end; x++)
+            odd |= (*x == 1u << 31) | (*x << 1 > 0xffu << 24);
+    else if (type == FLOAT64)
+        for (const uint64_t *x = items, *end = x + count; x < end; x++)
+            odd |= (*x == 1ull << 63) | (*x << 1 > 0x7ffull << 53);
+    else
+        return type >= INT32 && type <= UINT64;
+    return !odd;
+}
+
+static int sort(Call *call, Type type, int item_bytes, void *result, const void *source,
+                Integer rows, Integer length, int positions) {
     Sort job = {type, item_bytes, positions, result, source, length};
     if (!rows || !length) return 0;
+    /* NumPy's vectorised sort is several times as fast as ours, but it is not stable. */
+    if (!positions && length >= SHORTEST_FOR_NUMPY && rows * length >= FEWEST_FOR_NUMPY &&
+        ties_are_alike(type, source, rows * length)) {
+        memcpy(result, source, rows * length * item_bytes);
+        return support->sort_with_numpy(call, type, result, rows, length);
+    }
     return !support->parallel(sort_rows, &job, rows, 1, rows * length * WORK_PER_ITEM);
 }
 

@@ -68,8 +68,9 @@ typedef struct {
     void (*stand_aside)(void);
 
     int (*multiply)(const Product *);
-    int (*sort)(Type, int item_bytes, void *result, const void *source, Integer rows,
+    int (*sort)(Call *, Type, int item_bytes, void *result, const void *source, Integer rows,
                 Integer length, int positions);
+    int (*sort_with_numpy)(Call *, Type, void *items, Integer rows, Integer length);
     void (*nonzero)(Integer *result, const void *mask, Integer size, Integer count);
 } Support;
 
