@@ -13,6 +13,7 @@ from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
 from .expressions import Call, Element, Node, as_index, at, elements_in, from_index, weight, whole
+from .placement import Place
 from .steps import Fold, Opaque, Scan
 from .values import Values
 
@@ -42,12 +43,14 @@ def expression(values: Values, op: Operation) -> Node:
     raise NotImplementedError(f"the {op.type} op has no lowering")
 
 
-def define(values: Values, variable: Variable, node: Node, stored: bool = False) -> None:
+def define(values: Values, variable: Variable, node: Node, place: Place = Place.INLINE) -> None:
     if not variable.shape:
         _define_scalar(values, variable, node)
-    elif stored or weight(node) > _MAXIMUM_WEIGHT:
+    elif place is not Place.INLINE or weight(node) > _MAXIMUM_WEIGHT:
         shape = values.indices(variable.shape)
-        region = _store_over_operand(values, variable, shape, node)
+        region = (
+            _store_over_operand(values, variable, shape, node) if place is Place.MEMORY else None
+        )
         region = region or values.store(variable.name, variable.dtype, shape, node)
         values.bind(variable, whole(region))
     else:
@@ -72,24 +75,25 @@ def _define_scalar(values: Values, variable: Variable, node: Node) -> None:
 def _store_over_operand(
     values: Values, variable: Variable, shape: Shape, node: Node
 ) -> ir.Region | None:
-    """`x = x + step` in a loop or a branch stays in the memory of `x`, and need not be moved."""
+    """Reuse the memory of a dying operand, where that cannot cost a fusion.
+
+    `x = x + step` in a loop or a branch stays in the memory of `x` and need not be moved, and an
+    activation overwrites the matrix product that feeds it.
+    """
     frame = values.frame
-    if variable not in frame.block.results:
-        return None
-    for element in elements_in(node):
-        region = element.region
-        if (region.buffer.dtype, region.shape) != (variable.dtype, shape):
-            continue
-        if not values.is_scratch(region.buffer) or region.buffer in frame.created:
-            continue
+    regions = [element.region for element in elements_in(node)]
+    candidates = [region for region in regions if region.buffer in frame.products]
+    if variable in frame.block.results:
+        outer = [region for region in regions if region.buffer not in frame.created]
         if frame.repeats:
-            carried = frame.block.parameters[frame.block.results.index(variable)]
-            if region != values.region(carried):
-                continue
-        if not values.needed_readers(region.buffer) and values.overwrite(
-            shape, whole(region), node
-        ):
-            return region
+            carried = values.region(frame.block.parameters[frame.block.results.index(variable)])
+            outer = [region for region in outer if region == carried]
+        candidates = outer + candidates
+    for region in candidates:
+        fits = (region.buffer.dtype, region.shape) == (variable.dtype, shape)
+        if fits and values.is_scratch(region.buffer) and not values.needed_readers(region.buffer):
+            if values.overwrite(shape, whole(region), node):
+                return region
     return None
 
 

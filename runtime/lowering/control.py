@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tostatic.kernels import ir
@@ -13,6 +13,7 @@ from tostatic.runtime.ops.table import Primitive
 from . import computing, effects, products, updates
 from .emission import emit_block
 from .expressions import whole
+from .placement import Place
 from .values import Frame, Values
 
 _RULES: dict[Primitive, Callable[[Values, Operation], None]] = {
@@ -41,9 +42,9 @@ class _Yielded(NamedTuple):
 
 
 class BlockLowering:
-    def __init__(self, values: Values, stored: set[Variable]) -> None:
+    def __init__(self, values: Values, places: Mapping[Variable, Place]) -> None:
         self.values = values
-        self.stored = stored
+        self.places = places
 
     def lower_ops(self) -> None:
         """Lower the block of the current frame, up to its results."""
@@ -59,7 +60,7 @@ class BlockLowering:
             else:
                 (output,) = op.outputs
                 node = computing.expression(values, op)
-                computing.define(values, output, node, output in self.stored)
+                computing.define(values, output, node, self.places.get(output, Place.INLINE))
         frame.position = len(frame.block.ops)
 
     def _cond(self, op: Operation) -> None:

@@ -1,25 +1,33 @@
-"""Decides which elementwise results and gathers are computed where they are defined.
-
-The others are inlined into their consumers. One that is computed where it is defined may still
-never reach memory, if fusion puts all its readers in its own kernel.
-"""
+"""Decides which elementwise results and gathers are inlined into their consumers."""
 
 from __future__ import annotations
 
+import enum
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from tostatic.kernels.index import product
+from tostatic.kernels.ir import Buffer, Region
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
 from .estimates import estimate_size
+from .expressions import Element, as_region
 
 _CHEAP = 4
 """Up to this cost, computing an element again is no slower than loading it."""
 
 _MUCH_LARGER = 4
+
+
+class Place(enum.Enum):
+    INLINE = enum.auto()
+    STAGE = enum.auto()
+    """Computed once. It stays out of memory if fusion puts all its readers in its own kernel."""
+    MEMORY = enum.auto()
+    """Computed once, for something that needs it in memory."""
 
 
 class _Demand(NamedTuple):
@@ -29,10 +37,11 @@ class _Demand(NamedTuple):
     loops: int
 
 
-def stored_variables(program: Program) -> set[Variable]:
+def choose_places(program: Program) -> dict[Variable, Place]:
+    """For the values that are not inlined."""
     placement = _Placement(program)
     placement.visit(program.global_block(), 0)
-    return placement.stored
+    return placement.places
 
 
 def _cheap_variables(program: Program) -> dict[Variable, int]:
@@ -60,15 +69,19 @@ def _cheap_variables(program: Program) -> dict[Variable, int]:
 
 
 class _Placement:
+    """Walks backwards, so that all uses of a value are known when its definition is reached."""
+
     def __init__(self, program: Program) -> None:
-        self.stored: set[Variable] = set()
+        self.places: dict[Variable, Place] = {}
         self._cheap = _cheap_variables(program)
         self._in_memory: set[Variable] = set()
+        self._multiplied: set[Variable] = set()
         self._demands: dict[Variable, dict[Hashable, _Demand]] = defaultdict(dict)
         """By stage and chain of views: uses that agree in both are computed once."""
 
     def visit(self, block: Block, loops: int) -> None:
-        self._in_memory.update(block.results)
+        for result in block.results:
+            self._require_memory(result, loops)
         for op in reversed(block.ops):
             for nested in op.blocks:
                 self.visit(nested, loops + (op.primitive is structure.while_loop))
@@ -82,27 +95,31 @@ class _Placement:
                 if position in streamed:
                     self._demands[operand][op] = _Demand(estimate_size(operand.shape), loops)
                 else:
-                    self._in_memory.add(operand)
+                    self._require_memory(operand, loops)
+                    if op.primitive is structure.matmul:
+                        self._multiplied.add(operand)
+
+    def _require_memory(self, variable: Variable, loops: int) -> None:
+        self._in_memory.add(variable)
+        self._demands[variable][loops] = _Demand(estimate_size(variable.shape), loops)
 
     def _visit_inlinable(self, op: Operation, loops: int) -> None:
         (output,) = op.outputs
         demands = self._demands.pop(output, {})
         size = estimate_size(output.shape)
-        own = _Demand(size, loops)
+        own: dict[Hashable, _Demand] = {op: _Demand(size, loops)}
         if not output.shape:
-            demands = {op: own}
+            demands = own
         elif op.primitive is structure.view:
-            if output in self._in_memory:
-                demands[op] = own
-        elif output in self._in_memory or (
-            output not in self._cheap
-            and (
-                sum(demand.elements for demand in demands.values()) > size
-                or any(demand.loops > loops for demand in demands.values())
-            )
+            if output in self._in_memory and self._can_share_memory(op):
+                self._in_memory.add(op.inputs[0])
+        elif output in self._in_memory:
+            self.places[output], demands = Place.MEMORY, own
+        elif output not in self._cheap and (
+            sum(demand.elements for demand in demands.values()) > size
+            or any(demand.loops > loops for demand in demands.values())
         ):
-            self.stored.add(output)
-            demands = {op: own}
+            self.places[output], demands = Place.STAGE, own
         for position, operand in enumerate(op.inputs):
             if not operand.shape:
                 continue
@@ -110,6 +127,16 @@ class _Placement:
                 self._demands[operand].update({(op, key): x for key, x in demands.items()})
             else:
                 self._demands[operand].update(demands)
+
+    def _can_share_memory(self, view: Operation) -> bool:
+        """Whether storing the base would do for the view: it is a reshape, or BLAS takes it."""
+        (base,), (output,) = view.inputs, view.outputs
+        if product(base.shape) != product(output.shape):
+            return False
+        if output in self._multiplied:
+            return True
+        memory = Region(Buffer(base.name, base.dtype, "arena"), base.shape)
+        return as_region(Element(memory, view.attributes["map"]), output.shape) is not None
 
 
 def _streamed_inputs(op: Operation) -> range | list[int]:

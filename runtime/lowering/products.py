@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tostatic.kernels import ir
@@ -24,15 +26,32 @@ def lower_matmul(values: Values, op: Operation) -> None:
     if _is_better_reduced(values, left, right, rows, inner, columns):
         _reduce(values, op, (*shape, inner))
         return
-    operands = [
+    first, second = (
         _as_matrices(values.node(x), values.indices(x.shape)) or _copied(values, x)
         for x in (left, right)
-    ]
-    result = values.allocate(output.name, output.dtype, shape)
-    values.emit(
-        ir.MatrixProduct(result.buffer, operands[0], operands[1], batch, rows, inner, columns)
     )
+    result = values.allocate(output.name, output.dtype, shape)
+    call = ir.MatrixProduct(result.buffer, first, second, batch, rows, inner, columns)
+    while call.batch and _stack_last_batch_axis(call):
+        pass
+    values.emit(call)
+    values.frame.products.add(result.buffer)
     values.bind(output, whole(result))
+
+
+def _stack_last_batch_axis(call: ir.MatrixProduct) -> bool:
+    """Evenly spaced matrices that all meet the same one are one tall matrix, which is faster."""
+    *outer, between, down, across = call.left.strides
+    *right_outer, right_between, right_down, right_across = call.right.strides
+    if call.batch[-1] != 1:
+        down = between if call.rows == 1 else down
+        spaced = between == down * call.rows and across == 1 and at_least(down, call.inner)
+        if right_between != 0 or not spaced:
+            return False
+    call.left = replace(call.left, strides=(*outer, down, across))
+    call.right = replace(call.right, strides=(*right_outer, right_down, right_across))
+    call.batch, call.rows = call.batch[:-1], call.batch[-1] * call.rows
+    return True
 
 
 def _is_better_reduced(

@@ -14,7 +14,7 @@ from .control import BlockLowering
 from .emission import emit_block
 from .expressions import whole
 from .memory import plan_memory
-from .placement import stored_variables
+from .placement import choose_places
 from .pruning import prune
 from .values import Frame, Values
 
@@ -34,7 +34,7 @@ def lower(program: Program) -> tuple[ir.Schedule, list[Callable[..., Any]]]:
                 inputs.append(buffer)
             else:
                 inputs.append(scalars[parameter])
-        BlockLowering(values, stored_variables(program)).lower_ops()
+        BlockLowering(values, choose_places(program)).lower_ops()
         outputs = [values.in_memory(x) if x.shape else values.operand(x) for x in block.results]
     returned = dict.fromkeys(x.buffer for x in outputs if isinstance(x, ir.Region))
     schedule = ir.Schedule(inputs, outputs, emit_block(frame.steps, frame.created, returned), 0)

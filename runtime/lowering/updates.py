@@ -7,11 +7,9 @@ from tostatic.kernels.index import Index, Shape, product, stride_of, symbols_in
 from tostatic.runtime.ir.program import AXES, Operation, Variable
 from tostatic.runtime.ops import structure
 
-from .estimates import estimate_size
-from .expressions import Call, Element, Fetched, Node, as_index, at, elements_in, whole
+from .boxes import large_box, with_border_copied, write_to_every_row
+from .expressions import Call, Element, Fetched, Node, as_index, elements_in, whole
 from .values import Values
-
-_WORTH_A_BORDER = 1024
 
 
 def _claim(values: Values, base: Variable) -> ir.Region | None:
@@ -26,39 +24,18 @@ def _assign(values: Values, shape: Shape, target: Element, value: Variable) -> N
 def lower_write(values: Values, op: Operation) -> None:
     (base, value), (output,) = op.inputs, op.outputs
     shape, map = values.indices(op.attributes["shape"]), values.indices(op.attributes["map"])
+    box = large_box(map, shape, values.indices(base.shape)) if base.home is None else None
     region = _claim(values, base)
-    if region is None or not values.overwrite(shape, Element(region, map), values.node(value)):
-        if base.home is None:
-            region = _with_border_copied(values, base, map, shape) or region
+    node = values.node(value)
+    if region is None or not (
+        (box and region in values.frame.filled and write_to_every_row(values, region, box, node))
+        or values.overwrite(shape, Element(region, map), node)
+    ):
+        if box is not None and values.region(base) is not None:
+            region = with_border_copied(values, base, box)
         region = region or values.copy(base)
         _assign(values, shape, Element(region, map), value)
     values.bind(output, whole(region))
-
-
-def _with_border_copied(
-    values: Values, base: Variable, map: Shape, shape: Shape
-) -> ir.Region | None:
-    """A new array with only what a write to a large box leaves of `base`, if the map is such a box.
-
-    A stencil then takes one pass, rather than one into a temporary and another back.
-    """
-    full = values.indices(base.shape)
-    if len(map) != len(shape) or values.region(base) is None:
-        return None
-    starts = [index - axis for index, axis in zip(map, AXES, strict=False)]
-    sizes = estimate_size(shape), estimate_size(full)
-    # An empty box may start anywhere, so its sides must be known.
-    if symbols_in([*starts, *shape]) or sizes[0] < max(_WORTH_A_BORDER, 0.75 * sizes[1]):
-        return None
-    region = values.allocate(base.name, base.dtype, full)
-    for axis, start in enumerate(starts):
-        end = start + shape[axis]
-        for first, length in ((0, start), (end, full[axis] - end)):
-            subscripts = (*map[:axis], AXES[axis] + first, *AXES[axis + 1 : len(full)])
-            side = (*shape[:axis], length, *full[axis + 1 :])
-            source = at(values.node(base), subscripts)
-            values.add(values.plan(side, Element(region, subscripts), source))
-    return region
 
 
 def lower_append(values: Values, op: Operation) -> None:

@@ -27,6 +27,10 @@ class Frame:
     position: int = -1
     steps: list[Step] = field(default_factory=list)
     created: list[ir.Buffer] = field(default_factory=list)
+    filled: set[ir.Region] = field(default_factory=set)
+    """The arrays that one elementwise stage of this block has stored in full."""
+    products: set[ir.Buffer] = field(default_factory=set)
+    """The results of BLAS calls in this block, which no fusion keeps out of memory."""
     shadowed: dict[Variable, Node] = field(default_factory=dict)
     """The values outside this block of the outer Variables that it has moved."""
 
@@ -142,6 +146,7 @@ class Values:
     def store(self, name: str, dtype: ir.DType, shape: Shape, node: Node) -> ir.Region:
         region = self.allocate(name, dtype, shape)
         self.add(self.plan(shape, whole(region), node))
+        self.frame.filled.add(region)
         return region
 
     def copy(self, variable: Variable) -> ir.Region:

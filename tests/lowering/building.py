@@ -108,14 +108,14 @@ class Sketch(Builder):
                 made[-1].lower = 0
         return made
 
-    def cond(self, condition, then, otherwise, sized=()):
+    def cond(self, condition, then, otherwise, sized=(), snapshots=()):
         blocks = [Block(), Block()]
         for block, branch in zip(blocks, (then, otherwise), strict=True):
             with self.inside(block):
                 block.results = list(branch())
         outputs = self.like(blocks[0].results, sized)
-        for output, other in zip(outputs, blocks[1].results, strict=True):
-            output.home = output.home if other.home is output.home else None
+        for position in snapshots:
+            outputs[position].home = None
         return self.append(structure.cond, [condition], outputs, blocks).outputs
 
     def loop(self, count, body, *initial, sized=(), snapshots=()):

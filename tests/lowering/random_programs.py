@@ -334,7 +334,8 @@ class Generator:
         def branch():
             return self.nested([*homes, *passed], ending)
 
-        outputs = self.sketch.cond(self.condition(), branch, branch, [(0, 1)] * sized)
+        snapshots = range(-len(passed), 0)
+        outputs = self.sketch.cond(self.condition(), branch, branch, [(0, 1)] * sized, snapshots)
         self.receive([*homes, *passed], outputs)
 
     def loop(self):

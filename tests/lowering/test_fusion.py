@@ -238,3 +238,29 @@ def test_the_printed_form():
         "    total[i0] = add",
         "  return total as [2]",
     ]
+
+
+def test_shifted_updates_share_the_rows_of_their_producer():
+    s = Sketch()
+    u = s.input(noise(40, 40))
+    out = s.multiply(u, 4)
+    for shape, here, there in (
+        ((39, 40), [i + 1, j], [i, j]),
+        ((39, 40), [i, j], [i + 1, j]),
+        ((40, 39), [i, j + 1], [i, j]),
+    ):
+        out = s.write(
+            out, s.subtract(s.view(out, here, shape), s.view(u, there, shape)), here, shape
+        )
+    s.finish(s.reduce(s.multiply(out, u))).interpreted()
+    schedule = s.compiled()
+    assert len(kernels(schedule)) == 1 and schedule.slots == 0
+
+
+def test_a_batch_that_shares_its_weights_is_one_product_and_its_activation_is_in_place():
+    s = Sketch()
+    weights = s.view(s.input(noise(9, 8)), [j, k], (3, 9, 8))
+    hidden = s.tanh(s.emit(structure.matmul, s.input(noise(3, 5, 9)), weights))
+    schedule = s.finish(s.view(hidden, [i // 5, i % 5, j], (15, 8))).interpreted()
+    (call,) = statements(schedule, ir.MatrixProduct)
+    assert (call.batch, call.rows, schedule.slots) == ((), 15, 0)

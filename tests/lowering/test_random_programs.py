@@ -2,11 +2,25 @@
 
 import pytest
 
+from tostatic.runtime.lowering import boxes, computing, fusion, products
+
 from .random_programs import random_program
 
 
+def treat_small_arrays_as_large(patch):
+    patch(boxes, "_SMALLEST", 1)
+    patch(boxes, "_MOST", 0.2)
+    patch(products, "_TINY", 0)
+    patch(fusion, "_SMALL", 3)
+    patch(fusion, "_LONG_ROW", 3)
+    patch(computing, "_MAXIMUM_STORES", 4)
+    patch(computing, "_MAXIMUM_WEIGHT", 6)
+
+
 @pytest.mark.parametrize("first", range(0, 160, 20))
-def test_schedules_agree_with_the_reference(first):
+def test_schedules_agree_with_the_reference(first, monkeypatch):
+    if first % 40:
+        treat_small_arrays_as_large(monkeypatch.setattr)
     for seed in range(first, first + 20):
         sketch = random_program(seed)
         for optimized in (False, True):

@@ -1,0 +1,105 @@
+"""Faster forms of a write to a box that fills most of a local array, as stencils make."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tostatic.kernels import ir
+from tostatic.kernels.index import Index, Shape, Symbol, maximum, minimum, substitute, symbols_in
+from tostatic.runtime.ir.program import AXES, BOOL, INT64, Variable
+from tostatic.runtime.ops import elementwise
+
+from .estimates import estimate_size
+from .expressions import Call, Element, Node, at, fetched_in, indices_of, walk, whole
+from .values import Values
+
+_SMALLEST = 1024
+_MOST = 0.75
+
+
+class Box(NamedTuple):
+    starts: Shape
+    shape: Shape
+    full: Shape
+
+
+def large_box(map: Shape, shape: Shape, full: Shape) -> Box | None:
+    starts = tuple(index - axis for index, axis in zip(map, AXES, strict=False))
+    # An empty box may start anywhere, so its sides must be known.
+    if len(map) != len(shape) or symbols_in([*starts, *shape, *full]):
+        return None
+    large = estimate_size(shape) >= max(_SMALLEST, _MOST * estimate_size(full))
+    return Box(starts, shape, full) if large else None
+
+
+def with_border_copied(values: Values, base: Variable, box: Box) -> ir.Region:
+    """A new array with only what a write to the box leaves of `base`.
+
+    A write that reads its neighbours then takes one pass, not one to a temporary and one back.
+    """
+    region = values.allocate(base.name, base.dtype, box.full)
+    inside = tuple(axis + start for axis, start in zip(AXES, box.starts, strict=False))
+    for axis, start in enumerate(box.starts):
+        end = start + box.shape[axis]
+        for first, length in ((0, start), (end, box.full[axis] - end)):
+            subscripts = (*inside[:axis], AXES[axis] + first, *AXES[axis + 1 : len(box.full)])
+            side = (*box.shape[:axis], length, *box.full[axis + 1 :])
+            source = at(values.node(base), subscripts)
+            values.add(values.plan(side, Element(region, subscripts), source))
+    return region
+
+
+def write_to_every_row(values: Values, region: ir.Region, box: Box, value: Node) -> bool:
+    """Store over whole leading axes, keeping what lies outside the box. Returns whether it did.
+
+    The write then has the outer loops of whatever filled the array, and can share them. The last
+    axis keeps its range, since a test along it would stand in the way of vector code.
+    """
+    widened = [axis for axis, size in enumerate(box.shape[:-1]) if size != box.full[axis]]
+    if not widened or any(fetched_in(indices_of(node)) for node in walk([value])):
+        return False
+    rank = len(box.shape)
+    shape = (*box.full[:-1], box.shape[-1])
+    shifted = [AXES[axis] - box.starts[axis] for axis in range(rank - 1)]
+    target = at(whole(region), [*AXES[: rank - 1], AXES[rank - 1] + box.starts[-1]])
+    assert isinstance(target, Element)
+    value = _Clamping(shape).node(at(value, [*shifted, AXES[rank - 1]]))
+    less = elementwise.less.scalar_function(INT64, INT64)
+    where = elementwise.where.scalar_function(BOOL, region.buffer.dtype, region.buffer.dtype)
+    for axis in widened:
+        position, start = ir.IndexValue(AXES[axis]), box.starts[axis]
+        end = start + box.shape[axis]
+        if start != 0:
+            value = Call(
+                where, (Call(less, (position, ir.Constant.of(start, INT64))), target, value)
+            )
+        if end != box.full[axis]:
+            value = Call(where, (Call(less, (position, ir.Constant.of(end, INT64))), value, target))
+    return values.overwrite(shape, target, value)
+
+
+class _Clamping:
+    """Keeps every read in range at the added positions, where what it gives is thrown away."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._bounded: dict[Symbol, Index] = {}
+        self._plain: dict[Symbol, Index] = {}
+        self._done: dict[Node, Node] = {}
+        for axis, size in zip(AXES, shape, strict=False):
+            symbol = self._bounded[axis] = Symbol(axis.name, 0, size - 1)
+            self._plain[symbol] = axis
+
+    def node(self, node: Node) -> Node:
+        if node not in self._done:
+            result = node
+            if isinstance(node, Call):
+                result = Call(node.function, tuple(map(self.node, node.operands)), node.location)
+            elif isinstance(node, Element):
+                clamped = map(self._subscript, node.subscripts, node.region.shape)
+                result = Element(node.region, tuple(clamped))
+            self._done[node] = result
+        return self._done[node]
+
+    def _subscript(self, subscript: Index, size: Index) -> Index:
+        clamped = maximum(minimum(substitute(subscript, self._bounded), size - 1), 0)
+        return substitute(clamped, self._plain)
