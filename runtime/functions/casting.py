@@ -38,7 +38,7 @@ def supported_dtype(dtype: Any) -> DType:
             f"arrays of dtype {found} cannot be compiled",
             "use bool, integer, float16/32/64 or complex64/128 data in native byte order",
         )
-    return DTYPES[DTYPES.index(found)]
+    return np.dtype(found.name)  # `longlong` equals `int64`, but has scalars of another type
 
 
 def scalar(variable: Variable, weak: bool = False) -> Scalar:

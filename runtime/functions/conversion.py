@@ -51,6 +51,10 @@ def holds_staged(value: Any) -> bool:
     return any(isinstance(leaf, Staged | Rows | Deferred | Tensor) for leaf in leaves(value))
 
 
+def has_axes(value: Any) -> bool:
+    return isinstance(value, Array | np.ndarray) and value.ndim > 0
+
+
 def result(variable: Variable) -> Any:
     """As most NumPy functions return it: a scalar if it has no axes, else a fresh array."""
     return Array.new(snapshot(variable)) if variable.shape else scalar(variable)
@@ -200,7 +204,7 @@ def to_index(value: Any) -> Index:
 def to_indices(value: Any) -> Shape:
     """One integer or a sequence of them."""
     value = unwrapped(value)
-    if isinstance(value, (*SEQUENCES, range)) or getattr(value, "ndim", 0):
+    if isinstance(value, (*SEQUENCES, range)) or has_axes(value):
         return tuple(to_index(item) for item in value)
     return (to_index(value),)
 

@@ -255,7 +255,7 @@ def _arange(
     dtype = natural if dtype is None else supported_dtype(dtype)
     if any(each.ndim for each in arrays) or natural.kind == "c" or dtype.kind in "bc":
         raise NoLowering("this form of `arange` has no compiled form")
-    if natural == INT64 and all(is_weak(each) or each.dtype.kind != "b" for each in given):
+    if natural == INT64 and all(each.dtype.kind != "b" for each in arrays):
         first, end, stride = map(to_index, given)
         if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
             if dtype != INT64:

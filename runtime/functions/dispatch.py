@@ -38,7 +38,7 @@ _CREATORS = frozenset(
 """Their results may be far larger than their arguments, so they are never tried out first."""
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, np.ndindex, np.errstate)
 _SAME_AS_FUNCTION = "repeat trace diagonal searchsorted argpartition put".split()
-_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE = np._NoValue
 
 
 def _library() -> Any:
@@ -257,6 +257,8 @@ def attribute(value: Staged, name: str) -> Any:
         return kind
     if name in PROPERTIES:
         return PROPERTIES[name](value)
+    if name.startswith("__") and hasattr(type(value), name):
+        return getattr(value, name)
     if not callable(getattr(kind, name)):
         raise TranslationError(
             f"the attribute `{name}` is not available in compiled code",

@@ -18,7 +18,7 @@ from tostatic.runtime.staging.values import Array, Scalar, snapshot
 
 from .casting import is_weak, quietly, scalar, stored
 from .checks import is_at_least, is_equal, refuse_unless, require_equal
-from .conversion import SEQUENCES, as_array, destination, to_index, unwrapped
+from .conversion import SEQUENCES, as_array, destination, has_axes, to_index, unwrapped
 from .layout import (
     Layout,
     broadcast_shapes,
@@ -254,7 +254,7 @@ def set_item(array: Any, key: Any, value: Any) -> None:
     if selection.picks:
         _assign_picked(selection, as_array(value, view.dtype))
         return
-    if selection.is_element and (isinstance(value, SEQUENCES) or getattr(value, "ndim", 0)):
+    if selection.is_element and (isinstance(value, SEQUENCES) or has_axes(value)):
         _require_element(value, view.dtype)
     assign(view, value)
 

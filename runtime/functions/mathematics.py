@@ -6,11 +6,15 @@ import cmath
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tostatic.kernels.index import Index
+from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import FLOAT64, INT64, Variable
+from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
 from .bounds import SMALLEST, interval, lowest
@@ -161,8 +165,8 @@ def _define_rounding(function: Any) -> None:
         return whole_number(apply(function.__name__, _real(x)))
 
 
-for _function in (math.floor, math.ceil, math.trunc):
-    _define_rounding(_function)
+for _name in ("floor", "ceil", "trunc"):
+    _define_rounding(getattr(math, _name))
 
 
 @implements(math.pow)
@@ -355,3 +359,31 @@ def _polar(z: Any, /) -> tuple[Scalar, Scalar]:
 @implements(cmath.isclose)
 def _complex_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return _is_close(_complex(a), _complex(b), rel_tol, abs_tol)
+
+
+@implements(cmath.rect)
+def _rect(r: Any, phi: Any, /) -> Scalar:
+    radius, angle = _real(r), _real(phi)
+    defined = any_of(negated(_infinite(angle)), negated(is_nonzero(radius)), _is_nan(radius))
+    require(defined, ValueError, _DOMAIN)
+    parts = (apply("multiply", radius, apply(name, angle)) for name in ("cos", "sin"))
+    return _python(apply("make_complex", *parts))
+
+
+def _define_on_host(function: Any, dtype: DType) -> None:
+    def run(*args: Any) -> list[Any]:
+        return [np.array(function(*args), dtype)]
+
+    @implements(function)
+    def implementation(*args: Any) -> Any:
+        arguments = [list(each) if isinstance(each, Iterator) else each for each in args]
+        name, declared = f"{function.__module__}.{function.__name__}", Result(dtype, kind="python")
+        return call_on_host(name, run, arguments, {}, [declared], (ValueError, OverflowError))[0]
+
+
+for _name in ("comb", "perm"):
+    _define_on_host(getattr(math, _name), INT64)
+for _name in ("fsum", "remainder", "ulp"):
+    _define_on_host(getattr(math, _name), FLOAT64)
+for _name in "tan tanh asin acos atan asinh acosh atanh".split():
+    _define_on_host(getattr(cmath, _name), COMPLEX128)

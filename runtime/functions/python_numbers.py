@@ -169,7 +169,8 @@ def power_faults(base: Variable, exponent: Variable) -> tuple[Condition, Conditi
 
 def finite_power(base: Variable, exponent: Variable, message: str) -> Variable:
     value, fixed_base = literal_value(exponent), literal_value(base)
-    result = apply("multiply", base, base) if value == 2 else apply("power", base, exponent)
+    # NumPy's `power` takes a square root for 0.5, which differs from `pow` at -0.0 and -inf.
+    result = apply("multiply", base, base) if value == 2 else apply("float_power", base, exponent)
     shrinks = fixed_base is not None and abs(fixed_base) <= 1 and lowest(exponent) >= 0
     if not shrinks and not (value is not None and -0.9 <= value <= 1):
         overflows = all_of(apply("isinf", result), is_finite(base), is_finite(exponent))

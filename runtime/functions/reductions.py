@@ -173,9 +173,9 @@ def accumulate(
     if ufunc.nin != 2 or ufunc.nout != 1:
         raise ValueError("accumulate only supported for binary functions with a single result")
     array = as_array(array)
+    axes = _axes(axis, array)
     if not array.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    axes = _axes(axis, array)
     if len(axes) != 1:
         raise ValueError("accumulate does not allow multiple axes")
     layout = layout_like(array)
