@@ -1,0 +1,62 @@
+import cmath
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+from support.agreement import assert_agrees_on
+from support.samples import each
+
+INTS = [0, 1, -1, 7, -3]
+FLOATS = [0.0, -0.0, 1.0, -2.0, 0.5, -2.5, 1e300, math.inf, -math.inf, math.nan]
+BINARY = "add sub mul truediv floordiv mod lshift rshift and_ or_ xor lt le eq ne".split()
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_operators(name):
+    function = getattr(operator, name)
+    kinds = [(INTS, INTS), (FLOATS, FLOATS), (INTS, FLOATS[:5]), ([True, False],) * 2, ([1j], INTS)]
+    for left, right in kinds:
+        assert_agrees_on(lambda a, b: function(a, b), list(itertools.product(left, right)))
+
+
+def test_powers():
+    whole = [each for each in FLOATS if not math.isfinite(each) or each == int(each)]
+    for left, right in [(INTS, [0, 1, 5]), (FLOATS, whole), (FLOATS, INTS), ([0j, 2j], INTS)]:
+        assert_agrees_on(lambda a, b: a**b, list(itertools.product(left, right)))
+    assert_agrees_on(lambda a: (a**2, a**-1, a**0), [(each,) for each in INTS])
+    assert_agrees_on(lambda a, b: math.pow(a, b), list(itertools.product(FLOATS, FLOATS)))
+
+
+def test_ints_and_floats_compare_exactly():
+    ints, floats = [2**53 + 1, 2**53, 2**63 - 1], [2.0**53, 2.0**63]
+    calls = list(itertools.product(ints, floats))
+    assert_agrees_on(lambda i, x: (i == x, i < x, x <= i, x < 2**53 + 1, i < 2**70), calls)
+
+
+REAL = """sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
+atanh erf gamma lgamma fabs isnan isinf isfinite degrees modf frexp""".split()
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_math(name):
+    assert_agrees_on(lambda x: getattr(math, name)(x), [(x,) for x in [*FLOATS, -1.0]])
+
+
+@each(
+    lambda x: (int(x), round(x), math.floor(x), math.ceil(x), math.trunc(x)),
+    lambda x: (float(x), bool(x), complex(x, 1), abs(x), -x, divmod(x, 2), round(x / 3, 2)),
+    lambda x: (math.hypot(x, 2, 1), math.atan2(x, 1), math.copysign(1, x), math.isclose(x, 1)),
+    lambda x: (math.fmod(3, x), math.log(8, x + 1), math.prod([x, 2])),
+    lambda x: (math.isqrt(x), math.gcd(x, 21), math.lcm(x, 6), math.factorial(x), ~x),
+    lambda x: (cmath.exp(1j * x), cmath.sqrt(x), cmath.phase(x)),
+)
+@pytest.mark.parametrize(
+    "values",
+    [INTS, [2.5, -0.5, 0.0, math.nan, math.inf], [np.float32(1.5)], [np.int8(4)], [np.array(2.0)]],
+    ids=["int", "float", "float32", "int8", "0-d"],
+)
+def test_conversions(function, values):
+    assert_agrees_on(function, [(value,) for value in values])
