@@ -97,11 +97,11 @@ def _as_operand(text: str) -> str:
 
 def loops_of(ufunc: np.ufunc, output: int = 0) -> Loops:
     """NumPy's own loops for a ufunc, on the dtypes that generated code can hold."""
-    loops = {}
+    loops: dict[tuple[DType, ...], DType] = {}
     for signature in ufunc.types:
         operands, results = (tuple(map(np.dtype, side)) for side in signature.split("->"))
         if all(dtype in DTYPES for dtype in operands + results):
-            loops[operands] = results[output]
+            loops.setdefault(operands, results[output])  # `longlong` equals the earlier int64
     return loops
 
 
