@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tostatic.kernels import ir
-from tostatic.kernels.index import Compound, Shape, atoms, contiguous_strides, dot, product, terms
+from tostatic.kernels.index import Shape, contiguous_strides, dot, product, terms
 from tostatic.runtime.ir.program import AXES, INT64, Operation, Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.elementwise import Elementwise
@@ -64,12 +64,11 @@ def _define_scalar(values: Values, variable: Variable, node: Node) -> None:
         return
     local = values.declare([variable])[variable]
     values.add(values.plan((), local, node))
-    if isinstance(node, ir.IndexValue) and not elements_in(node) and weight(node) == 1:
+    if isinstance(node, ir.IndexValue) and weight(node) == 1:
         # Spelled out, `i + 1` can be compared with other subscripts. Larger ones could snowball.
         parts = terms(node.index)
         if len(parts) <= 4 and all(len(monomial) <= 2 for monomial in parts):
-            if not any(isinstance(atom, Compound) for atom in atoms(node.index)):
-                values.bind(variable, local, node.index)
+            values.bind(variable, local, node.index)
 
 
 def _store_over_operand(

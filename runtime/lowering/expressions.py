@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tostatic.kernels.index import (
+    Compound,
     Index,
     Shape,
     Symbol,
+    atoms,
     contiguous_strides,
     dot,
     substitute,
@@ -92,7 +94,18 @@ def weight(node: Node) -> int:
     """The size of the expression as a tree, which also bounds its depth."""
     if isinstance(node, Call):
         return node.weight
-    return 1 + sum(symbol.weight for symbol in fetched_in(indices_of(node)))
+    return 1 + sum(map(_index_weight, indices_of(node)))
+
+
+def _index_weight(index: Index) -> int:
+    """Quotients inside quotients count most, since each reshape of a transpose doubles them."""
+    total = 0
+    for atom in atoms(index):
+        if isinstance(atom, Fetched):
+            total += atom.weight
+        elif isinstance(atom, Compound):
+            total += 1 + 2 * (_index_weight(atom.left) + _index_weight(atom.right))
+    return total
 
 
 def walk(roots: Iterable[Node]) -> Iterator[Node]:

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tostatic.kernels.index import Index, Symbol, at_least, stride_of, substitute, symbols_in
 
-from .expressions import Element, Fetched
+from .expressions import Element, fetched_in
 from .steps import Counter, Stage
 
 
-def _comparable(first: Element, second: Element) -> Iterator[tuple[Index, Index]]:
+def _comparable(first: Element, second: Element) -> list[tuple[Index, Index]]:
     """Pairs of subscripts that are equal wherever the two elements are the same."""
     ours, theirs = first.region.shape, second.region.shape
-    pairs: list[tuple[Index, Index]] = [(first.offset, second.offset)]
     if len(ours) == len(theirs) and ours[1:] == theirs[1:]:
-        pairs = list(zip(first.subscripts, second.subscripts, strict=True))
-    for pair in pairs:
-        if not any(isinstance(symbol, Fetched) for symbol in symbols_in(pair)):
-            yield pair
+        return list(zip(first.subscripts, second.subscripts, strict=True))
+    return [(first.offset, second.offset)]
 
 
 def _elsewhere(index: Index, depth: int) -> Index:
@@ -36,9 +31,12 @@ def aligned(first: Element, second: Element, counter: Counter) -> bool:
 
     The counters of the loops further out are taken to be equal.
     """
-    for ours, theirs in _comparable(first, second):
-        if ours is counter and theirs is counter:
-            return True
+    pairs = _comparable(first, second)
+    if (counter, counter) in pairs:
+        return True
+    for ours, theirs in pairs:
+        if isinstance(ours, int) or fetched_in((ours, theirs)):
+            continue
         stride = stride_of(ours, counter)
         if stride is None or stride == 0 or stride != stride_of(theirs, counter):
             continue
@@ -55,7 +53,7 @@ def disjoint(first: Element, second: Element, depth: int) -> bool:
     """Whether the two never meet within one iteration of the loops outside `depth`."""
     for ours, theirs in _comparable(first, second):
         gap = ours - _elsewhere(theirs, depth)
-        if at_least(gap, 1) or at_least(-1, gap):
+        if not fetched_in((ours, theirs)) and (at_least(gap, 1) or at_least(-1, gap)):
             return True
     return False
 

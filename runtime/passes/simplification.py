@@ -85,6 +85,8 @@ def view_of_index(rewriter: Rewriter, op: Operation) -> Variable | None:
         return None
     subscripts: dict[Symbol, Index] = dict(zip(AXES, op.attributes["map"], strict=False))
     expression = substitute(inner.attributes["expression"], subscripts)
+    if _nesting(expression) > _DEEPEST_MAP:
+        return None
     return rewriter.emit(structure.index, expression=expression, shape=op.attributes["shape"])
 
 

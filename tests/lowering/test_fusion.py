@@ -264,3 +264,11 @@ def test_a_batch_that_shares_its_weights_is_one_product_and_its_activation_is_in
     schedule = s.finish(s.view(hidden, [i // 5, i % 5, j], (15, 8))).interpreted()
     (call,) = statements(schedule, ir.MatrixProduct)
     assert (call.batch, call.rows, schedule.slots) == ((), 15, 0)
+
+
+def test_transposes_and_reshapes_in_turn_do_not_blow_up():
+    s = Sketch()
+    x, flat = s.input(noise(6, 4)), 6 * i + j
+    for _ in range(20):
+        x = s.view(s.view(x, [flat // 4, flat % 4], (4, 6)), [j, i], (6, 4))
+    s.finish(x).interpreted()
