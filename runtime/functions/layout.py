@@ -262,10 +262,17 @@ def order_letter(order: str | None, default: str, array: Array | None = None) ->
 def common_layout(arrays: Sequence[Array], shape: Shape, joining: bool = False) -> Layout:
     """The layout of a result of `shape`: the operands' if they agree, and C's where they do not.
 
-    Ufuncs settle ties from the fastest axis up, and concatenation from the slowest down.
+    Ufuncs settle ties from the fastest axis up, and ignore broadcast axes. Concatenation goes
+    from the slowest down, and takes a broadcast axis for the fastest.
     """
     rank = len(shape)
     voters = [[0] * (rank - array.ndim) + _magnitudes(array) for array in arrays if array.ndim > 1]
+
+    if joining and rank > 1:
+        voters = [
+            [magnitude + (size != 1) for magnitude, size in zip(each, array.sizes, strict=True)]
+            for each, array in zip(voters, arrays, strict=True)
+        ]
 
     def overtakes(axis: int, other: int) -> bool | None:
         pairs = [(each[axis], each[other]) for each in voters if each[axis] and each[other]]
@@ -275,7 +282,16 @@ def common_layout(arrays: Sequence[Array], shape: Shape, joining: bool = False) 
 
     direction = 1 if joining else -1
     axes = _sorted_partially(range(rank)[::direction], overtakes)[::direction]
-    return Layout.of(axes, shape, all(map(_is_certain, arrays)))
+    certain = all(map(_is_certain, arrays))
+    if not joining and any(_may_stretch(array, shape) for array in arrays if array.ndim > 1):
+        # An axis loses its vote on the runs that stretch it, which matters unless all vote for C.
+        certain &= all(memory_order(array) == tuple(range(array.ndim)) for array in arrays)
+    return Layout.of(axes, shape, certain)
+
+
+def _may_stretch(array: Array, shape: Shape) -> bool:
+    pairs = zip(reversed(array.sizes), reversed(shape), strict=False)
+    return any(size != 1 and not same(size, target) for size, target in pairs)
 
 
 def _sorted_partially(

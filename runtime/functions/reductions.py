@@ -21,6 +21,7 @@ from .conversion import as_array, constant, joined, scalar_if_0d, to_axes, to_ax
 from .layout import (
     Layout,
     broadcast_to,
+    common_layout,
     copied,
     expanded,
     first_along,
@@ -106,7 +107,7 @@ def reduce(
         if initial is _UNSET and ufunc.identity is not None:
             start = literal(ufunc.identity, dtype)
         return _finished(_folded_in_order(ufunc, array, axes, dtype, start), axes, keepdims, out)
-    layout = layout_like(array)
+    layout = common_layout([array], array.sizes)
     mask = None if where is True else layout.read(broadcast_to(as_mask(where), array.sizes))
     walked = tuple(layout.order.index(each) for each in axes)
     total = _folded(name, cast(layout.read(array), dtype), walked, mask, start)
@@ -158,7 +159,7 @@ def _folded_in_order(
         rows = joined([first, rows], last, dtype, Layout(tuple(range(last + 1))))
     running = _scanned(ufunc, cast(rows.read(), dtype), last)
     final = first_along(sliced(Array.new(running), last, rows.sizes[last] - 1, 1), [last])
-    layout = _layout_without(layout_like(array), array, axes)
+    layout = _layout_without(common_layout([array], array.sizes), array, axes)
     return layout.new(layout.read(final))
 
 
@@ -178,7 +179,7 @@ def accumulate(
         raise TypeError("cannot accumulate on a scalar")
     if len(axes) != 1:
         raise ValueError("accumulate does not allow multiple axes")
-    layout = layout_like(array)
+    layout = common_layout([array], array.sizes)
     values = cast(layout.read(array), _loop_dtype(ufunc, array, dtype, out))
     return deliver(layout.new(_scanned(ufunc, values, layout.order.index(axes[0]))), out, "unsafe")
 

@@ -89,7 +89,11 @@ def reshaped(array: Array, shape: Shape, is_view: bool | None) -> Array:
     if is_view:
         return view
     copy = copied(view, "C")
-    return copy if is_view is False else perhaps_view(copy, array)
+    if is_view is False:
+        return copy
+    if len(shape) > 1:
+        copy.window = dataclasses.replace(copy.window, strides=None)  # a view may have any
+    return perhaps_view(copy, array)
 
 
 class Flat(Array):
