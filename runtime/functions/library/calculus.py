@@ -212,6 +212,7 @@ def _convolution(first: Any, second: Any, mode: Any, is_correlation: bool) -> An
     checks.require_at_least(m, 1, ValueError, "a cannot be empty")
     checks.require_at_least(n, 1, ValueError, "v cannot be empty")
     shorter, longer = minimum(m, n), maximum(m, n)
+    start: Index
     if mode == "full":
         start, count = 0, maximum(m + n - 1, 0)
     elif mode == "valid":

@@ -50,12 +50,12 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 @implements(np.apply_over_axes)
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     array = operand(a)
-    for axis in conversion.to_indices(conversion.constant(axes, "`axes`")):
-        position = axis + array.ndim if isinstance(axis, int) and axis < 0 else axis
+    for axis in np.atleast_1d(conversion.constant(axes, "`axes`")).tolist():
+        position = axis + array.ndim if axis < 0 else axis
         reduced = operand(func(array, position))
         if reduced.ndim not in (array.ndim, array.ndim - 1):
             raise ValueError("function is not returning an array of the correct shape")
-        array = reduced if reduced.ndim == array.ndim else np.expand_dims(reduced, position)  # type: ignore[call-overload]
+        array = reduced if reduced.ndim == array.ndim else np.expand_dims(reduced, position)
     return array
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import maximum
-from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions import checks, conversion
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import Array, from_index
@@ -108,7 +108,8 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "x
         grids = list(np.broadcast_arrays(*grids)) if grids else []
     if flag(copy, "`copy`"):
         return tuple(grid.copy() for grid in grids)
-    return type(np.meshgrid([0], copy=False, sparse=bool(sparse)))(grids)
+    model: Any = np.meshgrid([0], copy=False, sparse=bool(sparse))  # a list or a tuple, by release
+    return type(model)(grids)
 
 
 @implements(np.indices)
@@ -146,4 +147,4 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     dtype = np.promote_types(bases.dtype, int)
     factors = np.where(positions((count,), AXES[0]) == 0, 1, operand(bases, dtype)[:, None])
     powers = np.cumprod(factors, 1)
-    return powers if flag(increasing, "`increasing`") else layout.flipped(powers, (1,)).copy()
+    return powers if flag(increasing, "`increasing`") else powers[:, ::-1].copy()

@@ -56,7 +56,7 @@ def _is_plain(value: Any) -> bool:
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
     constants = (int, float, complex, str, bytes, range, np.generic, np.dtype, Staged)
-    return value is None or value is ... or value is np._NoValue or isinstance(value, constants)  # type: ignore[attr-defined]
+    return value is None or value is ... or isinstance(value, constants)
 
 
 def _inverse(order: Sequence[int]) -> tuple[int, ...]:
@@ -114,9 +114,16 @@ def run_on_host(
     for array, contents in zip(written, staged[len(expected) :], strict=True):
         array.write(contents.read())
     return [
-        Array.new(value.read(), order) if len(order) > 1 else value
-        for value, order in zip(staged, orders, strict=False)
+        layout.Layout(order, _shows_layout(*each)).new(value.read()) if order else value
+        for value, order, each in zip(staged, orders, expected, strict=False)
     ]
+
+
+def _shows_layout(model: Any, sizes: Sequence[Index | None]) -> bool:
+    """Whether the real result is sure to be dense, with its axes in the model's order."""
+    if not model.transpose(order_of(model)).flags.c_contiguous:
+        return False
+    return model.ndim == 1 or all(n > 1 or n == m for n, m in zip(model.shape, sizes, strict=True))
 
 
 def _kind(model: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum, product
 from tostatic.runtime.functions import checks, conversion, layout
-from tostatic.runtime.functions.registry import NoLowering, implements, method
+from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import Array, from_index
 
@@ -145,7 +145,6 @@ def _diagonal(array: Array, offset: Index, first: int, second: int, writeable: b
     return layout.reindexed(array, shape, tuple(map[k] for k in range(array.ndim)), writeable)
 
 
-@method("diagonal")
 @implements(np.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     array = operand(a)
@@ -162,7 +161,6 @@ def last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
     return diagonal(x, offset, -2, -1)
 
 
-@method("trace")
 @implements(np.trace)
 def trace(
     a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None

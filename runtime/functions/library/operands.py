@@ -6,7 +6,6 @@ time.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ def weak_operand(value: Any) -> Any:
 
 def integer(value: Any, purpose: str) -> int:
     """An int option that decides the form of the Program."""
-    return operator.index(conversion.constant(value, purpose))
+    return int(conversion.constant(from_index(conversion.to_index(value)), purpose))
 
 
 def flag(value: Any, purpose: str) -> bool:

@@ -124,7 +124,8 @@ def isneginf(x: Any, out: Any = None) -> Any:
 
 @implements(np.iscomplex)
 def iscomplex(x: Any) -> Any:
-    return operand(x).imag != 0
+    array = operand(x)
+    return array.imag != 0 if array.dtype.kind == "c" else make(np.zeros, array.shape, bool)[()]
 
 
 @implements(np.isreal)

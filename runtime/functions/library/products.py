@@ -12,7 +12,7 @@ from tostatic.runtime.functions import checks, layout, ufuncs
 from tostatic.runtime.functions.registry import NoLowering, implements
 
 from .matrices import eye
-from .operands import common_dtype, integer, operand, reshaped, with_rank
+from .operands import common_dtype, in_order, integer, operand, reshaped, with_rank
 
 
 @implements(np.outer)
@@ -196,8 +196,8 @@ def matrix_power(a: Any, n: Any) -> Any:
     checks.require_equal(matrix.sizes[-2], matrix.sizes[-1], np.linalg.LinAlgError, complaint)
     exponent = integer(n, "the exponent of matrix_power")
     if exponent == 0:
-        identity = eye(matrix.shape[-1], dtype=matrix.dtype)
-        return layout.broadcast_to(identity, matrix.sizes).copy()
+        identity = layout.broadcast_to(eye(matrix.shape[-1], dtype=matrix.dtype), matrix.sizes)
+        return in_order(identity, layout.memory_order(matrix))
     if exponent < 0:
         matrix, exponent = np.linalg.inv(matrix), -exponent
     factors = []

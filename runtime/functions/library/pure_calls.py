@@ -13,7 +13,7 @@ from tostatic.runtime.staging.values import Array, Deferred, Scalar
 
 from . import purity
 from .host_calls import Expected, is_numeric, plain_arguments, run_on_host
-from .operands import in_order, operand, order_of
+from .operands import in_order, miniature, operand, order_of
 from .trees import leaves, map_leaves
 from .trial import Outcome, Trial
 
@@ -23,6 +23,8 @@ _RAISED_BY_DATA = (np.linalg.LinAlgError, ValueError, IndexError)
 
 def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = purity.pure_name(function)
+    if name in purity.DESCRIBES_TYPES:
+        return function(*map(miniature, args), **kwargs)
     args, kwargs = plain_arguments(name, (tuple(args), dict(kwargs)))
     targets = _targets(name, function, args, kwargs)
     if any(isinstance(target, np.ndarray) for target in targets):
@@ -58,9 +60,9 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
         constants = {id(model): _constant(model) for model in models}
         values = [constants[id(models[k])] for k in computed]
     else:
-        sizes = _sizes(name, function, kwargs, trial, outcome)
+        sizes = _sizes(name, function, args, kwargs, trial, outcome)
         expected = [Expected(models[k], sizes[k]) for k in computed]
-        flat = _returning(function, computed, len(models))
+        flat = _returning(name, function, computed, models)
         values = run_on_host(name, flat, args, kwargs, expected, written, _RAISED_BY_DATA)
     for k, value in zip(computed, values, strict=True):
         _note_views(value, models[k], pairs)
@@ -91,29 +93,45 @@ def _constant(value: Any) -> Any:
 
 
 def _returning(
-    function: Callable[..., Any], positions: Sequence[int], count: int
+    name: str, function: Callable[..., Any], positions: Sequence[int], models: Sequence[Any]
 ) -> Callable[..., list[Any]]:
+    """The function, giving those leaves of its result once they are seen to match the trial's."""
+    expected, compiled, location = _types(models), _described(models), user_location()
+
     def run(*args: Any, **kwargs: Any) -> list[Any]:
         values = leaves(function(*args, **kwargs))
-        if len(values) != count:
+        if _types(values) != expected:
             raise TranslationError(
-                f"`{function.__name__}` returned {len(values)} values where {count} were expected",
-                "call it outside the compiled function",
+                f"the type of the result of `{name}` depends on the data: it was compiled as "
+                f"{compiled}, but is {_described(values)} on this call",
+                "give it a complex array if the result may be complex, or call it outside the "
+                "compiled function",
+                location,
             )
         return [values[position] for position in positions]
 
     return run
 
 
+def _types(values: Sequence[Any]) -> list[Any]:
+    return [(x.ndim, x.dtype) if hasattr(x, "dtype") else type(x) for x in values]
+
+
+def _described(values: Sequence[Any]) -> str:
+    return ", ".join(
+        f"{x.ndim}-d {x.dtype}" if isinstance(x, np.ndarray) else type(x).__name__ for x in values
+    )
+
+
 def _sizes(
-    name: str, function: Any, kwargs: Mapping[str, Any], trial: Trial, outcome: Outcome
+    name: str, function: Any, args: Any, kwargs: Any, trial: Trial, outcome: Outcome
 ) -> list[list[Any]]:
     models = leaves(outcome.result)
     unknown = [x for x, known in zip(trial.staged, trial.known, strict=True) if known is None]
     if trial.is_exact or isinstance(function, np.ufunc) or name == "ufunc.outer":
         regular = [True] * len(models)
-    elif name in purity.SIZED_BY_OPTIONS:
-        regular = [len(unknown) == 1 and unknown[0] is trial.staged[0]] * len(models)
+    elif name in purity.SIZED_BY_OPTIONS and args:
+        regular = [all(x is args[0] or x.dtype.kind in "fc" for x in unknown)] * len(models)
     else:
         has_open_option = "subset_by_value" in kwargs or any(
             value.ndim == 0 and value.dtype.kind in "biu" for value in unknown

@@ -67,6 +67,11 @@ WRITES_FIRST_ARGUMENT = (
     | {"ufunc.at"}
 )
 
+DESCRIBES_TYPES = _in(
+    "numpy", "isscalar iterable iscomplexobj isrealobj can_cast common_type finfo iinfo issubdtype"
+)
+"""Their answers follow from the types of their arguments alone."""
+
 _SIZED_BY_SHAPES = (
     _in(
         "numpy",
@@ -99,7 +104,7 @@ _SIZED_BY_SHAPES = (
 )
 _MODULES_SIZED_BY_SHAPES = ("numpy.linalg", "numpy.fft", "numpy.lib.scimath", "scipy.fft")
 SIZED_BY_OPTIONS = _in("numpy", "pad delete insert")
-"""Their sizes follow from the first argument's shape and the values of the other arguments."""
+"""Their sizes follow from shapes, and from the integers in arguments other than the first."""
 
 
 def is_sized_by_shapes(name: str, result: int) -> bool:

@@ -166,10 +166,10 @@ class _Draw:
             shapes = [operand(value).sizes for value in given if type(value) is not int]
             sizes = layout.broadcast_shapes((), *shapes)
         if self.name in ("rand", "randn"):
-            return self._run(self.trial(*(1,) * len(sizes)), sizes)
+            return self._run(self.trial(*(2,) * len(sizes)), sizes)
         options = {"dtype": self.given["dtype"]} if "dtype" in self.given else {}
         valid = [_VALID.get(name, 1 if name == "high" else 2) for name in parameters]
-        size = None if self.size is None and not sizes else (1,) * len(sizes)
+        size = None if self.size is None and not sizes else (2,) * len(sizes)
         if self.name == "random_integers":  # deprecated, so its trial would warn
             return self._run(np.random.RandomState(0).randint(1, size=size, dtype="l"), sizes)
         return self._run(self.trial(*valid, size=size, **options), sizes)
@@ -196,7 +196,7 @@ class _Draw:
 
     def _choice(self) -> Any:
         items, size = self._parameter("a"), self.size or ()
-        options = {"size": None if self.size is None else (1,) * len(size)}
+        options = {"size": None if self.size is None else (2,) * len(size)}
         if not items.ndim:
             return self._run(self.trial(1, **options), size)
         axis = self._axis(items)
@@ -234,7 +234,7 @@ class _Draw:
             batch = layout.broadcast_shapes(self._parameter("n").sizes, vector.sizes[:-1])
         sizes = (*(batch or ()), *vector.sizes[-1:])
         counts = self.name in ("multinomial", "multivariate_hypergeometric")
-        return self._run(np.zeros((1,) * len(sizes), np.int64 if counts else np.float64), sizes)
+        return self._run(np.zeros((2,) * len(sizes), np.int64 if counts else np.float64), sizes)
 
 
 def _method(name: str, returns: bool) -> Callable[..., list[Any]]:

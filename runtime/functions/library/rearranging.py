@@ -8,7 +8,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, product
 from tostatic.runtime.functions import checks, conversion, layout
-from tostatic.runtime.functions.registry import NoLowering, implements, method
+from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Staged, from_index
@@ -18,6 +18,7 @@ from .operands import (
     in_order,
     integer,
     make,
+    numbers,
     operand,
     positions,
     remapped,
@@ -98,7 +99,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     for k in range(*np.broadcast_shapes(len(shifts), len(axes))):
         totals[axes[k % len(axes)]] += conversion.to_index(shifts[k % len(shifts)])
     map = [
-        position if total == 0 else (position - total % size) % size
+        position if 0 in (total, size) else (position - total % size) % size
         for position, total, size in zip(AXES, totals, array.sizes, strict=False)
     ]
     return in_order(remapped(array, array.sizes, map), layout.memory_order(array))
@@ -115,7 +116,6 @@ def tile(A: Any, reps: Any) -> Any:
     return remapped(array, shape, [x % n for x, n in zip(AXES, array.sizes, strict=False)])
 
 
-@method("repeat")
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     array, counts = operand(a), operand(repeats)
@@ -130,7 +130,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         count = size_from(single, "negative dimensions are not allowed")
         shape = layout.replaced(array.sizes, axis, length * count)
         return remapped(array, shape, layout.replaced(identity, axis, AXES[axis] // count))
-    counts = layout.broadcast_to(operand(counts, np.intp), (length,))
+    counts = operand(layout.broadcast_to(counts, (length,)), np.intp)
     checks.require(np.all(counts >= 0), ValueError, "repeats may not contain negative values.")
     known = current_stage().knowledge.known(counts.read())
     (total,) = conversion.to_shape(np.sum(counts) if known is None else int(known.sum()))
@@ -146,6 +146,11 @@ def resize(a: Any, new_shape: Any) -> Any:
     if flat.sizes[0] == 0:
         return make(np.zeros, new_shape, flat.dtype)
     return reshaped(remapped(flat, (product(shape),), (AXES[0] % flat.sizes[0],)), shape)
+
+
+@implements(np.broadcast_shapes)
+def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
+    return numbers(layout.broadcast_shapes(*map(conversion.to_shape, args)))
 
 
 @implements(np.broadcast_arrays)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index
 from tostatic.runtime.functions import checks, conversion, layout
-from tostatic.runtime.functions.registry import NoLowering, implements, method
+from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import INT64, Block, Type
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.stage import current_stage
@@ -66,13 +66,25 @@ def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) ->
     return Array.new(outputs[0])
 
 
-@method("searchsorted")
+def _in_sorted_order(items: Any, sorter: Any) -> Any:
+    if sorter.ndim != 1 or sorter.dtype.kind != "i":
+        raise NoLowering
+    checks.require_equal(
+        sorter.sizes[0], items.sizes[0], ValueError, "sorter.size must equal a.size"
+    )
+    is_valid = np.all((sorter >= 0) & (operand(sorter, np.intp) < items.shape[0]))
+    checks.require(is_valid, ValueError, "Sorter index out of range.")
+    return items[sorter]
+
+
 @implements(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     items, keys = operand(a), operand(v)
     dtype = common_dtype(items, keys)
-    if items.ndim != 1 or dtype.kind == "c" or side not in ("left", "right") or sorter is not None:
+    if items.ndim != 1 or dtype.kind == "c" or side not in ("left", "right"):
         raise NoLowering
+    if sorter is not None:
+        items = _in_sorted_order(items, operand(sorter))
     items, keys = operand(items, dtype), operand(keys, dtype)
     if side == "left":
         found = _count_leading(items, keys, lambda item: _sorts_before(item, keys))
@@ -105,6 +117,11 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         if amounts.ndim != 1 or amounts.dtype.kind == "c":
             raise NoLowering
         complaint = "The weights and list don't have the same length."
+        checks.refuse_unless(
+            checks.is_at_least(values.sizes[0], 1),
+            "`np.bincount` of no values gives integers, and of some values with weights floats",
+            "use `np.add.at` on an array of zeros",
+        )
         checks.require_equal(values.sizes[0], amounts.sizes[0], ValueError, complaint)
     least = size_from(minlength, "'minlength' must not be negative")
     values = operand(values, np.intp)
@@ -177,6 +194,8 @@ def histogram(
     edges = _edges(values, bins, range)
     if edges.sizes == (0,):
         raise NoLowering
+    has_edges = checks.is_at_least(edges.sizes[0], 1)
+    checks.refuse_unless(has_edges, "this histogram has no bin edges", "pass at least two")
     # The slots at both ends collect what falls outside. The last bin includes its right edge.
     slots = searchsorted(edges, values, "right") - (values == edges[-1])
     totals = make(np.zeros, edges.shape[0] + 1, np.intp if weights is None else np.float64)

@@ -31,7 +31,7 @@ def unique(
     wanted = [flag(x, "a `return_` option") for x in (return_index, return_inverse, return_counts)]
     flat = array.ravel()
     order: Any = np.argsort(flat, kind="stable") if any(wanted[:2]) else None
-    ordered = np.sort(flat) if order is None else flat[order]
+    ordered: Any = np.sort(flat) if order is None else flat[order]
     previous = remapped(ordered, flat.sizes, (maximum(AXES[0] - 1, 0),))
     differs = ordered != previous
     if array.dtype.kind == "f" and flag(equal_nan, "`equal_nan`"):
@@ -50,19 +50,24 @@ def unique(
     return tuple(results) if any(wanted) else results[0]
 
 
+def _named_like(function: Any, results: tuple[Any, ...]) -> Any:
+    """In the function's own named tuple, whose class NumPy does not export."""
+    return type(function(0))(*results)
+
+
 @implements(np.unique_all)
 def unique_all(x: Any) -> Any:
-    return np.unique_all(0)._make(unique(x, True, True, True, equal_nan=False))
+    return _named_like(np.unique_all, unique(x, True, True, True, equal_nan=False))
 
 
 @implements(np.unique_counts)
 def unique_counts(x: Any) -> Any:
-    return np.unique_counts(0)._make(unique(x, return_counts=True, equal_nan=False))
+    return _named_like(np.unique_counts, unique(x, return_counts=True, equal_nan=False))
 
 
 @implements(np.unique_inverse)
 def unique_inverse(x: Any) -> Any:
-    return np.unique_inverse(0)._make(unique(x, return_inverse=True, equal_nan=False))
+    return _named_like(np.unique_inverse, unique(x, return_inverse=True, equal_nan=False))
 
 
 @implements(np.unique_values)

@@ -27,21 +27,21 @@ from .products import conjugated
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     array = operand(a)
-    extremes = (extreme(array, axis, keepdims=keepdims) for extreme in (np.max, np.min))
-    return np.subtract(*extremes, out=out)
+    high, low = (extreme(array, axis, keepdims=keepdims) for extreme in (np.max, np.min))
+    return np.subtract(high, low, out=out)
 
 
 def _aligned(weights: Any, array: Any, axis: Any) -> Any:
     """The weights in a shape that broadcasts against the array."""
     if weights.sizes == array.sizes:
         return weights
+    kind: type[Exception]
     if axis is None:
         complaint = "Axis must be specified when shapes of a and weights differ."
         axes, kind = tuple(range(array.ndim)), TypeError
     else:
         complaint = "Shape of weights must be consistent with shape of a along specified axis."
-        listed = axis if isinstance(axis, tuple) else (axis,)
-        axes, kind = tuple(conversion.to_axis(each, array.ndim) for each in listed), ValueError  # type: ignore[assignment]
+        axes, kind = conversion.to_axes(axis, array.ndim), ValueError
         if weights.ndim == array.ndim:
             if list(axes) != sorted(axes) and len(axes) == array.ndim:
                 raise NoLowering  # the sizes decide whether the weights are transposed
@@ -85,7 +85,7 @@ def median(
     rows = merged_last(array, axes)
     count = rows.sizes[-1]
     start, width = maximum(count - 1, 0) // 2, minimum(count, 2 - count % 2)
-    middle = np.mean(part(np.sort(rows), rows.ndim - 1, start, width), -1)
+    middle = np.mean(part(operand(np.sort(rows)), rows.ndim - 1, start, width), -1)
     if array.dtype.kind == "f":
         middle = np.where(np.any(np.isnan(rows), -1), np.nan, middle)
         middle = middle if middle.ndim else middle[()]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tostatic.kernels.index import Index, minimum
+from tostatic.kernels.index import Index, at_least, minimum, product
 from tostatic.runtime.functions import layout
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Staged
@@ -39,7 +39,7 @@ def _filled(filling: str, shape: tuple[int, ...], kind: str, position: int) -> A
     """Scalars grow with their `position`, since a pair of them is often a range."""
     count = math.prod(shape)
     if filling == "identity" and len(shape) >= 2:
-        return np.broadcast_to(np.eye(*shape[-2:]), shape)
+        return np.broadcast_to(np.eye(shape[-2], shape[-1]), shape)
     if filling == "counting":
         return np.arange(count).reshape(shape) if shape else np.array(position + 2)
     if filling in ("ones", "zeros") or kind not in "fc":
@@ -97,9 +97,8 @@ class Trial:
 
     def _varied(self) -> list[Index]:
         """The sizes that trials replace."""
-        small = not self._run_time and all(
-            math.prod(value.sizes) <= _MOST_ITEMS for value in self.staged
-        )
+        counts = [product(value.sizes) for value in self.staged]
+        small = not self._run_time and all(at_least(_MOST_ITEMS, count) for count in counts)
         if small or self.is_exact:
             return []
         return [*self._run_time, *(size for size in self._static if size > _LARGEST_SMALL_SIZE)]
@@ -120,8 +119,9 @@ class Trial:
             if isinstance(outcome, Outcome):
                 return outcome
         # An option may need a larger array, as `kth` does for `np.partition`.
-        options = [x + 1 for x in leaves(self._arguments) if type(x) is int and 0 < x < 4096]
-        sizes = dict.fromkeys([*usual[:1], *options, *self._static, 64] if self._run_time else [0])
+        options = [x for x in leaves(self._arguments) if type(x) is int and 0 < x < 4096]
+        larger = [*usual[:1], *options, *(x + 1 for x in options), *self._static, 64]
+        sizes = dict.fromkeys(larger if self._run_time else [0])
         return self._run([dict.fromkeys(self._run_time, size) for size in sizes])
 
     def result_sizes(self, first: Outcome) -> list[list[Index | None]]:
@@ -158,7 +158,7 @@ class Trial:
     def _formulas(
         self, observed: int, varies: bool
     ) -> Iterator[tuple[Callable[..., Index], Sequence[Index]]]:
-        sizes = [*self._static, *self._run_time]
+        sizes: list[Index] = [*self._static, *self._run_time]
         if varies:
             yield functools.partial(int, observed), ()
         for formula in (lambda n: n, lambda n: n // 2 + 1):

@@ -1,0 +1,119 @@
+"""Writes `functions.md` from the registry: `python docs/generate_functions.py`."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.functions.library import purity, randomness
+from tostatic.runtime.functions.registry import FUNCTIONS, METHODS, PROPERTIES
+from tostatic.runtime.ops.elementwise import ELEMENTWISE
+
+PAGE = Path(__file__).with_name("functions.md")
+
+_NEWER_IN_MATH = {"fma", "sumprod"}
+"""Left out, so that every supported Python gives the same page."""
+
+_INTRODUCTION = """\
+# Functions
+
+A **native** function becomes primitives that fuse with their neighbours. A **host op** calls NumPy
+or SciPy itself on every run, in order, on copies of its arguments. A native function becomes a host
+op for options that have no lowering, such as `np.pad(mode="mean")` or `np.linalg.norm(a, 2)` of a
+matrix. Anything else raises `TranslationError`. CuPy's functions follow NumPy's of the same name.
+
+`python docs/generate_functions.py` writes this page from the registry.
+"""
+
+_NOTES = """\
+## Host ops
+
+- Result dtypes and ranks come from a trial on stand-in arrays while tracing, and are checked on
+  each call. Where they depend on the data (`np.linalg.eig` of a real matrix with complex
+  eigenvalues, `np.roots`, `np.emath.sqrt`), a call that differs raises `TranslationError`. Passing
+  a complex array avoids that.
+- With constant arguments a pure function runs once, while tracing.
+- `out=` and in-place functions such as `np.put` write back, unless the call raises.
+- Where NumPy would return a view (`np.trim_zeros`), reading one of the two arrays after writing the
+  other is refused.
+- Callbacks, and results that hold strings or objects, are refused. `np.array2string` and the like
+  give text that can be printed or raised.
+- Random draws consume the same stream as the plain function. Tracing draws nothing.
+
+## Limits of native functions
+
+| Function | Limit |
+|---|---|
+| `searchsorted`, `interp` | Unsorted input, undefined in NumPy, may give another result. |
+| `broadcast_arrays`, `meshgrid(copy=False)` | Stretched results are read-only, as NumPy plans. |
+| `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
+| `bincount` | With `weights`, input that is empty at run time is refused: its dtype differs. |
+| `unique_values` | Integers and complex numbers are a host op, to keep NumPy's unsorted order. |
+| `apply_along_axis` | It is unrolled, up to 64 slices. A `for` loop has no such limit. |
+| `piecewise` | A function that prints, writes or may raise is refused. |
+"""
+
+
+def _cell(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(set(names), key=lambda x: (x.lower(), x)))
+
+
+def _functions_of(module: Any) -> dict[str, Any]:
+    names = getattr(module, "__all__", None) or dir(module)
+    members = {name: getattr(module, name) for name in names if not name.startswith("_")}
+    return {name: x for name, x in members.items() if callable(x) and not isinstance(x, type)}
+
+
+def _module_row(title: str, module: Any) -> str:
+    native, host = [], []
+    for name, function in _functions_of(module).items():
+        if isinstance(function, np.ufunc):
+            continue
+        full_name = f"{module.__name__}.{name}"
+        if function in FUNCTIONS or full_name in purity.DESCRIBES_TYPES:
+            native.append(name)
+        elif full_name not in purity.REFUSED:
+            host.append(name)
+    # Naming only what the registry holds keeps the page the same for every NumPy release.
+    rest = "The other pure functions" if native else "All"
+    return f"| {title} | {_cell(native)} | {rest if host else ''} |"
+
+
+def render() -> str:
+    ufuncs = [name for name in ELEMENTWISE if isinstance(getattr(np, name, None), np.ufunc)]
+    ufuncs += "divmod frexp modf matmul matvec vecdot vecmat".split()
+    special = [key.rpartition(".")[2] for key in FUNCTIONS if isinstance(key, str)]
+    in_math = [name for name, function in _functions_of(math).items() if function in FUNCTIONS]
+    as_functions = "repeat trace diagonal searchsorted".split()
+    methods = [name for name in (*METHODS, *PROPERTIES) if hasattr(np.ndarray, name)]
+    pure_modules = [name for name in purity.PURE_MODULES if name.startswith("scipy")]
+    rows = [
+        "| Where | Native | Host op |",
+        "|---|---|---|",
+        f"| ufuncs, with `reduce`, `accumulate`, `outer`, `at` | {_cell(ufuncs)} | `reduceat` |",
+        _module_row("`np`", np),
+        f"| index objects | {_cell('mgrid ogrid r_ c_ s_ index_exp'.split())} | |",
+        f"| `ndarray` | {_cell(methods + as_functions)} | The other pure methods |",
+        _module_row("`np.linalg`", np.linalg),
+        _module_row("`np.lib.stride_tricks`", importlib.import_module("numpy.lib.stride_tricks")),
+        "| `np.fft`, `np.emath`, functions of `np.polynomial.*` | | All |",
+        f"| `np.random`, `Generator`, `RandomState` | | {_cell(randomness.SUPPORTED)} |",
+        f"| `math` | {_cell(set(in_math) - _NEWER_IN_MATH)} | |",
+        f"| `scipy.special` | {_cell(special)} | The other pure functions |",
+        f"| {_cell(set(pure_modules) - {'scipy.special'})} | | The pure functions |",
+    ]
+    refusals = ["## Refused", "", "| Because it | Functions |", "|---|---|"]
+    for cause in dict.fromkeys(cause for cause, _ in purity.REFUSED.values()):
+        names = [name for name, reason in purity.REFUSED.items() if reason[0] == cause]
+        refusals.append(f"| {cause} | {_cell(name.removeprefix('numpy.') for name in names)} |")
+    parts = (_INTRODUCTION, "\n".join(rows) + "\n", _NOTES, "\n".join(refusals) + "\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

@@ -1,0 +1,106 @@
+"""Each composed function agrees with NumPy, and needs no host op."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+from functions.library import native_cases
+from functions.library.expressions import assert_agrees, lines, operands
+
+from tostatic.runtime.functions import library
+from tostatic.runtime.functions.registry import FUNCTIONS
+
+_REALS = ["float32", "float16", "int8", "uint64", "bool"]
+TABLES = {
+    native_cases.EVERY_DTYPE: [*_REALS, "complex64"],
+    native_cases.NUMBERS: ["float32", "float16", "int8", "uint8", "complex64"],
+    native_cases.REALS: _REALS,
+    native_cases.ONE_DTYPE: [],
+    native_cases.STATIC_SIZES_ONLY: ["int8"],
+}
+CASES = [pytest.param(x, dtypes, id=x) for table, dtypes in TABLES.items() for x in lines(table)]
+WITH_RUN_TIME_SIZES = [
+    line for table in TABLES if table is not native_cases.STATIC_SIZES_ONLY for line in lines(table)
+]
+
+# On empty arrays these fail inside NumPy or SciPy by accident, or are refused at run time.
+_UNDEFINED_WHEN_EMPTY = re.compile(
+    r"logsumexp|piecewise|median\(t|gradient\(., x|histogram\(.*, x\)|bincount\(i, v"
+)
+
+
+def _calls(line):
+    """The items of a line, so that one that raises does not hide the others."""
+    tree = ast.parse(line, mode="eval").body
+    return map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree])
+
+
+@pytest.mark.parametrize(("line", "dtypes"), CASES)
+def test_over_dtypes_and_layouts(line, dtypes):
+    for call in _calls(line):
+        assert not assert_agrees(call, operands()).host_ops, call
+        for values in (operands(order="F"), *map(operands, dtypes)):
+            traced = assert_agrees(call, values)
+            assert traced is None or not traced.host_ops, call
+
+
+@pytest.mark.parametrize("line", WITH_RUN_TIME_SIZES)
+def test_with_run_time_and_empty_sizes(line):
+    for call in _calls(line):
+        assert not assert_agrees(call, operands(), dynamic=True).host_ops, call
+        if not _UNDEFINED_WHEN_EMPTY.search(call):
+            assert_agrees(call, operands(empty=3), dynamic=True)
+            assert_agrees(call, operands(empty=4), dynamic=True)
+            assert_agrees(call, operands(empty=4))
+
+
+@pytest.mark.parametrize("expression", lines(native_cases.RAISING))
+def test_raises_what_numpy_raises(expression):
+    assert assert_agrees(expression, operands()) is None
+    assert assert_agrees(expression, operands(), dynamic=True) is None
+
+
+def test_every_lowering_has_a_case():
+    text = " ".join(TABLES) + " ".join(["np.matvec(", "np.vecmat("])
+    names = [
+        key.rpartition(".")[2] if isinstance(key, str) else key.__name__
+        for key, implementation in FUNCTIONS.items()
+        if implementation.__module__.startswith(library.__name__)
+    ]
+    assert "einsum" in names
+    assert not [name for name in names if f".{name}(" not in text]
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="added in NumPy 2.2")
+@pytest.mark.parametrize("dtype", ["float64", "int8", "complex64"])
+def test_products_of_matrices_and_vectors(dtype):
+    assert not assert_agrees("np.matvec(t, v), np.vecmat(q, m)", operands(dtype)).host_ops
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 8, 9, 1000])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_binary_search_at_every_position(size, dynamic):
+    values = {"a": np.arange(size) // 2 * 2, "b": np.arange(-1, size + 2)}
+    assert_agrees("np.searchsorted(a, b), np.searchsorted(a, b, 'right')", values, dynamic)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.linspace(a[0], a[1], 97), np.linspace(0.1, 0.7, 33, endpoint=False, dtype=np.float32)",
+        "np.interp(a, np.sort(a[:40]), a[40:80]), np.polyval(a[:9], a), np.diff(a, 3)",
+        "np.histogram(a, 37), np.histogram(np.round(a, 1), 20, (-1, 1)), np.gradient(a, 0.3)",
+        "np.histogram(a.astype(np.float32), 11, (-0.3, 0.9)), np.median(a)",
+    ],
+)
+def test_plain_arithmetic_is_bit_identical(expression):
+    assert_agrees(expression, {"a": np.random.default_rng(0).normal(size=500)}, roundings=0)
+
+
+def test_einsum_uses_matmul_only_where_items_are_reused():
+    def ops(expression):
+        return [op.type for op in assert_agrees(expression, operands()).program.global_block().ops]
+
+    assert "matmul" in ops("np.einsum('bij,bkj->bik', t, t)")
+    assert "matmul" not in ops("np.einsum('hd,thd->ht', m, t)")
