@@ -16,11 +16,10 @@ from tostatic.kernels.ir import MatrixProduct, Nonzero, Schedule, Sort, walk
 
 from .compiler import compile_library, find_compiler
 from .source import render
+from .writer import SEVERAL_TOTALS
 
 LARGEST_OWN_PRODUCT = 2**28
 """In multiplications. Larger matrix products go to BLAS."""
-
-_SCHEDULE_FLAGS = ("-O3", "-ffp-contract=off")
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def load(
         needed.append(_SORTING)
     pending = {each: _in_background(each.compile) for each in needed if each not in _installed}
     try:
-        compiled = compile_library(render(schedule), _SCHEDULE_FLAGS)
+        compiled = _compile(render(schedule))
     finally:
         paths = {library: result() for library, result in pending.items()}
     for library, path in paths.items():
@@ -68,6 +67,13 @@ def load(
     )
     function: Callable[..., tuple[Any, ...]] = make((program, tuple(handlers)))
     return function
+
+
+def _compile(source: str) -> Path:
+    flags = ["-O3", "-ffp-contract=off"]
+    if SEVERAL_TOTALS in source:
+        flags.append("--param=vect-epilogues-nomask=0")  # clang ignores it
+    return compile_library(source, flags)
 
 
 def _in_background(job: Callable[[], Path]) -> Callable[[], Path]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from tostatic.kernels import scalar
 from tostatic.kernels.index import Index, Symbol, product, substitute, symbols_in, terms
 from tostatic.kernels.ir import (
+    Apply,
     Assign,
     Buffer,
     If,
@@ -21,8 +22,12 @@ from tostatic.kernels.ir import (
     Value,
 )
 
-from .rewriting import has_loops
+from .rewriting import assigned_in, has_loops
 
+SEVERAL_TOTALS = "/* several integer totals */"
+"""Marks a loop whose totals gcc 12 can mix up, if it vectorises the last few iterations too."""
+
+_PRODUCTS = ("multiply", "square", "power", "degrees", "radians", "rad2deg", "deg2rad")
 _STACK_BYTES = 32 * 1024
 """For the private buffers of one function. Some platforms give a thread only 128 KiB."""
 
@@ -87,7 +92,10 @@ class Writer:
         if isinstance(value, Load):
             element = f"{self.pointer(value.buffer)}[{self.index(value.offset)}]"
             return scalar.load(value.buffer.dtype, element)
-        return scalar.value_text(value, self.name)
+        text = scalar.value_text(value, self.name)
+        if isinstance(value, Apply) and value.function.result.kind == "f":
+            return f"ROUNDED({text})" if value.function.name in _PRODUCTS else text
+        return text
 
     def declare(self, local: Operand, text: str) -> None:
         assert isinstance(local, Symbol)
@@ -118,6 +126,9 @@ class Writer:
             self._loop(statement)
 
     def _loop(self, loop: Loop) -> None:
+        totals = [x for x in assigned_in(loop.body) if x.dtype.kind in "biu"]
+        if len(totals) > 1 and not has_loops(loop.body):
+            self.line(SEVERAL_TOTALS)
         counters = {axis.counter for axis in loop.axes}
         inside = [x for x in loop.private if symbols_in(x.shape) & counters or self._fits(x)]
         with contextlib.ExitStack() as scopes:

@@ -278,3 +278,27 @@ def test_the_text_has_no_names_and_equal_kernels_appear_once():
 
     assert build("velocity") == build("*/ other")
     assert build("velocity").count("for (ts_i64") == 1
+
+
+@pytest.mark.parametrize("rows", [1, 2, 1000])
+def test_a_rotation_is_not_contracted_into_fused_multiply_adds(rows):
+    """Some versions of gcc do that to alternating sums and differences, whatever the flags say."""
+    builder = Builder()
+    a, b, c = (builder.input("f8", rows, 2) for _ in range(3))
+    mixed, turned = builder.output("f8", rows, 2), builder.output("f8", rows, 2)
+    with builder.loop(rows) as i:
+        for part, name in enumerate(["subtract", "add"]):
+            x, y, z = (builder.load(each, 2 * i + part) for each in (a, b, c))
+            builder.store(
+                mixed, 2 * i + part, builder.apply(name, builder.apply("multiply", x, y), z)
+            )
+    with builder.loop(rows) as i:
+        x, y, cosine, sine = (builder.load(each, 2 * i + n) for each in (a, b) for n in (0, 1))
+        for part, (name, u, v) in enumerate([("subtract", x, y), ("add", y, x)]):
+            products = builder.apply("multiply", u, cosine), builder.apply("multiply", v, sine)
+            builder.store(turned, 2 * i + part, builder.apply(name, *products))
+    compiled = builder.compile()
+    for a, b, c in np.random.default_rng(0).standard_normal((20, 3, rows, 2)):
+        mixed, turned = compiled(a, b, c)
+        assert_same(mixed, a * b + c * [-1, 1])
+        assert_same(turned, a * b[:, :1] + a[:, ::-1] * b[:, 1:] * [-1, 1])

@@ -14,8 +14,8 @@
 #define VECTOR_minimum(a, b) BLEND(((a) < (b)) | ((a) != (a)), a, b)
 #define SCALAR_add(a, b) ((a) + (b))
 #define SCALAR_multiply(a, b) ((a) * (b))
-#define SCALAR_maximum(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define SCALAR_minimum(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define SCALAR_maximum(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define SCALAR_minimum(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
 /* Combines the two halves of a vector. */
 #define HALVE(operation, Item, whole, half, bytes)                                                 \

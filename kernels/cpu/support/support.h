@@ -101,6 +101,13 @@ typedef struct {
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* gcc 12 fuses products into alternating sums and differences in spite of -ffp-contract=off. */
+#if __GNUC__ == 12 && !defined __clang__
+#define ROUNDED(product) __builtin_assoc_barrier(product)
+#else
+#define ROUNDED(product) (product)
+#endif
+
 #if defined __AVX512F__
 #define VECTOR_BYTES 64
 #elif defined __AVX2__
