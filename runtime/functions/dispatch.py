@@ -75,7 +75,7 @@ def is_array_function(function: Any) -> bool:
         return False
     package, _, rest = _module_of(function).partition(".")
     if package == "scipy":
-        return rest.partition(".")[0] == "special"
+        return rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage")
     return package in ("numpy", "math", "cmath", "cupy") or _cupy_ufunc_owner(function) is not None
 
 
