@@ -150,6 +150,21 @@ def test_handlers_live_as_long_as_the_callable():
     assert handler() is None
 
 
+def test_large_outputs_are_ordinary_arrays_whose_memory_is_reused_only_once_they_die():
+    builder = Builder()
+    value, result = builder.scalar("f8"), builder.output("f8", 100_000)
+    with builder.loop(100_000) as i:
+        builder.store(result, i, value)
+    compiled = builder.compile()
+    (first,), view = compiled(1), compiled(2)[0][::2]
+    addresses = {compiled(3)[0].ctypes.data for _ in range(50)}
+    assert len(addresses) < 20 and (first == 1).all() and (view == 2).all()
+    assert first.flags.owndata and first.flags.writeable and first.base is None
+    first.resize(300_000, refcheck=False)
+    assert_same(first, np.repeat([1.0, 0.0, 0.0], 100_000))
+    assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
 def test_wrong_inputs_are_refused():
     compiled, x = sum_of_squares().compile(), np.ones(8, "f4")
     for inputs in [(8,), (8, list(x)), (4, x[::2]), (8, x.astype("f8")), (None, x), (x, x)]:

@@ -7,6 +7,7 @@
 /* Some microseconds of work: less is not worth the wait to get the GIL back. */
 enum { WORK_WITH_GIL = 1 << 17, WORK_BETWEEN_PAUSES = 1 << 20 };
 enum { NANOSECONDS_BETWEEN_POLLS = 50000000, MAXIMUM_RANK = 64 };
+enum { SMALLEST_RECYCLED_OUTPUT = 1 << 17 };
 
 typedef struct {
     Call call;
@@ -18,6 +19,7 @@ typedef struct {
 } State;
 
 static Descriptor *descriptors[FLOAT16 + 1];
+static Object *recycling_allocator;
 static Support support;
 
 static State *with_gil(Call *call) {
@@ -114,6 +116,39 @@ static int put_scalar(Call *call, int position, Type type, const void *value) {
     return put(state, position, PyArray_Scalar(value, descriptors[type], NULL));
 }
 
+static void *allocate_output(void *context, size_t bytes) { return acquire(bytes, bytes, 1); }
+
+static void *allocate_zeros(void *context, size_t count, size_t item_bytes) {
+    void *data = acquire(count * item_bytes, (double)count * item_bytes, 1);
+    return data ? memset(data, 0, count * item_bytes) : NULL;
+}
+
+static void *resize_output(void *context, void *data, size_t bytes) {
+    Slot slot = {data, data ? capacity_of(data) : 0};
+    return reserve(&slot, bytes, bytes, 1, 1) ? NULL : slot.data;
+}
+
+static void free_output(void *context, void *data, size_t bytes) { release(data); }
+
+/* malloc returns a large block to the system, and faulting its pages in again on every call can
+   take several times as long as the kernel. NumPy remembers which allocator an array came from. */
+static Array *new_array(Descriptor *descriptor, int rank, const Integer *shape, double bytes) {
+    Object *current = bytes < SMALLEST_RECYCLED_OUTPUT ? NULL : PyDataMem_GetHandler();
+    Py_DecRef(current);
+    int recycle = current == PyDataMem_DefaultHandler; /* not over a choice of the user's */
+    if (recycle) {
+        if (!(current = PyDataMem_SetHandler(recycling_allocator))) return NULL;
+        Py_DecRef(current);
+    }
+    Py_IncRef(&descriptor->object);
+    Array *array = PyArray_NewFromDescr(PyArray_Type, descriptor, rank, shape, NULL, NULL, 0, NULL);
+    if (recycle) {
+        if (!array) PyErr_Clear(); /* the caller raises MemoryError */
+        Py_DecRef(PyDataMem_SetHandler(NULL));
+    }
+    return array;
+}
+
 static Array *put_array(Call *call, int position, Type type, int rank, const Integer *shape) {
     State *state = with_gil(call);
     Descriptor *descriptor = descriptors[type];
@@ -123,9 +158,7 @@ static Array *put_array(Call *call, int position, Type type, int rank, const Int
     for (int axis = 0; axis < rank && axis < MAXIMUM_RANK; axis++)
         bytes *= extents[axis] = shape[axis] < 0 ? 0 : shape[axis];
     if (bytes >= 0x1p62) return NULL;
-    Py_IncRef(&descriptor->object);
-    Array *array =
-        PyArray_NewFromDescr(PyArray_Type, descriptor, rank, extents, NULL, NULL, 0, NULL);
+    Array *array = new_array(descriptor, rank, extents, bytes);
     return put(state, position, (Object *)array) ? NULL : array;
 }
 
@@ -206,7 +239,10 @@ EXPORT Object *make_function(Object *self) {
 
 /* Returns the table, for the other support libraries to complete. */
 EXPORT Support *install(Object *numpy_capsule, int threads) {
+    static Allocator allocator = {
+        "tostatic", 1, {NULL, allocate_output, allocate_zeros, resize_output, free_output}};
     if (numpy_api) return &support;
+    if (!(recycling_allocator = PyCapsule_New(&allocator, "mem_handler", NULL))) return NULL;
     if (!(numpy_api = PyCapsule_GetPointer(numpy_capsule, NULL))) return NULL;
     for (int type = 0; type <= COMPLEX128; type++) descriptors[type] = PyArray_DescrFromType(type);
     descriptors[FLOAT16] = PyArray_DescrFromType(FLOAT16);

@@ -4,6 +4,7 @@
 
 void *acquire(Integer size, double estimate, int item_bytes);
 void release(void *data);
+Integer capacity_of(void *data);
 int reserve(Slot *slot, Integer size, double estimate, int item_bytes, int keep);
 
 void start_pool(int threads);

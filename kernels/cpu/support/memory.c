@@ -1,5 +1,5 @@
-/* Blocks for arenas and scratch space. Freed ones are kept for the next call, because fresh pages
-   cost more than most kernels that fill them. There is no lock, so `fork` cannot strand one. */
+/* Blocks for arenas, scratch space and large outputs. Freed ones are kept for the next call, since
+   fresh pages cost more than most kernels that fill them. There is no lock for `fork` to strand. */
 #define _GNU_SOURCE
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -23,6 +23,8 @@ static _Atomic(Header *) kept[CLASSES][KEPT_PER_CLASS];
 static _Atomic Integer kept_bytes;
 
 static Header *header_of(void *data) { return (Header *)((char *)data - ALIGNMENT); }
+
+Integer capacity_of(void *data) { return header_of(data)->bytes; }
 
 /* Sizes are rounded up to one of four steps between powers of two. */
 static Header rounded(Integer bytes) {
@@ -102,6 +104,6 @@ int reserve(Slot *slot, Integer size, double estimate, int item_bytes, int keep)
     if (!data) return 1;
     if (slot->data) memcpy(data, slot->data, slot->bytes);
     release(slot->data);
-    *slot = (Slot){data, header_of(data)->bytes};
+    *slot = (Slot){data, capacity_of(data)};
     return 0;
 }

@@ -92,7 +92,8 @@ static void NAMED(multiply_panel)(const Single *one, Integer first_row, Integer 
         const Item *panel =
             (const Item *)one->right + k * one->right_inner + first_column * one->right_column;
         if (!in_place) NAMED(pack)(packed, width, one, panel, depth, columns), panel = packed;
-#define TILES(count) NAMED(tiles)(count, one, result, left, rows, panel, stride, depth, columns, !!k)
+#define TILES(count) \
+    NAMED(tiles)(count, one, result, left, rows, panel, stride, depth, columns, !!k)
         if (width == WIDTH) TILES(1);
         else if (width == PANEL) TILES(TILE_VECTORS);
         else TILES(2);

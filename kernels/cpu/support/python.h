@@ -16,14 +16,14 @@ typedef struct {
 enum { METH_FASTCALL = 0x80 };
 
 extern Object PyFloat_Type, PyLong_Type;
-extern Object *PyExc_MemoryError, *PyExc_RuntimeError, *PyExc_TypeError, *PyExc_ValueError;
+extern Object *PyExc_RuntimeError, *PyExc_TypeError, *PyExc_ValueError;
 void Py_IncRef(Object *);
 void Py_DecRef(Object *);
 Object *PyCFunction_NewEx(Method *, Object *self, Object *module);
+Object *PyCapsule_New(void *pointer, const char *name, void *destructor);
 void *PyCapsule_GetPointer(Object *, const char *name);
 int PyErr_CheckSignals(void);
 void PyErr_Clear(void);
-int PyErr_ExceptionMatches(Object *);
 Object *PyErr_Format(Object *, const char *, ...);
 Object *PyErr_NoMemory(void);
 Object *PyErr_Occurred(void);
@@ -66,6 +66,18 @@ typedef struct {
     char value[];
 } Scalar;
 
+typedef struct {
+    char name[127];
+    unsigned char version;
+    struct {
+        void *context;
+        void *(*allocate)(void *, size_t bytes);
+        void *(*allocate_zeros)(void *, size_t count, size_t item_bytes);
+        void *(*resize)(void *, void *data, size_t bytes);
+        void (*free)(void *, void *data, size_t bytes);
+    };
+} Allocator;
+
 /* The two functions that make an array steal a reference to the descriptor. */
 static void **numpy_api;
 #define NUMPY(entry, Result, ...) ((Result(*)(__VA_ARGS__))numpy_api[entry])
@@ -77,3 +89,6 @@ static void **numpy_api;
     NUMPY(94, Array *, Object *, Descriptor *, int, const void *, void *, void *, int, Object *)
 #define PyArray_Sort NUMPY(129, int, Array *, int, int)
 #define PyArray_EquivTypes NUMPY(182, unsigned char, Descriptor *, Descriptor *)
+#define PyDataMem_SetHandler NUMPY(304, Object *, Object *)
+#define PyDataMem_GetHandler NUMPY(305, Object *, void)
+#define PyDataMem_DefaultHandler (*(Object **)numpy_api[306])
