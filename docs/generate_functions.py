@@ -54,6 +54,7 @@ _NOTES = """\
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
 | `bincount` | With `weights`, input that is empty at run time is refused: its dtype differs. |
 | `unique_values` | Integers and complex numbers are a host op, to keep NumPy's unsorted order. |
+| `fill_diagonal` | Values that are a view of the same array are refused. |
 | `apply_along_axis` | It is unrolled, up to 64 slices. A `for` loop has no such limit. |
 | `piecewise` | A function that prints, writes or may raise is refused. |
 """
@@ -90,7 +91,7 @@ def render() -> str:
     special = [key.rpartition(".")[2] for key in FUNCTIONS if isinstance(key, str)]
     in_math = [name for name, function in _functions_of(math).items() if function in FUNCTIONS]
     as_functions = "repeat trace diagonal searchsorted".split()
-    methods = [name for name in (*METHODS, *PROPERTIES) if hasattr(np.ndarray, name)]
+    methods = [x for x in (*METHODS, *PROPERTIES) if hasattr(np.ndarray, x) and x[0] != "_"]
     pure_modules = [name for name in purity.PURE_MODULES if name.startswith("scipy")]
     rows = [
         "| Where | Native | Host op |",

@@ -15,7 +15,7 @@ from tostatic.runtime.functions import checks, conversion, layout, ufuncs
 from tostatic.runtime.functions.registry import implements
 from tostatic.runtime.ir.program import AXES
 
-from .operands import like_model, miniature, operand, reshaped
+from .operands import miniature, operand, order_of, reshaped
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _FIRST_ELLIPSIS_LABEL = 0x100
@@ -158,4 +158,9 @@ def einsum(
     for k, (array, labels) in enumerate(terms):
         array = operand(operand(array, model.dtype), working)
         terms[k] = _Term(layout.broadcast_to(array, tuple(sizes[x] for x in labels)), labels)
-    return ufuncs.deliver(like_model(_evaluated(terms, output, sizes), model), out, casting)
+    value = operand(_evaluated(terms, output, sizes), model.dtype)
+    if not output:
+        return ufuncs.deliver(value[()], out, casting)
+    # With `optimize`, NumPy's layout follows from its own order of contractions.
+    arrangement = layout.Layout.of(order_of(model), value.sizes, certain=optimize is False)
+    return ufuncs.deliver(arrangement.new(arrangement.read(value)), out, casting)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum, product
+from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
@@ -209,6 +210,11 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if values.ndim == 0:
         target[...] = val
         return
+    if values.storage is a.storage:
+        raise TranslationError(
+            "`np.fill_diagonal` would read these values while it overwrites their array",
+            "pass a copy of the values",
+        )
     # Like `flat`, it repeats too few values, and with none it writes nothing.
     count = product(values.sizes)
     written = minimum(length, count * length) if count != length else length

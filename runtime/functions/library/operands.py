@@ -118,12 +118,6 @@ def order_of(array: np.ndarray[Any, Any]) -> tuple[int, ...]:
     return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
 
 
-def like_model(value: Any, model: Any) -> Any:
-    """A new value with the dtype, layout and scalar-ness of what NumPy made of miniatures."""
-    array = operand(value, np.asarray(model).dtype)
-    return in_order(array, order_of(model)) if isinstance(model, np.ndarray) else array[()]
-
-
 def miniature(value: Any) -> Any:
     """Real ones of the same type, rank and layout, with at most two along any axis."""
     if isinstance(value, Scalar):

@@ -12,7 +12,7 @@ from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import from_index
 
-from .operands import along, common_dtype, make, operand, positions, weak_operand
+from .operands import along, make, miniature, operand, positions, weak_operand
 
 
 def _subscript_along(array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -44,14 +44,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions = [operand(condition) for condition in condlist]
     choices = [weak_operand(choice) for choice in (*choicelist, default)]
-    if len(conditions) != len(choices) - 1:
-        raise ValueError("list of cases must be same length as list of conditions")
-    if not conditions:
-        raise ValueError("select with an empty condition list is not possible")
-    for position, condition in enumerate(conditions):
-        if condition.dtype != bool:
-            raise TypeError(f"invalid entry {position} in condlist: should be boolean ndarray")
-    dtype = common_dtype(*choices)
+    # NumPy checks the counts and the casts, and shows the dtype.
+    *models, default_model = map(miniature, choices)
+    dtype = np.select([miniature(each) for each in conditions], models, default_model).dtype
     *typed, chosen = (operand(choice, dtype) for choice in choices)
     for condition, choice in zip(reversed(conditions), reversed(typed), strict=True):
         chosen = np.where(condition, choice, chosen)

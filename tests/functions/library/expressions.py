@@ -137,6 +137,8 @@ def trace(expression, values, dynamic=False):
     def staged(value):
         if isinstance(value, np.random.Generator | np.random.RandomState):
             return _Generator(value)
+        if callable(value):
+            return value
         if not isinstance(value, np.ndarray):
             variable = stage.builder.variable(Type(np.asarray(value).dtype))
             return Scalar(parameter(variable, value), weak=True)

@@ -69,6 +69,7 @@ REFUSED = {
     "np.ma.masked_invalid(v)": "not known to depend only",
     "np.apply_along_axis(np.sum, 1, np.tile(m, (99, 1)))": "297 times",
     "np.piecewise(v, [v > 0], [lambda a: a / a.max()])": "may raise",
+    "np.fill_diagonal(q, q[::-1, 0])": "while it overwrites",
     "np.r_['r', v]": "np.matrix",
 }
 

@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 from functions.library import native_cases
-from functions.library.expressions import assert_agrees, lines, operands
+from functions.library.expressions import assert_agrees, lines, operands, trace
 
 from tostatic.runtime.functions import library
 from tostatic.runtime.functions.registry import FUNCTIONS
+from tostatic.runtime.staging.values import Rows
 
 _REALS = ["float32", "float16", "int8", "uint64", "bool"]
 TABLES = {
@@ -96,6 +97,16 @@ def test_binary_search_at_every_position(size, dynamic):
 )
 def test_plain_arithmetic_is_bit_identical(expression):
     assert_agrees(expression, {"a": np.random.default_rng(0).normal(size=500)}, roundings=0)
+
+
+@pytest.mark.parametrize("function", ["vstack", "hstack", "dstack", "column_stack", "median"])
+@pytest.mark.parametrize("name", ["v", "m", "t"])
+def test_a_list_that_grew_at_run_time(function, name):
+    values = operands() | {"grown": lambda array: Rows(array, "array")}
+    traced = trace(f"np.{function}([{name}[0], grown({name})])", values, dynamic=True)
+    expected = getattr(np, function)([values[name][0], *values[name]])
+    np.testing.assert_array_equal(traced.run()[0], expected, strict=True)
+    assert not traced.host_ops
 
 
 def test_einsum_uses_matmul_only_where_items_are_reused():
