@@ -48,7 +48,17 @@
         Vector nothing = identity - (Vector){0}, a = *next++;                                      \
         if (count >= 4 * WIDTH) {                                                                  \
             Vector b = next[0], c = next[1], d = next[2];                                          \
-            _Pragma("GCC unroll 1") for (next += 3; end - next >= 4; next += 4) {                  \
+            next += 3;                                                                             \
+            /* Narrow vectors go in pairs, so that no lane makes more additions than in NumPy. */  \
+            for (; VECTOR_BYTES == 16 && end - next >= 8; next += 8) {                             \
+                Vector e = VECTOR_##operation(next[0], next[1]);                                   \
+                Vector f = VECTOR_##operation(next[2], next[3]);                                   \
+                Vector g = VECTOR_##operation(next[4], next[5]);                                   \
+                Vector h = VECTOR_##operation(next[6], next[7]);                                   \
+                a = VECTOR_##operation(a, e), b = VECTOR_##operation(b, f);                        \
+                c = VECTOR_##operation(c, g), d = VECTOR_##operation(d, h);                        \
+            }                                                                                      \
+            _Pragma("GCC unroll 1") for (; end - next >= 4; next += 4) {                           \
                 a = VECTOR_##operation(a, next[0]), b = VECTOR_##operation(b, next[1]);            \
                 c = VECTOR_##operation(c, next[2]), d = VECTOR_##operation(d, next[3]);            \
             }                                                                                      \
