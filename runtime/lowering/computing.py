@@ -46,6 +46,10 @@ def expression(values: Values, op: Operation) -> Node:
 def define(values: Values, variable: Variable, node: Node, place: Place = Place.INLINE) -> None:
     if not variable.shape:
         _define_scalar(values, variable, node)
+    elif place is Place.STAGE and variable in values.layouts:
+        target = values.temporary(variable, variable.dtype)
+        values.add(values.plan(values.indices(variable.shape), target, node))
+        values.bind(variable, target)
     elif place is not Place.INLINE or weight(node) > _MAXIMUM_WEIGHT:
         shape = values.indices(variable.shape)
         region = (
@@ -166,10 +170,11 @@ def fold(
     kind = Fold(combine.scalar_function(dtype, dtype), initial, position)
     dtype = INT64 if position else dtype
     if output.shape:
-        region = values.allocate(output.name, dtype, values.indices(output.shape))
-        kept = tuple(AXES[axis] for axis in range(len(shape)) if axis not in axes)
-        values.add(values.plan(shape, Element(region, kept), item, axes, kind))
-        values.bind(output, convert(whole(region), dtype, output.dtype))
+        result = values.temporary(output, dtype)
+        target = at(result, [AXES[axis] for axis in range(len(shape)) if axis not in axes])
+        assert isinstance(target, Element)
+        values.add(values.plan(shape, target, item, axes, kind))
+        values.bind(output, convert(result, dtype, output.dtype))
     elif dtype == output.dtype:
         values.add(values.plan(shape, values.declare([output])[output], item, axes, kind))
     else:

@@ -13,6 +13,7 @@ from tostatic.runtime.ir.verifier import verifying
 from .control import BlockLowering
 from .emission import emit_block
 from .expressions import whole
+from .layouts import choose_layouts
 from .memory import plan_memory
 from .placement import choose_places
 from .pruning import prune
@@ -22,7 +23,7 @@ from .values import Frame, Values
 def lower(program: Program) -> tuple[ir.Schedule, list[Callable[..., Any]]]:
     """A schedule with the Program's inputs and outputs, and the handlers of its host calls."""
     block = program.global_block()
-    values = Values()
+    values = Values(choose_layouts(program))
     with values.inside(Frame(block)) as frame:
         scalars = values.declare(block.parameters)
         inputs: list[ir.Local | ir.Buffer] = []

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic.kernels import ir
 from tostatic.kernels.index import Index, Shape, Symbol, substitute, symbols_in
 from tostatic.runtime.errors import Location
-from tostatic.runtime.ir.program import INT64, Block, Variable
+from tostatic.runtime.ir.program import AXES, INT64, Block, Variable
 
 from .expressions import Element, Node, as_index, as_region, elements_in, whole
+from .layouts import Order
 from .overlap import clobbers_its_input
 from .steps import Fold, Opaque, Scan, Stage, StageMaker, Step
 
@@ -48,7 +49,8 @@ class Values:
     are tracked, and `claim` saves those still needed before the buffer is overwritten.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, layouts: Mapping[Variable, Order]) -> None:
+        self.layouts = layouts
         self.frames: list[Frame] = []
         self.handlers: list[Callable[..., Any]] = []
         self.location: Location | None = None
@@ -142,6 +144,15 @@ class Values:
         buffer = ir.Buffer(name, dtype, "arena", shape)
         self.frame.created.append(buffer)
         return ir.Region(buffer, shape)
+
+    def temporary(self, variable: Variable, dtype: ir.DType) -> Element:
+        """New memory for an array, in the order of axes that suits its readers."""
+        shape, order = (
+            self.indices(variable.shape),
+            self.layouts.get(variable, range(variable.ndim)),
+        )
+        region = self.allocate(variable.name, dtype, tuple(shape[axis] for axis in order))
+        return Element(region, tuple(AXES[axis] for axis in order))
 
     def store(self, name: str, dtype: ir.DType, shape: Shape, node: Node) -> ir.Region:
         region = self.allocate(name, dtype, shape)

@@ -272,3 +272,13 @@ def test_transposes_and_reshapes_in_turn_do_not_blow_up():
     for _ in range(20):
         x = s.view(s.view(x, [flat // 4, flat % 4], (4, 6)), [j, i], (6, 4))
     s.finish(x).interpreted()
+
+
+def test_a_softmax_down_a_few_columns_is_one_kernel():
+    s = Sketch()
+    scores = s.reduce(s.input(noise(20, 4, 3)), (2,))
+    e = s.exp(s.subtract(scores, s.view(s.reduce(scores, (0,), "maximum"), [j], (20, 4))))
+    weights = s.divide(e, s.view(s.reduce(e, (0,)), [j], (20, 4)))
+    mixed = s.multiply(s.view(weights, [i, j], (20, 4, 5)), s.input(noise(20, 4, 5)))
+    schedule = s.finish(s.reduce(mixed, (0,))).interpreted()
+    assert len(kernels(schedule)) == 1 and schedule.slots == 0

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tostatic.runtime.lowering import boxes, computing, fusion, products
+from tostatic.runtime.lowering import boxes, computing, fusion, layouts, products
 
 from .random_programs import random_program
 
@@ -10,6 +10,7 @@ from .random_programs import random_program
 def treat_small_arrays_as_large(patch):
     patch(boxes, "_SMALLEST", 1)
     patch(boxes, "_MOST", 0.2)
+    patch(layouts, "_FEW_COLUMNS", 2)
     patch(products, "_TINY", 0)
     patch(fusion, "_SMALL", 3)
     patch(fusion, "_LONG_ROW", 3)

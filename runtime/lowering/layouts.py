@@ -1,0 +1,59 @@
+"""Chooses another order of axes for small temporaries whose few long columns are reduced.
+
+With each column contiguous, the stages around such a reduction all loop over the columns first,
+and so fuse as they would along rows.
+"""
+
+from __future__ import annotations
+
+from tostatic.kernels.index import symbols_in
+from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.elementwise import Elementwise
+
+from .estimates import estimate_size
+
+Order = tuple[int, ...]
+"""Axes, outermost first."""
+
+_FEW_COLUMNS = 8
+"""With more, vector code across the columns is as good."""
+
+_FITS_IN_CACHE = 1 << 14
+
+
+def choose_layouts(program: Program) -> dict[Variable, Order]:
+    orders: dict[Variable, Order] = {}
+    ops = [op for op in program.global_block().walk() if len(op.outputs) == 1]
+    for op in reversed(ops):
+        if (order := _operand_order(op, orders.get(op.outputs[0]))) is not None:
+            for operand in op.inputs:
+                if operand.ndim > 1:
+                    orders.setdefault(operand, order)
+    for op in ops:
+        if isinstance(op.primitive, Elementwise):
+            for operand in op.inputs:
+                if operand in orders:
+                    orders.setdefault(op.outputs[0], orders[operand])
+    return {x: order for x, order in orders.items() if estimate_size(x.shape) <= _FITS_IN_CACHE}
+
+
+def _operand_order(op: Operation, order: Order | None) -> Order | None:
+    """The order that suits the operands, given the one wanted for the result."""
+    if op.primitive is structure.reduce:
+        shape, axes = op.inputs[0].shape, op.attributes["axes"]
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        if order is not None:
+            return (*(kept[axis] for axis in order), *axes)
+        columns = estimate_size(shape[axes[-1] + 1 :])
+        length = estimate_size(shape[axis] for axis in axes)
+        small = estimate_size(shape) <= _FITS_IN_CACHE
+        return (*kept, *axes) if small and 1 < columns <= _FEW_COLUMNS < length else None
+    if order is not None and op.primitive is structure.view:
+        depths = {AXES[axis]: depth for depth, axis in enumerate(order)}
+        keys = [
+            max((depths.get(symbol, -1) for symbol in symbols_in([index])), default=-1)
+            for index in op.attributes["map"]
+        ]
+        return tuple(sorted(range(len(keys)), key=keys.__getitem__))
+    return order if isinstance(op.primitive, Elementwise) else None
