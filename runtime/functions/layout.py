@@ -240,7 +240,7 @@ def layout_for(letter: str, shape: Shape) -> Layout:
 
 
 def order_letter(order: str | None, default: str, array: Array | None = None) -> str:
-    """ "C", "F" or "K". "A" is resolved by the array."""
+    """One of C, F and K. An A stays only if there is no array to settle it."""
     if order is not None and not isinstance(order, str):
         raise TypeError(f"order must be str, not {type(order).__name__}")
     letter = (order or default).upper()

@@ -14,11 +14,11 @@ from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Scalar, Staged, from_index
 
 from .bounds import limits
-from .casting import Operand, promotion_type, quietly, result_type, supported_dtype
+from .casting import Operand, is_weak, promotion_type, quietly, result_type, supported_dtype
 from .checks import any_of, is_at_least, is_equal, require
 from .conversion import as_array, constant, destination, operand, scalar_if_0d, to_axis
 from .indexing import fitted, get_item
-from .layout import copied, is_contiguous, layout_like, transposed
+from .layout import Layout, copied, is_contiguous, layout_like, transposed
 from .reductions import along
 from .registry import NoLowering, implements, method
 from .subscripts import true_coordinates
@@ -119,9 +119,11 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     array, decimals = as_array(a), operator.index(constant(decimals, "choosing the decimals"))
     with quietly():
         dtype = supported_dtype(np.ones(1, array.dtype).round(decimals).dtype)
-    layout = layout_like(
-        array, "F" if decimals and is_contiguous(array, "F") else "C" if decimals else "K"
-    )
+    layout = layout_like(array)
+    if decimals:
+        # The steps then run in an array that NumPy makes for them, which is C or F-ordered.
+        order = layout_like(array, "F" if is_contiguous(array, "F") else "C").order
+        layout = Layout.of(order, array.sizes, layout.certain)
     values = cast(layout.read(array), dtype)
     if dtype.kind not in "iu":
         values = _rounded(values, decimals)
@@ -182,13 +184,9 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = destination(dst, "copyto() argument 1 must be numpy.ndarray")
     source = operand(src)
-    kind = promotion_type(source)
-    if isinstance(kind, type):
-        natural = result_type(target, source)
-        source = source if natural == target.dtype else as_array(source)
-    if not isinstance(promotion_type(source), type) and isinstance(source, Staged):
+    if not is_weak(source) or result_type(target, source) != target.dtype:
+        source = as_array(source)
         require_castable(source.dtype, target.dtype, casting)
-    if isinstance(source, Array):
         source = fitted(source, target.sizes)
     masks = [] if where is True else [as_mask(where)]
     frame = Frame(masks, target)

@@ -98,6 +98,8 @@ def call_ufunc(
     keeps_0d = out is Ellipsis
     outs = _outputs(ufunc, arguments, None if keeps_0d else out)
     inputs = [operand(argument) for argument in arguments[: ufunc.nin]]
+    if ufunc is np.power:
+        inputs[1] = preferred_exponent(inputs[1])
     if ufunc in _COMPARISONS:
         ufunc, inputs = _with_any_integer(ufunc, inputs)
         names = op_names(ufunc)
@@ -216,8 +218,7 @@ def _power(base: Variable, exponent: Variable, mask: Variable | None, shape: Sha
 def preferred_exponent(exponent: Any) -> Any:
     """An exponent's value, if it is a Python number that the trace would rather specialise on."""
     if isinstance(exponent, Scalar) and exponent.weak:
-        preferred = getattr(current_stage().knowledge, "preferred_constants", ())
-        if exponent.expression in preferred:
+        if exponent.expression in current_stage().knowledge.preferred_constants:
             return exponent.concrete("specialising on an exponent")
     return exponent
 

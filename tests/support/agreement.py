@@ -1,131 +1,92 @@
-"""Runs a function plainly and staged, and compares all that a caller can observe."""
+"""Runs a function plainly and compiled, and compares all that a caller can observe."""
 
 import copy
+import os
 import warnings
 
 import numpy as np
 
-from tostatic.runtime import functions
-from tostatic.runtime.backends import reference
-from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import Program, Type
-from tostatic.runtime.ir.verifier import verify
-from tostatic.runtime.staging.stage import Stage
-from tostatic.runtime.staging.values import Array, Scalar
+import tostatic
+
+BACKEND = os.environ.get("TOSTATIC_TEST_BACKEND", "reference")
 
 
-def run_staged(function, args, dynamic=False):
-    program = Program()
-    stage = Stage(program)
-    block, values = program.global_block(), []
-
-    def parameter(variable, value):
-        block.parameters.append(variable)
-        values.append(value)
-        return variable
-
-    def staged(value):
-        if isinstance(value, np.ndarray):
-            order = sorted(range(value.ndim), key=lambda axis: -abs(value.strides[axis]))
-            dense = value.transpose(order)
-            shape = tuple(parameter(stage.builder.size(), n) if dynamic else n for n in dense.shape)
-            variable = parameter(stage.builder.variable(Type(value.dtype, shape)), dense)
-            variable.home = variable if shape else None
-            return Array.new(variable, order)
-        if isinstance(value, int | float | complex | np.generic):
-            variable = stage.builder.variable(Type(np.asarray(value).dtype))
-            return Scalar(parameter(variable, value), weak=not isinstance(value, np.generic))
-        return value
-
-    import types
-
-    class Shim:
-        def __init__(self, target):
-            self.target = target
-
-        def __getattr__(self, name):
-            value = getattr(self.target, name)
-            if isinstance(value, types.ModuleType) or functions.is_array_function(value):
-                return Shim(value)
-            return value
-
-        def __call__(self, *args, **kwargs):
-            un = lambda v: v.target if isinstance(v, Shim) else v
-            return functions.call(
-                self.target, [*map(un, args)], {k: un(v) for k, v in kwargs.items()}
-            )
-
-    names = {
-        k: Shim(v) if isinstance(v, types.ModuleType) and k != "operator" else v
-        for k, v in function.__globals__.items()
-    }
-    names.update({f.__name__: g for f, g in functions.NUMBER_BUILTINS.items()})
-    names["len"] = lambda x: x.shape[0] if isinstance(x, Array) else len(x)
-    function = types.FunctionType(
-        function.__code__, names, "f", function.__defaults__, function.__closure__
-    )
-    with stage.active():
-        packer = stage.packer()
-        make = packer.pack(function(*map(staged, args)))
-    block.results = packer.variables
-    verify(program)
-    return make(reference.run(program, *values))
+def compiled(function, input_spec=None):
+    return tostatic.to_static(function, input_spec=input_spec, backend=BACKEND)
 
 
 def outcome(function, args):
+    """The result, or the exception. A refusal is never an outcome of the plain function."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
             return function(*args)
-        except TranslationError:
+        except tostatic.TranslationError:
             raise
         except Exception as error:  # noqa: BLE001
             return error
 
 
 def assert_same(actual, expected, exact=False):
-    if isinstance(expected, Exception) or isinstance(actual, Exception):
-        if isinstance(actual, Exception) and type(actual) is not type(expected):
-            raise AssertionError(f"expected {expected!r}, got {actual!r}") from actual
-        assert type(actual) is type(expected), f"expected {expected!r}, got {actual!r}"
-        return
-    assert type(actual) is type(expected), f"expected {expected!r}, got {actual!r}"
+    if type(actual) is not type(expected):
+        cause = actual if isinstance(actual, Exception) else None
+        raise AssertionError(f"expected {expected!r}, got {actual!r}") from cause
     if isinstance(expected, list | tuple):
-        assert len(actual) == len(expected)
+        assert len(actual) == len(expected), f"expected {expected!r}, got {actual!r}"
         for one, other in zip(actual, expected, strict=True):
             assert_same(one, other, exact)
     elif isinstance(expected, np.ndarray | np.generic | float | complex):
         actual, expected = np.asarray(actual), np.asarray(expected)
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if exact or expected.dtype.kind not in "fc":
-            np.testing.assert_array_equal(actual, expected)
+            np.testing.assert_array_equal(actual, expected, strict=True)
         else:
             tolerance = 16 * np.finfo(expected.dtype).eps
-            np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
-    else:
-        assert actual == expected
+            np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
+    elif not isinstance(expected, Exception):
+        assert actual == expected, f"expected {expected!r}, got {actual!r}"
+
+
+def _assert_call_agrees(function, static, args, exact):
+    plain_args, static_args = copy.deepcopy(args), copy.deepcopy(args)
+    assert_same(outcome(static, static_args), outcome(function, plain_args), exact)
+    for actual, expected in zip(static_args, plain_args, strict=True):
+        if isinstance(expected, np.ndarray | list | tuple):
+            assert_same(actual, expected, exact)
+
+
+def _with_nothing_fixed(function, args):
+    """Compiled so that the sizes and ints in calls like this one are known only at run time."""
+    is_int = tuple(type(arg) is int and -(2**63) <= arg < 2**63 for arg in args)
+
+    def with_python_ints(values):
+        return function(*[int(x) if flag else x for x, flag in zip(values, is_int, strict=True)])
+
+    specs = [
+        tostatic.InputSpec([None] * arg.ndim, arg.dtype) if isinstance(arg, np.ndarray) else None
+        for arg in args
+    ]
+    static = compiled(with_python_ints, [specs])
+    return lambda *values: static(
+        tuple(np.int64(x) if flag else x for x, flag in zip(values, is_int, strict=True))
+    )
 
 
 def assert_agrees(function, *args, exact=False, run_time_sizes=True):
-    """With constant sizes, and again with every size known only at run time."""
-    plain_args = copy.deepcopy(args)
-    expected = outcome(function, plain_args)
-    for dynamic in (False, True)[: 1 + run_time_sizes]:
-        staged_args = copy.deepcopy(args)
-        actual = outcome(lambda *a, dynamic=dynamic: run_staged(function, a, dynamic), staged_args)
-        assert_same(actual, expected, exact)
-        if not isinstance(expected, Exception):
-            assert_same(staged_args, plain_args, exact)
+    """Results, their types, written arguments and the type of any exception are the same.
+
+    With `run_time_sizes`, that holds again when sizes and ints are known only at run time.
+    """
+    _assert_call_agrees(function, compiled(function), args, exact)
+    if run_time_sizes:
+        _assert_call_agrees(function, _with_nothing_fixed(function, args), args, exact)
 
 
 def assert_agrees_on(function, calls, exact=False):
+    """For many calls with arguments of the same types, which share one compiled function."""
+    static = _with_nothing_fixed(function, calls[0])
     for args in calls:
         try:
-            assert_agrees(
-                function,
-                *args,
-                exact=exact,
-                run_time_sizes=any(isinstance(a, np.ndarray) for a in args),
-            )
+            _assert_call_agrees(function, static, args, exact)
         except AssertionError as error:
-            raise AssertionError(f"{args}: {error}") from error
+            error.add_note(f"with the arguments {args}")
+            raise
