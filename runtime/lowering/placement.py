@@ -93,7 +93,8 @@ class _Placement:
             streamed = _streamed_inputs(op)
             for position, operand in enumerate(op.inputs):
                 if position in streamed:
-                    self._demands[operand][op] = _Demand(estimate_size(operand.shape), loops)
+                    demand = _Demand(estimate_size(operand.shape), loops)
+                    self._demands[operand][_pass_of(op, block)] = demand
                 else:
                     self._require_memory(operand, loops)
                     if op.primitive is structure.matmul:
@@ -137,6 +138,15 @@ class _Placement:
             return True
         memory = Region(Buffer(base.name, base.dtype, "arena"), base.shape)
         return as_region(Element(memory, view.attributes["map"]), output.shape) is not None
+
+
+def _pass_of(op: Operation, block: Block) -> Hashable:
+    """Equal for ops that will share their loops, like the maximum of an array and its position."""
+    if op.primitive is structure.reduce:
+        return block, op.inputs[0], op.attributes["axes"]
+    if op.primitive is structure.arg_reduce:
+        return block, op.inputs[0], (op.attributes["axis"],)
+    return op
 
 
 def _streamed_inputs(op: Operation) -> range | list[int]:

@@ -12,12 +12,19 @@ from .common_subexpressions import merge_common_subexpressions
 from .constants import fold_constants
 from .dead_code import remove_dead_code
 from .loop_invariants import hoist_loop_invariants
+from .short_branches import flatten_short_branches
 from .simplification import simplify
 
 Pass = Callable[[Program], bool]
 """Changes a Program in place, and returns whether it did."""
 
-_ROUND: tuple[Pass, ...] = (simplify, delay_broadcasts, fold_constants, merge_common_subexpressions)
+_ROUND: tuple[Pass, ...] = (
+    flatten_short_branches,
+    simplify,
+    delay_broadcasts,
+    fold_constants,
+    merge_common_subexpressions,
+)
 _MAXIMUM_ROUNDS = 3
 
 

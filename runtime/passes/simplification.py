@@ -128,6 +128,13 @@ def where_on_a_constant(_: Rewriter, op: Operation) -> Variable | None:
     return None if condition is None else op.inputs[1 if condition else 2]
 
 
+@rewrites(elementwise.where)
+def where_of_true_and_false(_: Rewriter, op: Operation) -> Variable | None:
+    condition, chosen, other = op.inputs
+    values = [_scalar(chosen), _scalar(other)]
+    return condition if chosen.dtype == np.bool_ and values == [True, False] else None
+
+
 @rewrites(elementwise.logical_and, elementwise.logical_or)
 def logic_with_a_constant(_: Rewriter, op: Operation) -> Variable | None:
     if any(operand.dtype != np.bool_ for operand in op.inputs):

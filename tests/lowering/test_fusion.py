@@ -282,3 +282,11 @@ def test_a_softmax_down_a_few_columns_is_one_kernel():
     mixed = s.multiply(s.view(weights, [i, j], (20, 4, 5)), s.input(noise(20, 4, 5)))
     schedule = s.finish(s.reduce(mixed, (0,))).interpreted()
     assert len(kernels(schedule)) == 1 and schedule.slots == 0
+
+
+def test_sibling_reductions_share_an_inlined_producer():
+    s = Sketch()
+    x = s.exp(s.input(noise(16, 16)))
+    where = s.emit(structure.arg_reduce, x, axis=0, combine=elementwise.maximum)
+    schedule = s.finish(where, s.reduce(x, (0,), "maximum")).interpreted()
+    assert schedule.slots == 0 and applied(schedule.body) == ["exp"]

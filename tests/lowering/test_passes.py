@@ -171,3 +171,13 @@ def test_a_gather_stays_behind_its_check():
 
     block = optimized(s, *s.loop(2, body, s.constant(0.0)))
     assert names(block.ops[-1].blocks[0]) == ["check", "gather", "add"]
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_only_a_branch_of_cheap_safe_scalars_is_flattened(taken):
+    s = Sketch()
+    flag, x, at = s.input(taken), s.input(noise(3)), s.input(np.int64(2 if taken else 9))
+    (same,) = s.cond(flag, lambda: [s.constant(True)], lambda: [s.constant(False)])
+    (picked,) = s.cond(same, lambda: [s.add(at, 1)], lambda: [at])
+    (item,) = s.cond(flag, lambda: [s.view(x, [at], ())], lambda: [s.constant(0.0)])
+    assert names(optimized(s, picked, item)) == ["add", "where", "cond"]
