@@ -26,6 +26,8 @@ from .reshaping import resolved_shape
 from .ufuncs import call_ufunc
 from .variables import apply, bounded, cast, literal
 
+_SHORT_LIST = 128
+"""Up to this length `tolist` gives separate items, on which every list operation works."""
 _LONGEST_LIST = 4096
 
 
@@ -164,7 +166,11 @@ def _tolist(value: Staged) -> Any:
         return _item(value)
     array = as_array(value)
     size = array.sizes[0]
-    if array.ndim == 1 and not (isinstance(size, int) and size <= 16) and array.dtype != np.uint64:
+    if (
+        array.ndim == 1
+        and not (isinstance(size, int) and size <= _SHORT_LIST)
+        and array.dtype != np.uint64
+    ):
         wide = {"f": FLOAT64, "c": COMPLEX128, "b": array.dtype}.get(array.dtype.kind, INT64)
         return [Rows(as_type(array, wide), "python")]
     if math.prod(constant(array.shape, "turning an array into lists")) > _LONGEST_LIST:

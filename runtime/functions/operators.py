@@ -69,8 +69,14 @@ def _with_other_object(name: str, value: Any, other: Any) -> Any:
         )
     if name not in ("eq", "ne") or isinstance(other, Tensor) or not isinstance(value, Array):
         return NotImplemented
-    if other is not None and not isinstance(other, str | bytes):
+    if getattr(other, "__array_ufunc__", True) is None:
         return NotImplemented
+    by_identity = other is None or vars(object)["__eq__"] is type(other).__eq__
+    if not by_identity and not isinstance(other, str | bytes):
+        raise TranslationError(
+            f"comparing each element with a `{type(other).__name__}` cannot be compiled",
+            "compare with a number or an array",
+        )
     return Frame([value]).new(literal(name == "ne", BOOL)) if value.ndim else np.bool_(name == "ne")
 
 
