@@ -172,6 +172,7 @@ def _tolist(value: Staged) -> Any:
         and array.dtype != np.uint64
     ):
         wide = {"f": FLOAT64, "c": COMPLEX128, "b": array.dtype}.get(array.dtype.kind, INT64)
+        current_stage().has_rows = True
         return [Rows(as_type(array, wide), "python")]
     if math.prod(constant(array.shape, "turning an array into lists")) > _LONGEST_LIST:
         raise NoLowering("this array is too large to turn into lists", "keep it as an array")

@@ -48,6 +48,8 @@ class Stage:
         self.loops: list[RolledLoop] = []
         self.region_start = 0
         """The clock when the innermost staged branch or loop body began."""
+        self.has_rows = False
+        """Whether any list may hold `Rows`. Until then, lists need not be searched for them."""
         self._clock = itertools.count(1)
 
     def tick(self) -> int:

@@ -73,6 +73,16 @@ def test_lists_that_grow_at_run_time(function):
     assert_agrees(collect, numbers(5))
 
 
+def test_a_long_array_as_a_list():
+    def use(x):
+        items = x.tolist()
+        if x[0] < 9:
+            items.append(7)
+        return len(items), items[3], sum(items), [item * 2 for item in items]
+
+    assert_agrees(use, numbers(200, dtype="i2"))
+
+
 def test_attributes_can_be_assigned():
     def assign(x):
         z = x + 1j
