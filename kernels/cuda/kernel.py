@@ -45,6 +45,7 @@ class Group:
 class Kernel:
     text: str
     """The parameter list and the body."""
+    launch_bounds: str
     arguments: tuple[Argument, ...]
     team: Team
     teams_wanted: Index
@@ -83,7 +84,9 @@ def write_kernel(
     lines = [*(f"    {line}" for line in scope.preamble), *scope.lines]
     text = f"({_wrapped(declarations)}) {{\n" + "\n".join(lines) + "\n}\n"
     arguments = tuple(argument for argument, _ in scope.parameters.values())
-    return Kernel(text, arguments, team, teams_wanted, scope.index_bound(), gathers)
+    # A lone block may have all the registers. Otherwise ptxas spills to make room for others.
+    bounds = f"{team.threads}, 1" if main is None else str(team.threads)
+    return Kernel(text, bounds, arguments, team, teams_wanted, scope.index_bound(), gathers)
 
 
 def _write_main(scope: Scope, main: ir.Loop, team: Team) -> tuple[list[Accumulator], Index]:
@@ -138,10 +141,10 @@ class Module:
     """The distinct kernels of a schedule."""
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[int, str], int] = {}
+        self._numbers: dict[tuple[str, str], int] = {}
 
     def add(self, kernel: Kernel) -> int:
-        return self._numbers.setdefault((kernel.team.threads, kernel.text), len(self._numbers))
+        return self._numbers.setdefault((kernel.launch_bounds, kernel.text), len(self._numbers))
 
     @property
     def names(self) -> list[str]:
@@ -150,8 +153,8 @@ class Module:
     def source(self, wide: bool = False) -> str:
         """With `wide`, all indices have 64 bits."""
         kernels = "\n".join(
-            f'extern "C" __global__ void __launch_bounds__({threads}) {name}{text}'
-            for name, (threads, text) in zip(self.names, self._numbers, strict=True)
+            f'extern "C" __global__ void __launch_bounds__({bounds}) {name}{text}'
+            for name, (bounds, text) in zip(self.names, self._numbers, strict=True)
         )
         collectives = resources.files(__package__).joinpath("collectives.cuh").read_text()
         index_type = f"typedef {'long long' if wide else 'int'} ts_index;\n"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from tostatic.kernels.index import Index, product
 
 from . import uses
 from .device import POINTER
+from .flattening import flattened
 from .host_scalars import to_host
 from .kernel import Group
 from .launches import Launches
 from .placement import Placement, fits_in_kernel, is_host_value
 from .script import Script
 from .splitting import split_long_reductions
+from .teams import is_brief
 
 _LONGEST_TAIL = 150
 """In statements. This keeps a kernel's parameters within their limit of 4 KiB."""
@@ -56,6 +58,7 @@ class _Pending(Group):
 
 
 def make_plan(schedule: ir.Schedule, device_inputs: Sequence[ir.Local] = ()) -> Plan:
+    schedule = replace(schedule, body=flattened(schedule.body))
     return _Planner(split_long_reductions(schedule), device_inputs).plan()
 
 
@@ -208,8 +211,10 @@ class _Planner:
 
     def _add_to_tail(self, statement: ir.Statement) -> None:
         used, length = _used_by(statement), sum(1 for _ in ir.walk([statement]))
-        crowded = self.pending.length + length > _LONGEST_TAIL and self.pending.tail
+        crowded = self.pending.length + length > _LONGEST_TAIL and bool(self.pending.tail)
         outdated = self.known.intersection(uses.assigned_in([statement]))
+        if self.pending.main is not None and any(uses.loops_in([statement])):
+            crowded = crowded or not is_brief(self.pending.main)
         if crowded or self.pending.held & used or self.pending.used & outdated:
             self._flush()
         self.known -= outdated

@@ -10,23 +10,21 @@ becomes
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tostatic.kernels import ir
 from tostatic.kernels.index import (
-    Index,
-    Symbol,
     at_least,
     contiguous_strides,
     dot,
     minimum,
-    substitute,
 )
 
 from . import uses
+from .flattening import with_offsets
 from .teams import runs_down_columns
 
 _INT64 = np.dtype(np.int64)
@@ -127,7 +125,7 @@ class _Splitter:
         part = replace(
             inner,
             axes=[steps, *inner.axes[1:]],
-            body=[*body, *_with_offsets(inner.body, {axis.counter: counter})],
+            body=[*body, *with_offsets(inner.body, {axis.counter: counter})],
             reductions=first,
         )
         over_chunks = ir.Axis(chunk, chunks)
@@ -136,20 +134,3 @@ class _Splitter:
             ir.Loop([over_chunks, *outer.axes], [*before, part, *stores], lines=outer.lines),
             replace(outer, body=[*before, ir.Loop([over_chunks], loads, second), *finish, *after]),
         ]
-
-
-def _with_offsets(
-    statements: Sequence[ir.Statement], values: Mapping[Symbol, Index]
-) -> list[ir.Statement]:
-    """Substitutes into subscripts, whose strides decide how a loop is mapped."""
-    result: list[ir.Statement] = []
-    for statement in statements:
-        if isinstance(statement, ir.Let) and isinstance(load := statement.value, ir.Load):
-            value = replace(load, offset=substitute(load.offset, values))
-            statement = replace(statement, value=value)
-        elif isinstance(statement, ir.Store):
-            statement = replace(statement, offset=substitute(statement.offset, values))
-        elif isinstance(statement, ir.Loop):
-            statement = replace(statement, body=_with_offsets(statement.body, values))
-        result.append(statement)
-    return result

@@ -86,6 +86,11 @@ def suits_one_block(loop: ir.Loop) -> bool:
     return loop.ordered or not loop.axes or _work(loop) <= SMALL_WORK
 
 
+def is_brief(loop: ir.Loop) -> bool:
+    """Whether a launch saved matters more than the registers that a longer kernel takes."""
+    return _work(loop) <= 4 * _FULL_DEVICE
+
+
 def lone_team(statements: Sequence[ir.Statement]) -> Team:
     """The team of a kernel that has only one."""
     counts = [uses.iterations(loop) for loop in spread_loops(statements)]

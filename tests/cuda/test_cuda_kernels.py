@@ -135,6 +135,18 @@ def test_stencil_transpose_and_broadcast(load):
         assert_array_equal(got, want)
 
 
+def test_contiguous_axes_need_no_division(device, load):
+    build = Builder()
+    x, rows, columns = build.input("f4"), build.scalar_input(lower=0), build.scalar_input(lower=0)
+    with build.loop(rows, 3, columns) as (_, i, j, k):
+        offset = (i * 3 + j) * columns + k
+        build.store(x, offset, build.apply("negative", build.load(x, offset)))
+    data = draw(5, 3, 7)
+    load(build)(data, 5, 7)
+    assert_array_equal(data, -draw(5, 3, 7))
+    assert "%" not in device.sources[0].partition("__global__")[2]
+
+
 def assert_softmax(got, x):
     exponentials = np.exp(x - x.max(axis=1, keepdims=True))
     assert_allclose(got, exponentials / exponentials.sum(axis=1, keepdims=True), rtol=2e-6)

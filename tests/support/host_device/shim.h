@@ -13,7 +13,7 @@ unsigned __shfl_sync(unsigned mask, unsigned value, int lane);
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // One section holds all shared memory, so that it can be poisoned before each block.
 #define __shared__ static __attribute__((section("host_shared")))
 
