@@ -41,6 +41,8 @@ class Tensor:
         return self._data.get() if hasattr(type(self._data), "get") else self._data.copy()
 
     def __getattr__(self, name: str) -> Any:
+        if name == "name" and isinstance(self._data, Array):
+            return self._data.name
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
         value = getattr(self._data, name)

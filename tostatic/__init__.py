@@ -1,1 +1,78 @@
-"""A dynamic-to-static compiler for NumPy, CuPy and Tensor functions."""
+"""A dynamic-to-static compiler for NumPy, CuPy and Tensor functions.
+
+The public names are those in `__all__` here, in `tostatic.jit` and in `tostatic.static`.
+"""
+
+from tostatic import jit, static
+from tostatic.jit import (
+    InputSpec,
+    ProgramTranslator,
+    TranslationError,
+    not_to_static,
+    py_func,
+    to_static,
+)
+from tostatic.runtime.places import CPUPlace, CUDAPlace
+from tostatic.runtime.tensor import Tensor
+from tostatic.runtime.tensor_functions import (
+    abs,
+    arange,
+    argmax,
+    concat,
+    exp,
+    full,
+    log,
+    matmul,
+    max,
+    mean,
+    min,
+    ones,
+    ones_like,
+    reshape,
+    sqrt,
+    stack,
+    sum,
+    tanh,
+    to_tensor,
+    where,
+    zeros,
+    zeros_like,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "InputSpec",
+    "ProgramTranslator",
+    "Tensor",
+    "TranslationError",
+    "abs",
+    "arange",
+    "argmax",
+    "concat",
+    "exp",
+    "full",
+    "jit",
+    "log",
+    "matmul",
+    "max",
+    "mean",
+    "min",
+    "not_to_static",
+    "ones",
+    "ones_like",
+    "py_func",
+    "reshape",
+    "sqrt",
+    "stack",
+    "static",
+    "sum",
+    "tanh",
+    "to_static",
+    "to_tensor",
+    "where",
+    "zeros",
+    "zeros_like",
+]

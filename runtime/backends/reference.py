@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -113,4 +114,20 @@ def _for_host(values: Sequence[Any]) -> list[Any]:
 
 def run(program: Program, *inputs: Any) -> tuple[Any, ...]:
     """The outputs, as NumPy scalars and new C-contiguous arrays."""
+    if any(hasattr(value, "__cuda_array_interface__") for value in inputs):
+        return _run_from_device(program, inputs)
     return tuple(_for_host(Interpreter({}).run_block(program.global_block(), inputs)))
+
+
+def _run_from_device(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """CuPy's own functions differ from NumPy's in corners, so the oracle runs on host copies."""
+    copies = [x.get() if hasattr(x, "__cuda_array_interface__") else x for x in inputs]
+    try:
+        outputs = run(program, *copies)
+    finally:
+        for parameter, array, copy in zip(
+            program.global_block().parameters, inputs, copies, strict=True
+        ):
+            if parameter.home is not None and array is not copy:
+                array.set(copy)
+    return tuple(sys.modules["cupy"].asarray(value) if value.ndim else value for value in outputs)

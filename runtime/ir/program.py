@@ -147,6 +147,8 @@ class Program:
 
     def __init__(self) -> None:
         self._block = Block()
+        self.stage: Any = None
+        """What appends to it under `program_guard`. Internal."""
 
     def global_block(self) -> Block:
         return self._block

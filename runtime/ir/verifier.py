@@ -14,6 +14,15 @@ class MalformedProgramError(Exception):
     """A fault in the compiler, not in the user's code."""
 
 
+class EscapedValueError(MalformedProgramError):
+    """A Variable is used outside its scope."""
+
+    def __init__(self, variable: Variable, user: Operation | None) -> None:
+        super().__init__(f"{variable} is used out of its scope, by {user or 'the end of a block'}")
+        blamed = user or variable.producer
+        self.location = blamed.location if blamed else None
+
+
 def verifying() -> bool:
     """Whether every stage should check what it produces. The test suite switches this on."""
     return bool(os.environ.get("TOSTATIC_VERIFY"))
@@ -21,7 +30,7 @@ def verifying() -> bool:
 
 def verify(program: Program) -> None:
     try:
-        _verify_block(program.global_block(), set(), set())
+        _verify_block(program.global_block(), set(), set(), {})
     except MalformedProgramError as error:
         error.add_note(str(program))
         raise
@@ -47,24 +56,38 @@ def _expect_symbols(symbols: set[Variable], scope: set[Variable]) -> None:
         _expect(symbol.type == (INT64, ()), f"{symbol} is used in an index, but is no int64")
 
 
-def _verify_block(block: Block, outer: set[Variable], seen: set[Variable]) -> None:
+def _verify_block(
+    block: Block, outer: set[Variable], seen: set[Variable], versions: dict[Variable, set[Variable]]
+) -> None:
     scope = set(outer)
     _define(block.parameters, scope, seen)
+    for parameter in block.parameters:
+        if parameter.home is not None:
+            versions.setdefault(parameter.home, set()).add(parameter)
     for op in block.ops:
-        for variable in op.inputs:
-            _expect(variable in scope, f"{op.type} uses {variable} out of its scope")
+        _expect_in_scope([*op.inputs, *op.symbols()], scope, op)
         _expect_symbols(op.symbols(), scope)
         for nested in op.blocks:
-            _verify_block(nested, scope, seen)
+            _verify_block(nested, scope, seen, versions)
         _verify_types(op)
         _define(op.outputs, scope, seen)
         for output in op.outputs:
             _expect(output.producer is op, f"{output} does not know its producer")
             if output.home is not None:
                 # Versions of an input form one line, so the older ones leave the scope.
-                scope -= {old for old in scope if old.home is output.home and old is not output}
-    for variable in block.results:
-        _expect(variable in scope, f"{variable} is yielded out of its scope")
+                scope -= versions.setdefault(output.home, set()) - {output}
+        for output in op.outputs:
+            if output.home is not None:
+                versions[output.home].add(output)
+    _expect_in_scope(block.results, scope, None)
+
+
+def _expect_in_scope(
+    used: Sequence[Variable], scope: set[Variable], user: Operation | None
+) -> None:
+    for variable in used:
+        if variable not in scope:
+            raise EscapedValueError(variable, user)
 
 
 def _expect_alike(given: Sequence[Variable], wanted: Sequence[Variable], what: str) -> None:

@@ -199,7 +199,9 @@ scatter = Primitive("scatter", _infer_scatter, _on_a_copy(scatter_into), updates
 append = Primitive("append", _infer_append, lambda base, item: np.concatenate([base, [item]]))
 """`base` with one more row. In amortised constant time if `base` is not used again."""
 
-reduce = Primitive("reduce", lambda x, axes, combine: Type(x.dtype, _without(x.shape, axes)), _reduce)
+reduce = Primitive(
+    "reduce", lambda x, axes, combine: Type(x.dtype, _without(x.shape, axes)), _reduce
+)
 """Folds `axes` away, from `identity`. `combine` is one that `kernels.ir.Reduction` lists."""
 
 arg_reduce = Primitive(

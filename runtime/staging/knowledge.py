@@ -45,7 +45,9 @@ class Knowledge:
             op = pending[-1]
             if op not in self._sources:
                 uses = op.uses()
-                missing = [v.producer for v in uses if v.producer and v.producer not in self._sources]
+                missing = [
+                    v.producer for v in uses if v.producer and v.producer not in self._sources
+                ]
                 if missing:
                     pending += missing
                     continue

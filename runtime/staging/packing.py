@@ -70,7 +70,9 @@ class Packer:
             return lambda values: (make(values),)
         position = self.position(item.array.read())
         if item.kind == "array":
-            return lambda values: [row.copy() if row.ndim else np.array(row) for row in values[position]]
+            return lambda values: [
+                row.copy() if row.ndim else np.array(row) for row in values[position]
+            ]
         if item.kind == "python":
             return lambda values: values[position].tolist()
         return itemgetter(position)

@@ -36,6 +36,7 @@ class Storage(Place):
         self.origins: tuple[Variable, Any, tuple[Any, ...]] | None = None
         """A tag, a merged array, and which array of the caller it is if the tag is 0, 1 and so on."""
         self.spoiled = Spoiled(self)
+        self.shared_by_cache = False
         self.written = False
         """Whether any path or attempt has written it."""
         self._state = (variable, self.born)
@@ -81,6 +82,11 @@ class Storage(Place):
 
         If the current version has a home, `variable` must be a `write` or `scatter` of it.
         """
+        if self.shared_by_cache:
+            raise TranslationError(
+                "this writes to an array that a cached function returned, and so to its cache",
+                "copy the array first",
+            )
         self.advance(variable)
         self.written = True
         for alias in self.aliases:

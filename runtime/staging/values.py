@@ -14,7 +14,7 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import AXES, INT64, Variable
 from tostatic.runtime.ops import structure
 
-from .stage import active_stage, current_stage
+from .stage import Stage, active_stage, current_stage
 from .storage import Storage
 
 BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and_ or_ xor divmod".split()
@@ -37,6 +37,8 @@ class Staged:
 
     __array_priority__ = 1000
     dtype: DType
+    stage: Stage
+    born: int
 
     @property
     def sizes(self) -> Shape:
@@ -59,6 +61,12 @@ class Staged:
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(from_index(size) for size in self.sizes)
+
+    @property
+    def name(self) -> str:
+        """By which an Executor feeds or fetches it."""
+        with self.stage.active():
+            return self.read().name
 
     def concrete(self, purpose: str, fix: str = "") -> Any:
         """The real value, if it can be had while tracing; otherwise a refusal."""
@@ -157,15 +165,15 @@ class Scalar(Staged):
         self.dtype = value.dtype if isinstance(value, Variable) else INT64
         self.expression = value
         """A Variable or, for an int64, any index."""
-        self._stage = current_stage()
-        self.born = self._stage.tick()
+        self.stage = current_stage()
+        self.born = self.stage.tick()
 
     @property
     def sizes(self) -> Shape:
         return ()
 
     def read(self) -> Variable:
-        return self._stage.builder.index(self.expression)
+        return self.stage.builder.index(self.expression)
 
     @property
     def python_type(self) -> type:
@@ -218,7 +226,8 @@ class Array(Staged):
         self.window = window
         self.writeable = writeable
         self.dtype = storage.type.dtype
-        self.born = storage.stage.tick()
+        self.stage = storage.stage
+        self.born = self.stage.tick()
 
     @staticmethod
     def new(variable: Variable, order: Sequence[int] | None = None) -> Array:
@@ -243,13 +252,13 @@ class Array(Staged):
         base = self.storage.read()
         if self._is_whole():
             return base
-        return self.storage.stage.emit(structure.view, base, map=self.window.map, shape=self.sizes)
+        return self.stage.emit(structure.view, base, map=self.window.map, shape=self.sizes)
 
     def write(self, value: Variable) -> None:
         """Store `value`, which has this dtype, and this shape or none."""
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
-        stage, base = self.storage.stage, self.storage.read()
+        stage, base = self.stage, self.storage.read()
         if value.type == base.type and base.home is None and self._is_whole():
             # A version of the caller's array stands for its memory, so it cannot be kept here.
             self.storage.write(snapshot(value))

@@ -1,0 +1,55 @@
+"""Chooses a back end, and compiles a Program for it."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.kernels import cpu, cuda
+from tostatic.kernels.ir import Schedule
+from tostatic.runtime.ir.program import Program
+from tostatic.runtime.lowering import lower
+from tostatic.runtime.passes import optimize
+
+from . import reference
+
+BACKENDS = ("reference", "cpu", "cuda")
+
+Runner = Callable[..., tuple[Any, ...]]
+"""Takes a Program's inputs, arrays being C-contiguous, and gives its outputs."""
+
+
+def require_known(backend: object) -> None:
+    if backend is not None and backend not in BACKENDS:
+        raise ValueError(f"unknown backend {backend!r}: choose from {', '.join(BACKENDS)}")
+
+
+def choose(backend: str | None, on_device: bool) -> str:
+    """The back end for arrays that are, or are not, on a GPU."""
+    if on_device and backend == "cpu":
+        raise TypeError('backend "cpu" cannot take CuPy arrays: pass NumPy arrays, or use "cuda"')
+    return backend or ("cuda" if on_device else "cpu")
+
+
+def schedule_of(program: Program) -> Schedule:
+    return lower(optimize(program))[0]
+
+
+def compile_program(program: Program, backend: str) -> Runner:
+    if backend == "cuda":
+        device = cuda.default_device()
+        return cuda.load(*lower(optimize(program)), device)
+    if backend == "cpu":
+        try:
+            return cpu.load(*lower(optimize(program)))
+        except cpu.NoCompilerError as error:
+            _warn_once(str(error))
+    return functools.partial(reference.run, program)
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    message = f"{reason}\nUntil then, Programs run on the slow `reference` back end."
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

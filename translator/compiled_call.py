@@ -1,0 +1,101 @@
+"""A Program with what it takes to call it in place of the function: guards, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tostatic.runtime.backends.selection import Runner, choose, compile_program
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Program
+
+from .input_spec import InputSpec
+from .tracing import calls_in_progress, memory
+from .tracing.guards import Check
+from .tracing.results import ResultPacker
+from .tracing.trace import Trace
+
+
+class CompiledCall:
+    """An entry of the cache. It keeps no argument of the call that it was traced for."""
+
+    program: Program
+    input_specs: tuple[InputSpec, ...]
+    """Of its arrays: arguments and captured ones, in the order in which they were first read."""
+    check: Check
+
+    def __init__(self, trace: Trace, result: Any) -> None:
+        packer = ResultPacker(trace, result)
+        self._make_result = packer.pack(result)
+        self._replay = packer.pending_writes() if trace.outside.pending() else None
+        self._spare = [None] * packer.spare_slots
+        self.program = trace.builder.program
+        block = self.program.global_block()
+        block.results = packer.variables
+
+        self._copied = [
+            (
+                block.parameters.index(entry.variable),
+                trace.outside.fetcher(entry.source, entry.real),
+            )
+            for entry in trace.inputs.finish()
+            if entry.copied
+        ]
+        trace.outside.finish()
+        inputs = [trace.inputs.expressions[variable] for variable in block.parameters]
+        self.check = trace.guards.compile(inputs, [*trace.outside.objects])
+        self.guards = trace.guards.descriptions
+        self.input_specs = tuple(
+            InputSpec(
+                [size if isinstance(size, int) else None for size in entry.array.sizes],
+                entry.array.dtype,
+                entry.source.path,
+            )
+            for entry in trace.inputs.arrays
+        )
+        self._on_device = _is_on_device(trace)
+        self._is_simple = not (trace.outside.objects or trace.host_ops or self._spare)
+        self._runner: Runner
+
+    def __repr__(self) -> str:
+        return f"<Program for {', '.join(map(repr, self.input_specs)) or 'no arrays'}>"
+
+    def compile(self, backend: str | None) -> None:
+        self._runner = compile_program(self.program, choose(backend, self._on_device))
+
+    def run(self, inputs: Sequence[Any], objects: tuple[Any, ...]) -> Any:
+        if self._is_simple:
+            return self._make_result(self._runner(*inputs))
+        calls = calls_in_progress.stack.calls
+        calls.append(calls_in_progress.Call(objects, {}))
+        try:
+            try:
+                values = [*self._runner(*inputs), *self._spare]
+            finally:
+                for position, original in self._copied:
+                    original(())[...] = inputs[position]
+            if self._replay is not None:
+                self._replay(values)
+            return self._make_result(values)
+        finally:
+            calls.pop()
+
+
+class EagerCall:
+    """An entry of the cache for calls that were refused, under `full_graph=False`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.check = trace.guards.compile((), ())
+        self.guards = trace.guards.descriptions
+
+
+def _is_on_device(trace: Trace) -> bool:
+    places: dict[bool, str] = {}
+    for entry in trace.inputs.arrays:
+        places.setdefault(memory.is_device_array(entry.real), entry.source.path)
+    if len(places) > 1:
+        raise TranslationError(
+            f"`{places[True]}` is on a GPU, but `{places[False]}` is on the host",
+            "move one of them, with `cupy.asarray` or `cupy.asnumpy`",
+        )
+    return True in places

@@ -1,0 +1,198 @@
+"""Traces one call of a function, trying more cautious strategies if the first is refused."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any, TypeVar
+
+from tostatic.runtime.errors import Location, TranslationError
+from tostatic.runtime.ir.program import Program
+from tostatic.runtime.ir.verifier import EscapedValueError, verify
+from tostatic.runtime.staging.storage import AliasingError
+
+from . import operators
+from .input_spec import InputSpec
+from .operators.calls import Transparent
+from .syntax import NoSource, convert
+from .tracing.guards import ARGUMENTS, KEYWORDS
+from .tracing.inputs import History, OverlapFound, SharedMemory
+from .tracing.ownership import is_user_function
+from .tracing.regions import run_to_the_end
+from .tracing.trace import LimitError, Strategy, Trace
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    input_spec: Sequence[Any] = ()
+
+
+class Refused(Exception):
+    """`error` holds for every call that passes the guards of `trace`."""
+
+    def __init__(self, error: TranslationError, trace: Trace) -> None:
+        self.error, self.trace = error, trace
+
+
+def python_function(callee: Any) -> FunctionType | None:
+    """The function whose code runs first when `callee` is called."""
+    while not isinstance(callee, FunctionType):
+        if isinstance(callee, Transparent):
+            callee = callee.__wrapped__
+        elif hasattr(callee, "__func__") or hasattr(callee, "func"):
+            callee = getattr(callee, "__func__", None) or callee.func
+        else:
+            call = inspect.getattr_static(type(callee), "__call__", None)
+            return call if isinstance(call, FunctionType) else None
+    return callee
+
+
+def positional_names(callee: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(
+            callee, follow_wrapped=isinstance(callee, Transparent)
+        ).parameters
+    except (TypeError, ValueError):
+        return []
+    return [
+        p.name
+        for p in parameters.values()
+        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+
+
+def definition_of(callee: Any) -> Location | None:
+    function = python_function(callee)
+    if function is None:
+        return None
+    code = function.__code__
+    return Location(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History | None = None) -> T:
+    """`finish(trace, result)` runs inside the trace. With no `history`, the Program is exported."""
+    strategy = Strategy()
+    shared: list[SharedMemory] = []
+    clearest: TranslationError | None = None
+    while True:
+        groups = [replace(group, first=None) for group in shared]
+        trace = Trace(Program(), strategy, history, groups, exporting=history is None)
+        trace.definition = definition_of(call.function)
+        try:
+            with trace.active():
+                return _attempt(trace, call, finish)
+        except TranslationError as error:
+            if isinstance(error, OverlapFound) and not shared:
+                shared = error.groups
+                continue
+            if clearest is None or not isinstance(error, LimitError):
+                clearest = error
+            if isinstance(error, AliasingError) and not strategy.exact:
+                strategy = replace(strategy, exact=True)
+            elif trace.rolled_short_loop and not strategy.unroll:
+                strategy = replace(strategy, unroll=True)
+            elif trace.inputs.has_optional and not strategy.specialize:
+                strategy = replace(strategy, specialize=True)
+            else:
+                raise Refused(clearest, trace) from None
+
+
+def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:
+    args, kwargs = _take_arguments(trace, call)
+    trace.started = True
+
+    def run() -> Any:
+        function = trace.outside.fixed(
+            call.function, getattr(call.function, "__name__", "function")
+        )
+        with _blaming_definition(trace):
+            return operators.convert_call(function)(*args, **kwargs)
+
+    result, raised = run_to_the_end(trace, run)
+    trace.started = False
+    if any(storage.written or storage.outside or storage.origins for storage in trace.logged):
+        raise AliasingError("an array that may change is appended to the caller's list")
+    with _blaming_definition(trace):
+        if raised:
+            trace.outside.forget_writes()
+        finished = finish(trace, None if raised else result)
+    try:
+        verify(trace.builder.program)
+    except EscapedValueError as error:
+        raise TranslationError(
+            "a value made inside a branch or loop on the data is used outside it, by way of "
+            "a closure, an iterator or an object that cannot be merged",
+            "assign the value itself to a variable, and build the closure or object afterwards",
+            error.location or trace.definition,
+        ) from None
+    return finished
+
+
+@contextlib.contextmanager
+def _blaming_definition(trace: Trace) -> Iterator[None]:
+    """A refusal raised with none of the function's lines running would point at its caller."""
+    try:
+        yield
+    except TranslationError as error:
+        if error.location == trace.caller:
+            error.location = trace.definition or error.location
+        raise
+
+
+def _take_arguments(trace: Trace, call: Call) -> tuple[list[Any], dict[str, Any]]:
+    guards, outside = trace.guards, trace.outside
+    names = positional_names(call.function)
+    paths = [names[k] if k < len(names) else f"args[{k}]" for k in range(len(call.args))]
+    skipped = names[:1] in (["self"], ["cls"])
+    for path, spec in zip([*names, *paths[len(names) :]][skipped:], call.input_spec, strict=False):
+        outside.specs.update(_specs_by_path(path, spec))
+    keys = guards.constant([*call.kwargs])
+    guards.require(
+        f"len({ARGUMENTS}) == {len(paths)} and "
+        + (f"[*{KEYWORDS}] == {keys}" if call.kwargs else f"not {KEYWORDS}"),
+        "the same arguments are given",
+    )
+    with _blaming_definition(trace):
+        append_only = _append_only(call.function)
+        args = [
+            outside.take(
+                value, guards.source(f"{ARGUMENTS}[{k}]", path), appends=path in append_only
+            )
+            for k, (path, value) in enumerate(zip(paths, call.args, strict=True))
+        ]
+        kwargs = {
+            name: outside.take(value, guards.source(f"{KEYWORDS}[{name!r}]", name))
+            for name, value in call.kwargs.items()
+        }
+    return args, kwargs
+
+
+def _append_only(callee: Any) -> frozenset[str]:
+    function = python_function(callee)
+    with contextlib.suppress(NoSource):
+        if (
+            function is not None
+            and is_user_function(function)
+            and not hasattr(function, "__wrapped__")
+        ):
+            return convert(function).append_only
+    return frozenset()
+
+
+def _specs_by_path(path: str, spec: Any) -> dict[str, InputSpec]:
+    if isinstance(spec, InputSpec):
+        return {path: spec}
+    if not isinstance(spec, list | tuple | dict):
+        return {}
+    parts = spec.items() if isinstance(spec, dict) else enumerate(spec)
+    return {
+        k: v for key, part in parts for k, v in _specs_by_path(f"{path}[{key!r}]", part).items()
+    }

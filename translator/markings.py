@@ -1,0 +1,75 @@
+"""The two ways to keep code out of the translation: `not_to_static` and `py_func`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError, user_location
+from tostatic.runtime.staging.host import Result, call_on_host
+from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.tensor import Tensor
+
+from .input_spec import InputSpec
+from .operators.calls import NOT_TO_STATIC
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def not_to_static(fn: F) -> F:
+    """Have `fn` traced as it is, with its source not rewritten. It cannot branch on the data."""
+    if not isinstance(fn, FunctionType):
+        raise TypeError(f"not_to_static takes a Python function, not {fn!r}")
+    setattr(fn, NOT_TO_STATIC, fn)
+    return fn
+
+
+def py_func(
+    fn: Callable[..., Any], *args: Any, out: InputSpec | Sequence[InputSpec] | None = None
+) -> Any:
+    """Run `fn(*args)` on real arrays, on every call. It must not write to them.
+
+    `out` describes the array, or the tuple of arrays, that it returns; with None, the result is
+    None. The arrays come back as Tensors if any argument is one.
+    """
+    specs = [out] if isinstance(out, InputSpec) else [*(out or ())]
+    if not all(isinstance(spec, InputSpec) for spec in specs):
+        raise TypeError(f"`out` is an InputSpec, a sequence of them or None, not {out!r}")
+    location = user_location()
+
+    def results(function: Callable[..., Any], *values: Any) -> list[Any]:
+        returned = function(*values)
+        return [
+            *map(
+                np.asarray, [returned] if isinstance(out, InputSpec) else returned if specs else ()
+            )
+        ]
+
+    def run(function: Callable[..., Any], *values: Any) -> list[Any]:
+        arrays = [(array, array.tobytes()) for array in _arrays_in(values)]
+        returned = results(function, *values)
+        if any(array.tobytes() != before for array, before in arrays):
+            cause = "the function given to `py_func` wrote to an argument, which is only a copy"
+            raise TranslationError(cause, "have it return the new array", location)
+        return returned
+
+    if active_stage() is None:
+        found = results(fn, *args)
+    else:
+        name = getattr(fn, "__name__", "py_func")
+        declared = [Result(spec.dtype, spec.shape) for spec in specs]
+        found = call_on_host(name, run, (fn, *args), {}, declared, raises=(Exception,))
+    if any(isinstance(arg, Tensor) for arg in args):
+        found = [*map(Tensor._wrap, found)]
+    return found[0] if isinstance(out, InputSpec) else tuple(found) if specs else None
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    value = value._data if isinstance(value, Tensor) else value
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in _arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []

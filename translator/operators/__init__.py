@@ -1,0 +1,76 @@
+"""What converted code calls as `_ts`: plain Python on Python values, and ops on staged ones."""
+
+import builtins
+
+from tostatic.runtime.errors import TraceSignal, TranslationError
+from tostatic.translator.tracing.markers import UNDEFINED
+
+from . import callees
+from .arithmetic import binary, compare, inplace, unary
+from .calls import convert_call
+from .comprehensions import comprehension
+from .conditions import (
+    convert_all,
+    convert_and,
+    convert_any,
+    convert_assert,
+    convert_if,
+    convert_not,
+    convert_or,
+    python_test,
+)
+from .exceptions import Context as context
+from .exceptions import Finally, catching
+from .iterables import iterate, mapping, unpack
+from .loops import convert_for, convert_while
+from .members import Attributes as attributes
+from .patterns import is_mapping, is_sequence, match_class
+from .subscripts import Items as items
+from .text import format_string
+from .variables import Cells as cells
+from .variables import Globals as global_names
+from .variables import assign, imported, new, own_cells, read
+
+SIGNALS = (TranslationError, TraceSignal)
+
+__all__ = [
+    "SIGNALS",
+    "UNDEFINED",
+    "Finally",
+    "assign",
+    "attributes",
+    "binary",
+    "builtins",
+    "callees",
+    "catching",
+    "cells",
+    "compare",
+    "comprehension",
+    "context",
+    "convert_all",
+    "convert_and",
+    "convert_any",
+    "convert_assert",
+    "convert_call",
+    "convert_for",
+    "convert_if",
+    "convert_not",
+    "convert_or",
+    "convert_while",
+    "format_string",
+    "global_names",
+    "imported",
+    "inplace",
+    "is_mapping",
+    "is_sequence",
+    "items",
+    "iterate",
+    "mapping",
+    "match_class",
+    "new",
+    "own_cells",
+    "python_test",
+    "read",
+    "unary",
+    "unpack",
+]

@@ -1,0 +1,233 @@
+"""Python's operators, on any mixture of staged values, containers and the user's objects."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.staging.storage import AliasingError
+from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
+from tostatic.translator.tracing.trace import current_trace
+
+from . import text
+from .array_calls import array_operand
+from .conditions import Truth, choose, convert_all, convert_not, negation, truth
+from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
+from .ranges import StagedRange
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    return dispatch(_binary, name, left, right)
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
+    word = name.rstrip("_")
+    attempts = [(left, f"__{word}__", right)]
+    if type(left) is not type(right) or name in COMPARISONS:
+        attempts.append((right, f"__{_MIRRORED.get(name, 'r' + word)}__", left))
+        if type(left) is not type(right) and isinstance(right, type(left)):
+            attempts.reverse()
+    declined = False
+    for owner, method_name, other in attempts:
+        if (
+            isinstance(owner, Array | Tensor)
+            and getattr(other, "__array_ufunc__", True) is not None
+        ):
+            break
+        if method := user_method(owner, method_name):
+            result = method(other)
+            if result is not NotImplemented:
+                return result
+            declined = True
+        elif name == "ne" and user_method(owner, "__eq__"):
+            return convert_not(_binary("eq", left, right))
+    if declined and name not in ("eq", "ne"):
+        raise _unsupported(name, left, right)
+    return identical(left, right, name == "eq") if declined else _builtin_binary(name, left, right)
+
+
+def _unsupported(name: str, left: Any, right: Any) -> TypeError:
+    kinds = f"{python_type(left).__name__!r} and {python_type(right).__name__!r}"
+    return TypeError(f"unsupported operand type(s) for {name.rstrip('_')}: {kinds}")
+
+
+def _builtin_binary(name: str, left: Any, right: Any) -> Any:
+    function = getattr(operator, name, divmod)
+    if issubclass(python_type(left), str) or issubclass(python_type(right), str):
+        if name in ("add", "mod", "mul") and text.is_late((left, right)):
+            return Deferred(str, function, left, right)
+        if isinstance(left, Deferred) or isinstance(right, Deferred):
+            left, right = concretely((left, right), "comparing this text")
+    for sequence, other in ((left, right), (right, left)):
+        if isinstance(sequence, list | tuple) and isinstance(other, Scalar):
+            if name == "mul" and other.dtype.kind in "iub":
+                return adopt(sequence * concretely(other, "repeating a list"))
+            if other.weak and name not in ("eq", "ne"):
+                raise _unsupported(name, left, right)
+    if isinstance(left, Tensor) or isinstance(right, Tensor):
+        return function(array_operand(left), array_operand(right))
+    if (
+        isinstance(left, Staged)
+        or isinstance(right, Staged)
+        or _is_numpy_with_sequence(left, right)
+    ):
+        result = functions.binary(name, array_operand(left), array_operand(right))
+        if result is NotImplemented and name not in ("eq", "ne"):
+            raise _unsupported(name, left, right)
+        return name == "ne" if result is NotImplemented else result
+    if name in ("eq", "ne") and not hasattr(left, "__len__") and type(left).__eq__ is object.__eq__:
+        return identical(left, right, name == "eq")
+    for operand in (left, right):
+        require_understood(operand, "an operand")
+    if name in COMPARISONS and any(
+        isinstance(left, k) and isinstance(right, k) for k in (list, tuple)
+    ):
+        return _compare_sequences(name, left, right)
+    left, right = (
+        x.concrete("this operation") if isinstance(x, StagedRange) else x for x in (left, right)
+    )
+    with np.errstate(all="ignore"):
+        return adopt(function(left, right))
+
+
+def _is_numpy_with_sequence(left: Any, right: Any) -> bool:
+    return any(
+        isinstance(a, np.floating) and isinstance(b, list | tuple)
+        for a, b in ((left, right), (right, left))
+    )
+
+
+def _compare_sequences(name: str, left: Any, right: Any) -> Any:
+    left, right = (rows.expanded(each, "comparing this list") for each in (left, right))
+    if name in ("eq", "ne"):
+        tests = [
+            lambda a=a, b=b: a is b or binary("eq", a, b) for a, b in zip(left, right, strict=False)
+        ]
+        equal = len(left) == len(right) and _all_of(tests)
+        return equal if name == "eq" else convert_not(equal)
+    if not left or not right:
+        return getattr(operator, name)(len(left), len(right))
+    return choose(
+        left[0] is right[0] or binary("eq", left[0], right[0]),
+        lambda: _compare_sequences(name, left[1:], right[1:]),
+        lambda: truth(binary(name, left[0], right[0])),
+    )
+
+
+def _all_of(tests: list[Any]) -> Truth:
+    for position, test in enumerate(tests):
+        holds = truth(test())
+        if holds is not True:
+            return holds if holds is False else truth(convert_all(holds, *tests[position + 1 :]))
+    return True
+
+
+def identical(left: Any, right: Any, expected: bool = True) -> Truth:
+    """`(left is right) == expected`."""
+    for flag, other in ((left, right), (right, left)):
+        if isinstance(flag, Scalar) and flag.python_type is bool and python_type(other) is bool:
+            return truth(functions.binary("eq" if expected else "ne", flag, other))
+    if left is right:
+        return expected
+    trace = current_trace()
+    if (
+        isinstance(left, Array)
+        and isinstance(right, Array)
+        and right.storage in left.storage.aliases
+    ):
+        raise AliasingError(
+            "whether these are one array depends on the data", "keep a flag instead"
+        )
+    if id(left) in trace.frozen and id(right) in trace.frozen:
+        trace.require_changeable(left)
+    first, second = trace.outside.find(left), trace.outside.find(right)
+    if first and second and type(first.real) is type(second.real):
+        description = f"{first.source.path} is not {second.source.path}"
+        trace.guards.require(f"{first.source} is not {second.source}", description)
+    return not expected
+
+
+def _contains(container: Any, item: Any) -> Truth:
+    from .callees.reductions import any_of
+    from .comprehensions import mapped
+
+    if method := user_method(container, "__contains__"):
+        return truth(method(item))
+    if isinstance(container, Array | Tensor):
+        return truth(binary("eq", container, item).any())
+    if isinstance(container, range | StagedRange) and isinstance(item, Scalar | int):
+        if python_type(item) is int and isinstance(container.step, int) and container.step == 1:
+            return truth(
+                convert_all(
+                    binary("le", container.start, item), lambda: binary("lt", item, container.stop)
+                )
+            )
+    if isinstance(container, str | Deferred):
+        return operator.contains(*concretely((container, item), "searching this text"))
+    is_hashed = isinstance(container, dict | set | frozenset | type({}.keys()))
+    if is_hashed and not isinstance(item, Scalar):
+        return as_key(item) in container
+    if isinstance(container, type | bytes) or (
+        isinstance(container, range) and not isinstance(item, Staged)
+    ):
+        return concretely(item, "this test") in container  # type: ignore[operator]
+    if not isinstance(container, Iterator):
+        require_understood(container, "searched")
+    return any_of(mapped(container, lambda each: each is item or binary("eq", each, item)))
+
+
+def compare(name: str, left: Any, right: Any) -> Any:
+    if name in ("is_", "is_not"):
+        return dispatch(identical, left, right, name == "is_")
+    if name in ("in", "not_in"):
+        found = truth(dispatch(_contains, right, left))
+        return found if name == "in" else negation(found)
+    return binary(name, left, right)
+
+
+def unary(name: str, operand: Any) -> Any:
+    return dispatch(_unary, name, operand)
+
+
+def _unary(name: str, operand: Any) -> Any:
+    if method := user_method(operand, f"__{name}__"):
+        return method()
+    require_understood(operand, "an operand")
+    return getattr(operator, name)(operand)
+
+
+def inplace(name: str, target: Any, operand: Any) -> Any:
+    return dispatch(_inplace, name, target, operand)
+
+
+def _inplace(name: str, target: Any, operand: Any) -> Any:
+    from .callees.containers import call_method
+
+    method_name = f"__i{name.rstrip('_')}__"
+    if method := user_method(target, method_name):
+        result = method(operand)
+        if result is not NotImplemented:
+            return result
+    elif isinstance(target, Tensor):
+        return getattr(target, method_name)(array_operand(operand))
+    elif isinstance(target, Array):
+        result = functions.in_place(name, target, array_operand(operand, tensors=False))
+        if result is not NotImplemented:
+            return result
+    elif isinstance(target, list) and name == "add" and not isinstance(operand, Array | np.generic):
+        call_method(target, "extend", (operand,), {})
+        return target
+    elif isinstance(target, MUTABLE_CONTAINERS) and hasattr(target, method_name):
+        if not isinstance(operand, Array):
+            return call_method(target, method_name, (concretely(operand, "this operation"),), {})
+    return _binary(name, target, operand)

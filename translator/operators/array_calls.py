@@ -1,0 +1,96 @@
+"""Hands calls of NumPy's functions over to their staged implementations."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions, tensor
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.values import Deferred, Rows, Staged
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.translator.tracing.ownership import is_library_module
+
+from .protocols import adopt, require_understood, user_method
+from .ranges import StagedRange
+
+_MOST_ROWS_EXPANDED = 8
+
+
+def array_operand(value: Any, tensors: bool = True) -> Any:
+    """An argument as the array functions take it. Unless `tensors`, a Tensor gives its data."""
+    if value is None or isinstance(value, Staged | int | float | str | type | slice | Rows):
+        return value
+    if isinstance(value, Tensor):
+        return value if tensors else value._data
+    if isinstance(value, Variant):
+        value._refuse()
+    if isinstance(value, StagedRange):
+        return functions.call(np.arange, (value.start, value.stop, value.step), {})
+    if isinstance(value, Deferred):
+        return value.concrete("passing this text to an array function")
+    if method := user_method(value, "__array__"):
+        return array_operand(method(), tensors)
+    if isinstance(value, tuple):
+        return tuple(array_operand(item, tensors) for item in value)
+    if isinstance(value, list | collections.deque):
+        length = rows.length(value) if rows.has_rows(value) else None
+        few = isinstance(length, int) and length <= _MOST_ROWS_EXPANDED
+        return [array_operand(x, tensors) for x in (rows.expanded(value, "") if few else value)]
+    if isinstance(value, FunctionType | MethodType | functools.partial):
+        from .calls import convert_call
+
+        return value if functions.is_array_function(value) else convert_call(value)
+    if isinstance(value, Iterator):
+        from .iterables import iterate
+
+        return iterate(value)
+    if is_plain_object(value) and not isinstance(value, dict | set | enum.Enum):
+        raise TranslationError(
+            f"an array function cannot take a {type(value).__qualname__} in compiled code",
+            "pass the array that it holds",
+        )
+    require_understood(value, "passed to an array function")
+    return value
+
+
+def _holds_tensor(value: Any) -> bool:
+    return (
+        any(map(_holds_tensor, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, Tensor)
+    )
+
+
+def call_array_function(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    # These three do not dispatch on their argument, so they give NumPy arrays for Tensors.
+    tensors = function not in (np.array, np.asarray, np.ascontiguousarray)
+    args = [array_operand(arg, tensors) for arg in args]
+    kwargs = {name: array_operand(value, tensors) for name, value in kwargs.items()}
+    if isinstance(function, functions.BoundMethod):
+        args, kwargs = (
+            array_operand(args, False),
+            {k: array_operand(v, False) for k, v in kwargs.items()},
+        )
+        return adopt(function(*args, **kwargs))
+    if _holds_tensor([*args, *kwargs.values()]):
+        return adopt(tensor.apply(function, *args, **kwargs))
+    return adopt(functions.call(function, tuple(args), kwargs))
+
+
+def is_ours(function: Any) -> bool:
+    """Functions of this package's own API, which know about tracing."""
+    namespace = getattr(getattr(function, "__func__", function), "__globals__", {})
+    module = function.__module__ if isinstance(function, type) else namespace.get("__name__")
+    return str(module).partition(".")[0] == "tostatic" and is_library_module(module)

@@ -1,0 +1,98 @@
+"""Built-ins that look at objects, which must see what the plain function would see."""
+
+from __future__ import annotations
+
+import functools
+from types import MethodWrapperType, WrapperDescriptorType
+from typing import Any
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.translator.tracing.objects import NAMESPACES
+from tostatic.translator.tracing.ownership import is_user_class
+
+from .. import classes, members
+from ..exceptions import catching
+from ..protocols import concretely, python_type
+from .table import Handler, handles, rule
+
+handles(super)(super)
+handles(callable)(lambda value: isinstance(value, members.StandInMethod) or callable(value))
+handles(isinstance)(lambda value, kinds: _is_instance(value, kinds))
+handles(vars)(lambda owner: members.load_attribute(owner, "__dict__"))
+handles(delattr)(lambda owner, name: members.delete_attribute(owner, _name(name)))
+handles(object.__new__)(classes.allocate)
+for _decorator in (property, staticmethod, classmethod):
+    handles(_decorator)(_decorator)
+
+
+def _name(name: Any) -> str:
+    text = concretely(name, "an attribute's name")
+    if not isinstance(text, str):
+        raise TypeError(f"attribute name must be string, not {type(text).__name__!r}")
+    return text
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
+    kind = python_type(value)
+    return isinstance(value, kinds) if kind is type(value) else issubclass(kind, kinds)
+
+
+@handles(type)
+def _type(value: Any, /, *definition: Any) -> type:
+    if definition:
+        raise TranslationError(
+            "`type` cannot make a class in compiled code", "use a `class` statement"
+        )
+    return python_type(value)
+
+
+@handles(getattr)
+def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
+    if not default:
+        return members.load_attribute(owner, _name(name))
+    try:
+        with catching(lambda: AttributeError):
+            return members.load_attribute(owner, _name(name))
+    except AttributeError:
+        return default[0]
+
+
+@handles(hasattr)
+def _hasattr(owner: Any, name: Any, /) -> bool:
+    if python_type(owner) is not type(owner):
+        return hasattr(python_type(owner), _name(name))
+    return _getattr(owner, name, _getattr) is not _getattr
+
+
+@handles(setattr, variants=True)
+def _setattr(owner: Any, name: Any, value: Any, /) -> None:
+    members.Attributes(owner)[_name(name)] = value
+
+
+_OF_OBJECT: dict[str, Handler] = {
+    "__init__": lambda owner: None,
+    "__setattr__": members.store_generic_attribute,
+    "__getattribute__": members.generic_attribute,
+}
+
+
+@rule
+def _inherited_methods(callee: Any) -> Handler | None:
+    """What `super().__init__(...)` and the like reach at the top of a class hierarchy."""
+    if not isinstance(callee, MethodWrapperType | WrapperDescriptorType):
+        return None
+    cls = callee.__objclass__
+    if callee.__name__ == "__init__" and (issubclass(cls, BaseException) or cls in NAMESPACES):
+        return callee
+    handler = (
+        _OF_OBJECT.get(callee.__name__) if cls is object or callee.__name__ != "__init__" else None
+    )
+    if handler is not None and isinstance(callee, MethodWrapperType):
+        return functools.partial(handler, callee.__self__)
+    return handler
+
+
+@rule
+def _exceptions(callee: Any) -> Handler | None:
+    is_exception = isinstance(callee, type) and issubclass(callee, BaseException)
+    return callee if is_exception and not is_user_class(callee) else None

@@ -1,0 +1,217 @@
+"""Built-ins that make or advance iterators. Over ranges and arrays, they can still be rolled."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from types import BuiltinMethodType, GeneratorType, MethodWrapperType
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, maximum, minimum
+from tostatic.runtime.staging.values import from_index
+from tostatic.translator.tracing import rows
+
+from ..arithmetic import binary
+from ..calls import convert_call
+from ..comprehensions import Generator, mapped
+from ..conditions import python_test
+from ..iterables import Cursor, Indexed, indexed, iterate, require_rewindable
+from ..protocols import adopt, concretely, python_type, require_understood, user_method
+from ..ranges import StagedRange, make_range, to_index
+from .table import Handler, handles, rule
+
+
+def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
+    """All of them by position, taking over those that are iterators; or None."""
+    if len({id(each) for each in iterables if isinstance(each, Iterator)}) < sum(
+        isinstance(each, Iterator) for each in iterables
+    ):
+        return None
+    sources = [indexed(each) for each in iterables]
+    if any(sources):
+        sources = [
+            x or indexed(each, lists_too=True) for x, each in zip(sources, iterables, strict=True)
+        ]
+    found = [source for source in sources if source is not None]
+    if not found or len(found) < len(iterables):
+        return None
+    for each in iterables:
+        if isinstance(each, Cursor):
+            each.hand_over()
+    return found
+
+
+@handles(zip)
+def _zip(*iterables: Any, strict: Any = False) -> Any:
+    sources = _sources(iterables)
+    if sources is None:
+        return adopt(zip(*map(iterate, iterables), strict=python_test(strict)))
+    extents = [source.extent for source in sources if source.extent is not None]
+    if python_test(strict) and len({source.extent for source in sources}) > 1:
+        return adopt(zip(*map(Cursor, sources), strict=True))
+    return Cursor(
+        Indexed(
+            functools.reduce(minimum, extents) if extents else None,
+            lambda position: tuple(source.item(position) for source in sources),
+            tuple(each for source in sources for each in source.lists),
+        )
+    )
+
+
+@handles(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    if python_type(start) is not int or python_type(step) is not int:
+        return adopt(
+            itertools.accumulate(
+                itertools.repeat(step), functools.partial(binary, "add"), initial=start
+            )
+        )
+    return Cursor(
+        Indexed(None, lambda position: from_index(to_index(start) + position * to_index(step)))
+    )
+
+
+@handles(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    return (
+        _zip(_count(from_index(to_index(start))), iterable)
+        if indexed(iterable)
+        else adopt(zip(_count(from_index(to_index(start))), iterate(iterable), strict=False))
+    )
+
+
+@handles(reversed)
+def _reversed(sequence: Any, /) -> Any:
+    if method := user_method(sequence, "__reversed__"):
+        return method()
+    source = None if isinstance(sequence, Iterator) else indexed(sequence)
+    if source is not None and source.extent is not None:
+        last: Index = source.extent - 1
+        return Cursor(
+            Indexed(source.extent, lambda position: source.item(last - position), source.lists)
+        )
+    if rows.has_rows(sequence) or user_method(sequence, "__getitem__"):
+        sequence = [*iterate(sequence)]
+    require_understood(sequence, "reversed")
+    return adopt(reversed(sequence))
+
+
+@handles(map)
+def _map(function: Any, *iterables: Any) -> Any:
+    if len(iterables) == 1:
+        return mapped(iterables[0], convert_call(function))
+    return _starmap(function, _zip(*iterables))
+
+
+@handles(itertools.starmap)
+def _starmap(function: Any, iterable: Any) -> Any:
+    return mapped(iterable, lambda items: convert_call(function)(*iterate(items)))
+
+
+@handles(filter)
+def _filter(function: Any, iterable: Any) -> Any:
+    return mapped(
+        iterable,
+        lambda item: item,
+        (lambda item: item) if function is None else convert_call(function),
+    )
+
+
+@handles(iter)
+def _iter(iterable: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        return adopt(iter(convert_call(iterable), *sentinel))
+    if method := user_method(iterable, "__iter__"):
+        return method()
+    source = None if isinstance(iterable, Iterator) else indexed(iterable)
+    return iterate(iterable) if source is None else Cursor(source)
+
+
+@handles(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if isinstance(iterator, Generator) and (found := iterator.first(*default)):
+        return found[0]
+    if user_method(iterator, "__next__"):
+        iterator = iterate(iterator)
+    require_rewindable(iterator)
+    return next(iterator, *default)
+
+
+@handles(itertools.product)
+def _product(*iterables: Any, repeat: Any = 1) -> Any:
+    iterables = tuple(tuple(iterate(x)) if isinstance(x, Iterator) else x for x in iterables)
+    iterables *= concretely(repeat, "`repeat`")
+    if iterables and all(isinstance(each, range | StagedRange) for each in iterables):
+        return _nested_ranges(iterables)
+    return adopt(itertools.product(*map(iterate, iterables)))
+
+
+def _nested_ranges(ranges: tuple[Any, ...]) -> Generator:
+    clauses = [("for", lambda *bound, each=each: each, lambda item: (item,)) for each in ranges]
+    return Generator(ranges[0], clauses, lambda *bound: bound)
+
+
+@handles(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(*map(make_range, sizes))
+
+
+@handles(itertools.pairwise)
+def _pairwise(iterable: Any, /) -> Any:
+    source = None if isinstance(iterable, Iterator) else indexed(iterable)
+    if source is None or source.extent is None:
+        return adopt(itertools.pairwise(iterate(iterable)))
+    extent = maximum(source.extent, 1) - 1
+    return Cursor(Indexed(extent, lambda k: (source.item(k), source.item(k + 1)), source.lists))
+
+
+@handles(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    step = functools.partial(binary, "add") if func is None else convert_call(func)
+    return adopt(itertools.accumulate(iterate(iterable), step, initial=initial))
+
+
+@handles(itertools.repeat)
+def _repeat(value: Any, times: Any = None) -> Any:
+    return Cursor(Indexed(None if times is None else to_index(times), lambda position: value))
+
+
+def _over_one_iterable(function: Any, iterable: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return adopt(function(iterate(iterable), *concretely(args, f"`{function.__name__}`"), **kwargs))
+
+
+def _over_iterables(function: Any, /, *iterables: Any, **kwargs: Any) -> Any:
+    return adopt(function(*map(iterate, iterables), **kwargs))
+
+
+def _with_predicate(function: Any, predicate: Any, iterable: Any, /) -> Any:
+    test = convert_call(bool if predicate is None else predicate)
+    return adopt(function(lambda item: python_test(test(item)), iterate(iterable)))
+
+
+for _wrapper, _names in (
+    (
+        _over_one_iterable,
+        "batched combinations combinations_with_replacement cycle islice permutations",
+    ),
+    (_over_iterables, "chain compress zip_longest"),
+    (_with_predicate, "dropwhile filterfalse takewhile"),
+):
+    for _function in filter(None, (getattr(itertools, name, None) for name in _names.split())):
+        handles(_function)(functools.partial(_wrapper, _function))
+
+
+@rule
+def _iterator_methods(callee: Any) -> Handler | None:
+    if not isinstance(callee, BuiltinMethodType | MethodWrapperType):
+        return None
+    if callee.__self__ is itertools.chain:
+        return lambda iterables: adopt(callee(map(iterate, iterate(iterables))))
+    if isinstance(callee.__self__, GeneratorType):
+        require_rewindable(callee.__self__)
+        return callee
+    return None

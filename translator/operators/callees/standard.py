@@ -1,0 +1,207 @@
+"""Structural helpers from the standard library: `operator`, `functools`, `copy` and others."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import operator
+import typing
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.values import BINARY, COMPARISONS, Array, Rows
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import places
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.objects import Recipe, is_plain_object
+from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
+from tostatic.translator.tracing.trace import current_trace
+
+from ..arithmetic import binary, compare, inplace, unary
+from ..calls import convert_call
+from ..conditions import convert_not
+from ..members import Attributes, own_attributes
+from ..protocols import adopt, require_understood, user_method
+from ..subscripts import Items
+from .table import Handler, handles, rule
+from .values import pure
+
+for _name in (*BINARY, *COMPARISONS):
+    for _prefix, _operator in (("", binary), ("i", inplace)):
+        _function = getattr(operator, _prefix + _name.rstrip("_") if _prefix else _name, None)
+        if _function is not None:
+            handles(_function)(functools.partial(_operator, _name))
+for _name in ("neg", "pos", "invert"):
+    handles(getattr(operator, _name))(functools.partial(unary, _name))
+for _name in ("is_", "is_not"):
+    handles(getattr(operator, _name))(functools.partial(compare, _name))
+handles(operator.not_)(convert_not)
+handles(operator.contains)(lambda container, item: compare("in", item, container))
+handles(operator.getitem)(lambda owner, key: Items(owner)[key])
+handles(operator.setitem)(lambda owner, key, value: Items(owner).__setitem__(key, value))
+handles(typing.cast, variants=True)(lambda kind, value: value)
+
+for _function in (
+    operator.itemgetter,
+    operator.attrgetter,
+    collections.namedtuple,
+    dataclasses.field,
+):
+    handles(_function)(functools.partial(pure, _function))
+for _function in (
+    functools.partial,
+    functools.wraps,
+    functools.update_wrapper,
+    contextlib.contextmanager,
+    contextlib.nullcontext,
+    contextlib.suppress,
+    dataclasses.dataclass,
+    dataclasses.fields,
+    dataclasses.is_dataclass,
+):
+    handles(_function, variants=True)(_function)
+
+_CONTEXT_HELPER = contextlib.contextmanager(lambda: iter(())).__code__
+_MEMOIZED = type(functools.cache(lambda: None))
+
+
+@handles(np.errstate)
+def _errstate(**settings: Any) -> Any:
+    if {"raise", "call", "log", "print"} & {
+        each for each in settings.values() if isinstance(each, str)
+    }:
+        raise TranslationError(
+            "compiled code neither raises nor reports floating-point errors",
+            "test the result with `np.isfinite`",
+        )
+    return contextlib.nullcontext()
+
+
+@rule
+def _wrappers(callee: Any) -> Handler | None:
+    unwrap = current_trace().outside.unwrap
+    if isinstance(callee, FunctionType) and callee.__code__ is _CONTEXT_HELPER:
+        return contextlib.contextmanager(convert_call(unwrap(callee)))
+    if isinstance(callee, _MEMOIZED):
+        return _memoized(convert_call(unwrap(callee)))
+    if isinstance(callee, operator.itemgetter):
+        keys = callee.__reduce__()[1]
+        return lambda owner: _one_or_all([Items(owner)[key] for key in keys])
+    if isinstance(callee, operator.attrgetter):
+        paths = [path.split(".") for path in callee.__reduce__()[1]]
+        return lambda owner: _one_or_all(
+            [functools.reduce(lambda x, name: Attributes(x)[name], path, owner) for path in paths]
+        )
+    return None
+
+
+def _one_or_all(found: list[Any]) -> Any:
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _memoized(function: Handler) -> Handler:
+    """A cached function is traced through. What it returns is shared, so it may not be changed."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        trace = current_trace()
+        before = trace.python_writes, trace.host_ops
+        result = function(*args, **kwargs)
+        if (trace.python_writes, trace.host_ops) != before:
+            raise TranslationError(
+                "a cached function has effects, which would be repeated on every call",
+                "call it outside the compiled function, and pass the result in",
+            )
+        for part in result if isinstance(result, tuple) else (result,):
+            if isinstance(part, Array):
+                part.storage.shared_by_cache = True
+            elif is_plain_object(part):
+                trace.frozen[id(part)] = part
+        return result
+
+    return call
+
+
+@handles(dataclasses.replace, variants=True)
+def _replace(instance: Any, /, **changes: Any) -> Any:
+    def replace(value: Any) -> Any:
+        kept = (f.name for f in dataclasses.fields(value) if f.init and f.name not in changes)
+        return convert_call(type(value))(
+            **{name: Attributes(value)[name] for name in kept}, **changes
+        )
+
+    return dispatch(replace, instance)
+
+
+@handles(dataclasses.asdict)
+def _as_dict(value: Any) -> Any:
+    return _converted_fields(value, lambda pairs: adopt(dict(pairs)))
+
+
+@handles(dataclasses.astuple)
+def _as_tuple(value: Any) -> Any:
+    return _converted_fields(value, lambda pairs: tuple(item for _, item in pairs))
+
+
+def _converted_fields(value: Any, build: Handler) -> Any:
+    if dataclasses.is_dataclass(value):
+        fields = dataclasses.fields(value)
+        return build(
+            [(f.name, _converted_fields(Attributes(value)[f.name], build)) for f in fields]
+        )
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_converted_fields(item, build) for item in value])
+    if type(value) is list:
+        return adopt([_converted_fields(item, build) for item in value])
+    if type(value) is dict:
+        return adopt({key: _converted_fields(item, build) for key, item in value.items()})
+    return _deep_copy(value)
+
+
+def _copy_with(value: Any, part: Handler) -> Any:
+    if isinstance(value, Array | Tensor):
+        return value.copy(order="K")
+    if isinstance(value, Rows):
+        return Rows(part(value.array), value.kind)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(part, value))
+    if not is_plain_object(value):
+        require_understood(value, "copied")
+        return value
+    if any(user_method(value, name) for name in ("__getstate__", "__reduce__", "__reduce_ex__")):
+        raise TranslationError(
+            f"a {type(value).__qualname__} defines how it is pickled, and cannot be copied in compiled code",
+            "give it `__copy__` and `__deepcopy__`, or copy it before the call",
+        )
+    stored = own_attributes(value)
+    parts = [*map(part, stored.values())]
+    if isinstance(value, MUTABLE_CONTAINERS):
+        items = places.contents_of(value)
+        parts.append(
+            {k: part(x) for k, x in items.items()}
+            if isinstance(items, dict)
+            else [*map(part, items)]
+        )
+    return current_trace().new(Recipe.of(value)._replace(attributes=tuple(stored)).build(parts))
+
+
+@handles(copy.copy)
+def _copy(value: Any) -> Any:
+    method = user_method(value, "__copy__")
+    return method() if method else _copy_with(value, lambda part: part)
+
+
+@handles(copy.deepcopy)
+def _deep_copy(value: Any, memo: Any = None) -> Any:
+    memo = adopt({}) if memo is None else memo
+    if id(value) not in memo:
+        method = user_method(value, "__deepcopy__")
+        memo[id(value)] = (
+            method(memo) if method else _copy_with(value, lambda x: dispatch(_deep_copy, x, memo))
+        )
+    return memo[id(value)]

@@ -1,0 +1,107 @@
+"""Calls: the user's functions are converted when called, and every other callee is looked up."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from tostatic.runtime import functions
+from tostatic.translator.syntax import NoSource, convert, is_converted
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.ownership import is_traced_mixin, is_user_class, is_user_function
+from tostatic.translator.tracing.trace import current_trace
+
+from .array_calls import call_array_function, is_ours
+from .protocols import adopt, user_method
+
+NOT_TO_STATIC = "_tostatic_keeps_source"
+"""The attribute by which `not_to_static` marks a function."""
+
+
+class Transparent:
+    """A wrapper that traced code sees through, to its `__wrapped__`."""
+
+    __wrapped__: Any
+
+
+def convert_call(callee: Any) -> Callable[..., Any]:
+    from . import callees, classes
+
+    if isinstance(callee, FunctionType) and (is_user_function(callee) or is_traced_mixin(callee)):
+        return _converted(callee)
+    if isinstance(callee, Variant):
+        return lambda *args, **kwargs: dispatch(
+            lambda each: convert_call(each)(*args, **kwargs), callee
+        )
+    if isinstance(callee, Transparent):
+        return convert_call(current_trace().outside.unwrap(callee))
+    if handler := callees.find(callee):
+        return handler
+    if isinstance(callee, MethodType) and not functions.is_array_function(callee):
+        return functools.partial(convert_call(callee.__func__), callee.__self__)
+    if type(callee) is functools.partial:
+        return functools.partial(convert_call(callee.func), *callee.args, **callee.keywords)
+    if isinstance(callee, type) and is_user_class(callee):
+        return functools.partial(classes.instantiate, callee)
+    if method := user_method(callee, "__call__"):
+        return method
+    if isinstance(callee, functions.BoundMethod) or functions.is_array_function(callee):
+        return on_each_option(lambda *args, **kwargs: call_array_function(callee, args, kwargs))
+    if is_ours(callee):
+        return on_each_option(callee)
+    return callees.unknown(callee)
+
+
+def on_each_option(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, never given a variant as an argument."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        def run(*values: Any) -> Any:
+            return function(
+                *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+            )
+
+        return dispatch(run, *args, *kwargs.values())
+
+    return call
+
+
+def _converted(function: FunctionType) -> Callable[..., Any]:
+    trace = current_trace()
+    if id(function) not in trace.callables:
+        converted: Callable[..., Any] = function
+        if not is_converted(function.__code__):
+            converted = _convert(function)
+        if function.__code__.co_flags & inspect.CO_GENERATOR:
+            converted = _noting_birth(converted)
+        trace.callables[id(function)] = (function, converted)
+    return trace.callables[id(function)][1]
+
+
+def _noting_birth(generator_function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: adopt(generator_function(*args, **kwargs))
+
+
+def _convert(function: FunctionType) -> Callable[..., Any]:
+    from tostatic.translator import operators
+
+    from .unconverted import trace_as_it_is
+
+    outside = current_trace().outside
+    if outside.find(function) is None:
+        outside.fixed(function, function.__qualname__)
+    if getattr(function, NOT_TO_STATIC, None) is function:
+        return trace_as_it_is(function)
+    try:
+        conversion = convert(function)
+    except NoSource:
+        return trace_as_it_is(function)
+    converted = conversion.instantiate(
+        function, operators, outside.cells(function, conversion.append_only)
+    )
+    converted.__defaults__, converted.__kwdefaults__ = outside.defaults(function)
+    return converted

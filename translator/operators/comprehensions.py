@@ -1,0 +1,126 @@
+"""Comprehensions and generator expressions, as loops that can be staged like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tostatic.translator.tracing.markers import UNDEFINED
+from tostatic.translator.tracing.places import Attribute
+from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.trace import current_trace
+
+from .conditions import Lazy, choose, python_test
+from .iterables import iterate, require_rewindable
+from .loops import for_each
+from .protocols import as_key
+
+Clause = tuple[Any, ...]
+
+
+class Accumulator:
+    """A variable for the loops that our own operators write, journalled like the user's."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._place = Attribute(self, "value", current_trace().tick())
+
+    def set(self, value: Any) -> None:
+        current_trace().write(self._place, value)
+
+
+class Generator:
+    """A generator expression. Until it is started, a loop can take over its clauses."""
+
+    def __init__(self, first: Any, clauses: Sequence[Clause], element: Callable[..., Any]) -> None:
+        self._first, self._clauses, self._element = first, clauses, element
+        self._pulled: Iterator[Any] | None = None
+        current_trace().new(self)
+
+    def __iter__(self) -> Generator:
+        return self
+
+    def __next__(self) -> Any:
+        self._pulled = self._pulled or self._pull(0, ())
+        return next(self._pulled)
+
+    def _iterable(self, depth: int, bound: tuple[Any, ...]) -> Any:
+        return self._clauses[depth][1](*bound) if depth else self._first
+
+    def _pull(self, depth: int, bound: tuple[Any, ...]) -> Iterator[Any]:
+        if depth == len(self._clauses):
+            yield self._element(*bound)
+        elif self._clauses[depth][0] == "for":
+            for item in iterate(self._iterable(depth, bound)):
+                yield from self._pull(depth + 1, (*bound, *self._clauses[depth][2](item)))
+        elif python_test(self._clauses[depth][1](*bound)):
+            yield from self._pull(depth + 1, bound)
+
+    def first(self, *default: Any) -> tuple[Any] | None:
+        """`next(self, *default)` as a search that stops on the data, if that is what it is."""
+        if self._pulled is not None or all(clause[0] == "for" for clause in self._clauses):
+            return None
+        if current_trace().strategy.unroll:
+            return None
+        found, done = Accumulator(default[0] if default else UNDEFINED), Accumulator(False)
+        self.push(lambda item: (found.set(item), done.set(True)), Variables(), lambda: done.value)
+        current_trace().rolled_short_loop = True
+        if not default:
+            choose(done.value, lambda: None, lambda: next(iter(())))
+        return (found.value,)
+
+    def push(self, body: Callable[[Any], Any], variables: Variables, stop: Lazy | None) -> bool:
+        """Run `body` on each item, as `for_each` does. False if it is too late for that."""
+        if self._pulled is not None:
+            return False
+        require_rewindable(self)
+
+        def run(depth: int, bound: tuple[Any, ...]) -> None:
+            if depth == len(self._clauses):
+                body(self._element(*bound))
+                return
+            kind, function, *bind = self._clauses[depth]
+            if kind == "if":
+                choose(function(*bound), lambda: run(depth + 1, bound), lambda: None, variables)
+            else:
+                iterable = self._iterable(depth, bound)
+                for_each(iterable, lambda x: run(depth + 1, (*bound, *bind[0](x))), variables, stop)
+
+        run(0, ())
+        self._pulled = iter(())
+        if stop is not None:
+            current_trace().frozen[id(self)] = self
+        return True
+
+
+def mapped(
+    iterable: Any, element: Callable[[Any], Any], test: Callable[[Any], Any] | None = None
+) -> Generator:
+    """`(element(x) for x in iterable if test(x))`."""
+    clauses: list[Clause] = [("for", None, lambda item: (item,))]
+    return Generator(iterable, clauses + [("if", test)] * (test is not None), element)
+
+
+def collect(kind: str, iterable: Any) -> Any:
+    """A new "list", "set" or "dict" of the items."""
+    trace = current_trace()
+    result = trace.new({"list": list, "set": set, "dict": dict}[kind]())
+
+    def add(item: Any) -> None:
+        trace.change(result)
+        if kind == "list":
+            result.append(item)
+        elif kind == "set":
+            result.add(as_key(item))
+        else:
+            result[as_key(item[0])] = item[1]
+
+    for_each(iterable, add, Variables())
+    return result
+
+
+def comprehension(
+    kind: str, first: Any, clauses: Sequence[Clause], element: Callable[..., Any]
+) -> Any:
+    generator = Generator(first, clauses, element)
+    return generator if kind == "generator" else collect(kind, generator)

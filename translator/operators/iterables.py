@@ -1,0 +1,238 @@
+"""Iteration: item by item in Python, or by position so that a loop can be rolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tostatic.kernels.index import Index, maximum
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ops import elementwise
+from tostatic.runtime.ops.structure import Failure
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, from_index
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import for_each_option
+from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+from .protocols import adopt, require_understood, untensored, user_method
+from .ranges import StagedRange
+
+SHORTEST_ROLLED_LIST = 17
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """Items that can be fetched by a run-time position."""
+
+    extent: Index | None
+    """How many there are: None for no end, and a negative number for 0."""
+    item: Callable[[Index], Any]
+    lists: tuple[list[Any], ...] = ()
+    """The lists that it reads, which must not change while it is in use."""
+
+    def after(self, skipped: int) -> Indexed:
+        extent = None if self.extent is None else self.extent - skipped
+        return Indexed(extent, lambda position: self.item(position + skipped), self.lists)
+
+    def positions(self, purpose: str) -> Iterator[int]:
+        if self.extent is None:
+            return itertools.count()
+        count = from_index(maximum(self.extent, 0))
+        return iter(range(count if isinstance(count, int) else count.concrete(purpose)))
+
+
+class Cursor:
+    """An iterator, such as a `zip` of arrays, that a `for` loop can still roll over."""
+
+    def __init__(self, source: Indexed) -> None:
+        self.source = source
+        self._taken = 0
+        self._positions: Iterator[int] | None = None
+        self._contents = [[*each] for each in source.lists]
+        current_trace().new(self)
+
+    def rest(self) -> Indexed:
+        self._require_unchanged()
+        return self.source.after(self._taken)
+
+    def exhaust(self) -> None:
+        self.source, self._positions = Indexed(0, self.source.item), iter(())
+
+    def hand_over(self) -> None:
+        """Something else advances it from now on, by an amount that may depend on the data."""
+        current_trace().frozen[id(self)] = self
+
+    def _require_unchanged(self) -> None:
+        if not all(map(same_items, self.source.lists, self._contents)):
+            raise changed_list_error()
+
+    def __iter__(self) -> Cursor:
+        return self
+
+    def __next__(self) -> Any:
+        self._require_unchanged()
+        self._positions = self._positions or self.source.positions("iterating item by item")
+        item = self.source.item(next(self._positions))
+        self._taken += 1
+        return item
+
+
+def same_items(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(a is b for a, b in zip(first, second, strict=True))
+
+
+def changed_list_error() -> TranslationError:
+    return TranslationError(
+        "this list is changed, depending on the data, while a loop runs over it",
+        "use a `while` loop with an index",
+    )
+
+
+def require_rewindable(iterator: Any) -> None:
+    """Advancing an iterator cannot be undone, so a branch or rolled loop may use only its own."""
+    trace = current_trace()
+    require_understood(iterator, "iterated over")
+    if id(iterator) in trace.frozen:
+        raise TranslationError(
+            "this iterator is used again after a loop or another iterator took it over",
+            "index a list or an array instead",
+        )
+    if trace.birth(iterator) < trace.region_start:
+        raise TranslationError(
+            "an iterator is advanced inside a branch or loop that depends on the data",
+            "index a list or an array instead, or make the iterator inside the branch",
+        )
+
+
+def indexed(value: Any, lists_too: bool = False) -> Indexed | None:
+    """`value` by position, if a loop over it can be rolled."""
+    if isinstance(value, range):
+        extent = max(0, -((value.start - value.stop) // value.step))
+        if max(abs(value.start), abs(value.stop)) >= 2**63:
+            return None
+        return Indexed(extent, lambda position: from_index(value.start + position * value.step))
+    if isinstance(value, StagedRange):
+        return Indexed(value.extent(), lambda k: from_index(value.first + k * value.stride))
+    if isinstance(value, Array | Tensor):
+        if not value.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return Indexed(untensored(value).sizes[0], lambda position: value[from_index(position)])
+    if isinstance(value, Cursor):
+        require_rewindable(value)
+        return value.rest()
+    is_table = lists_too and type(value) in (list, tuple) and len(value) >= SHORTEST_ROLLED_LIST
+    if rows.has_rows(value) or (is_table and not current_trace().strategy.unroll):
+        packed = lists.as_rows(value, numbers_only=not rows.has_rows(value))
+        if packed is not None:
+            return Indexed(
+                packed.array.sizes[0],
+                lambda position: packed.item(from_index(position)),
+                (value,) if isinstance(value, list) else (),
+            )
+    return None
+
+
+def iterate(value: Any) -> Iterator[Any]:
+    """`iter(value)`, giving its items one by one while tracing."""
+    if isinstance(value, Variant):
+        value._refuse()
+    if method := user_method(value, "__iter__"):
+        result = method()
+        return _advance(result) if user_method(result, "__next__") else iterate(result)
+    if method := user_method(value, "__getitem__") if not hasattr(value, "__iter__") else None:
+        return adopt(_by_subscript(method))  # type: ignore[no-any-return]
+    if isinstance(value, Iterator):
+        require_rewindable(value)
+        return value
+    if isinstance(value, StagedRange | Deferred):
+        value = value.concrete("iterating item by item")
+    require_understood(value, "iterated over")
+    if isinstance(value, list):
+        return adopt(_live_items(value))  # type: ignore[no-any-return]
+    if isinstance(value, Scalar):
+        raise TypeError(f"'{value.python_type.__name__}' object is not iterable")
+    return adopt(iter(value))  # type: ignore[no-any-return]
+
+
+def _live_items(items: list[Any]) -> Iterator[Any]:
+    original = rows.has_rows(items)
+    for item in list.__iter__(items):
+        if not isinstance(item, Rows):
+            yield item
+        elif original:
+            yield from rows.expanded([item], "taking this list item by item")
+        else:
+            raise changed_list_error()
+
+
+def _advance(iterator: Any) -> Iterator[Any]:
+    def items() -> Iterator[Any]:
+        while method := user_method(iterator, "__next__"):
+            try:
+                with _expecting(StopIteration):
+                    item = method()
+            except StopIteration:
+                return
+            yield item
+
+    return adopt(items())  # type: ignore[no-any-return]
+
+
+def _by_subscript(get: Callable[[int], Any]) -> Iterator[Any]:
+    for position in itertools.count():
+        try:
+            with _expecting(IndexError):
+                item = get(position)
+        except IndexError:
+            return
+        yield item
+
+
+def _expecting(kind: type[BaseException]) -> Any:
+    from .exceptions import catching
+
+    return catching(lambda: kind)
+
+
+def unpack(value: Any, count: int, star: int | None) -> Any:
+    """Exactly `count` items, of which the one at `star` is a list of the rest."""
+    if isinstance(value, Variant):
+        return for_each_option(value, lambda option: tuple(unpack(option, count, star)))
+    source = indexed(value) if isinstance(value, Array | Tensor) else None
+    if star is None and source is not None and not isinstance(source.extent, int | None):
+        trace = current_trace()
+        size = trace.builder.index(source.extent)
+        message = f"expected {count} values to unpack, got {{}}"
+        fits = trace.emit(elementwise.equal, size, trace.builder.index(count))
+        trace.check(fits, Failure.with_message(ValueError, message), size)
+        return [source.item(position) for position in range(count)]
+    iterator = iterate(value)
+    items = [*iterator] if star is not None else [*itertools.islice(iterator, count + 1)]
+    needed = count - (star is not None)
+    if len(items) < needed:
+        least = "" if star is None else "at least "
+        raise ValueError(
+            f"not enough values to unpack (expected {least}{needed}, got {len(items)})"
+        )
+    if star is None:
+        if len(items) > count:
+            raise ValueError(f"too many values to unpack (expected {count})")
+        return items
+    end = len(items) - (needed - star)
+    return [*items[:star], adopt(items[star:end]), *items[end:]]
+
+
+def mapping(value: Any) -> Any:
+    """For `**value`."""
+    if isinstance(value, Variant):
+        value._refuse()
+    if get := user_method(value, "__getitem__"):
+        keys = user_method(value, "keys") or value.keys
+        return {key: get(key) for key in iterate(keys())}
+    require_understood(value, "unpacked")
+    return value

@@ -1,0 +1,308 @@
+"""`for` and `while`: which loops run as Python, which are rolled, and which are unrolled.
+
+Iterations run as plain Python for as long as they stage nothing. The rest of the loop is rolled
+into one op, unless it is very short or its body needs Python values; then it is unrolled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from tostatic.kernels.index import Index
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.knowledge import NeedsValueError
+from tostatic.translator.tracing.branches import for_each_option
+from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.regions import Variables, region
+from tostatic.translator.tracing.rolling import PeelFirst, Roll
+from tostatic.translator.tracing.trace import LimitError, Staging, Trace, current_trace
+
+from .conditions import Lazy, Truth, choose, negation, truth
+from .iterables import (
+    SHORTEST_ROLLED_LIST,
+    Cursor,
+    Indexed,
+    changed_list_error,
+    indexed,
+    iterate,
+    same_items,
+)
+
+_ALWAYS_UNROLLED = 4
+_MOST_UNROLLED_COPIES = 16
+"""Of one body, by nested loops that are each short."""
+_UNROLLED_ON_REQUEST = 256
+_LONGEST_UNROLLED = 10_000
+_LONGEST_RUN_AS_PYTHON = 2_000
+_MOST_PYTHON_ITERATIONS = 50_000
+"""In one trace. Past that, native code is quicker than tracing even once."""
+
+
+def convert_for(
+    iterable: Any, body: Callable[[Any], Any], live: Collection[str] = (), stop: Lazy | None = None
+) -> None:
+    flags = stop.__code__.co_freevars if stop else ()
+    for_each(iterable, body, Variables((body, stop), (*live, *flags)), stop)
+
+
+def for_each(
+    iterable: Any, body: Callable[[Any], Any], variables: Variables, stop: Lazy | None = None
+) -> None:
+    if isinstance(iterable, Variant):
+        for_each_option(iterable, lambda option: for_each(option, body, variables, stop), variables)
+    elif not (hasattr(type(iterable), "push") and iterable.push(body, variables, stop)):
+        _ForLoop(current_trace(), body, variables, stop).run(iterable)
+
+
+def _probe(trace: Trace, iteration: Lazy, variables: Variables) -> Truth | None:
+    """Run an iteration as plain Python. If that cannot be done, undo it and return None."""
+    trace.python_iterations += 1
+    builder, saved, mark = trace.builder, variables.save(), trace.journal.mark()
+    nested, builder.probing = builder.probing, True
+    try:
+        with region(trace) as start:
+            result: Truth = iteration()
+        trace.journal.compact(mark)
+        return result
+    except (Staging, TranslationError):
+        if nested:
+            raise
+        trace.journal.undo(mark, start)
+        for cell, value in saved.items():
+            cell.set(value)
+        return None
+    finally:
+        builder.probing = nested
+
+
+class _ForLoop:
+    def __init__(
+        self, trace: Trace, body: Callable[[Any], Any], variables: Variables, stop: Lazy | None
+    ) -> None:
+        self.trace, self.body, self.variables, self.stop = trace, body, variables, stop
+        self.going: Truth = True
+
+    def _iteration(self, item: Any) -> Truth:
+        self.body(item)
+        return negation(truth(self.stop())) if self.stop else True
+
+    def _guarded(self, item: Callable[[], Any]) -> None:
+        self.going = truth(
+            choose(self.going, lambda: self._iteration(item()), lambda: False, self.variables)
+        )
+
+    def run(self, iterable: Any) -> None:
+        source = indexed(iterable)
+        if source is None and self._run_as_table(iterable):
+            return
+        if source is None:
+            self._unroll_iterator(iterate(iterable), is_shared=isinstance(iterable, Iterator))
+            return
+        self._run_indexed(source)
+        if isinstance(iterable, Cursor):
+            iterable.exhaust()
+            if self.stop is not None:
+                iterable.hand_over()
+
+    def _run_as_table(self, iterable: Any) -> bool:
+        """Roll over a long list of numbers, as a table, unless the loop is plain Python anyway."""
+        if (
+            type(iterable) not in (list, tuple)
+            or self.trace.builder.probing
+            or len(iterable) < SHORTEST_ROLLED_LIST
+        ):
+            return False
+        if _probe(
+            self.trace, lambda: self._unroll_iterator(iterate(iterable), False), self.variables
+        ):
+            return True
+        self.going = True
+        source = indexed(iterable, lists_too=True)
+        return source is not None and self._roll(source) is None
+
+    def _run_indexed(self, source: Indexed) -> None:
+        if self._is_short(source.extent):
+            self._unroll(source)
+            return
+        source = self._run_as_python(source)
+        if self.going is False or (isinstance(source.extent, int) and source.extent <= 0):
+            return
+        try:
+            error = self._roll(source, may_peel=True)
+        except PeelFirst:
+            self.going, source = self._iteration(source.item(0)), source.after(1)
+            error = None if self.going is False else self._roll(source)
+        if error is not None:
+            self._unroll(source, error)
+
+    def _is_short(self, extent: Index | None) -> bool:
+        if not isinstance(extent, int):
+            return False
+        if self.trace.strategy.unroll and extent <= _UNROLLED_ON_REQUEST:
+            return True
+        copies = extent * self.trace.unrolled_copies
+        return extent <= 1 or (extent <= _ALWAYS_UNROLLED and copies <= _MOST_UNROLLED_COPIES)
+
+    def _run_as_python(self, source: Indexed) -> Indexed:
+        extent, done = source.extent, 0
+        if not isinstance(extent, int | None) or (extent or 0) > _LONGEST_RUN_AS_PYTHON:
+            return source
+        contents = [[*each] for each in source.lists]
+        while (
+            done != extent
+            and self.going is True
+            and self.trace.python_iterations < _MOST_PYTHON_ITERATIONS
+        ):
+            going = _probe(self.trace, lambda: self._iteration(source.item(done)), self.variables)  # noqa: B023
+            if going is None:
+                break
+            self.going, done = going, done + 1
+        _require_unchanged(source, contents)
+        return source.after(done)
+
+    def _roll(self, source: Indexed, may_peel: bool = False) -> TranslationError | None:
+        """Returns what went wrong, if unrolling might get past it."""
+        contents = [[*each] for each in source.lists]
+
+        def step(counter: Index) -> Truth:
+            going = self._iteration(source.item(counter))
+            _require_unchanged(source, contents)
+            return going
+
+        site = getattr(self.body, "__code__", None)
+        roll = Roll(self.trace, step, self.variables, site, source.extent, self.going, may_peel)
+        try:
+            roll.run()
+        except TranslationError as error:
+            if not roll.is_to_blame(error):
+                raise
+            return error
+        if isinstance(source.extent, int) and source.extent <= _UNROLLED_ON_REQUEST:
+            self.trace.rolled_short_loop = True
+        return None
+
+    def _unroll(self, source: Indexed, reason: TranslationError | None = None) -> None:
+        try:
+            positions = source.positions("unrolling this loop")
+        except NeedsValueError as error:
+            assert reason is not None
+            if isinstance(reason, NeedsValueError):
+                # An enclosing loop may be able to supply this one's length.
+                reason.sources |= error.sources
+            raise reason from None
+        contents, copies = [[*each] for each in source.lists], self.trace.unrolled_copies
+        if isinstance(source.extent, int):
+            if reason is not None and source.extent > _LONGEST_UNROLLED:
+                raise reason
+            self.trace.unrolled_copies *= max(source.extent, 1)
+        try:
+            for position in positions:
+                if self.going is False:
+                    break
+                if reason is not None and position == _LONGEST_UNROLLED:
+                    raise reason
+                self._guarded(lambda: source.item(position))  # noqa: B023
+                _require_unchanged(source, contents)
+        finally:
+            self.trace.unrolled_copies = copies
+
+    def _unroll_iterator(self, iterator: Iterator[Any], is_shared: bool) -> bool:
+        trace, guarded = self.trace, 0
+        while self.going is not False:
+            before = trace.builder.effects, trace.python_writes
+            item = next(iterator, iterator)
+            if self.going is not True:
+                guarded += 1
+                self._require_harmless(
+                    guarded, before != (trace.builder.effects, trace.python_writes)
+                )
+                if is_shared:
+                    trace.frozen[id(iterator)] = iterator
+            if item is iterator:
+                break
+            self._guarded(lambda: item)  # noqa: B023
+        return True
+
+    @staticmethod
+    def _require_harmless(count: int, had_effect: bool) -> None:
+        """The iterator was advanced whether or not the loop had stopped."""
+        fix = "loop over a `range`, a list or an array, or use a `while` loop"
+        if had_effect:
+            raise TranslationError(
+                "a loop that stops on the data runs over an iterator with effects", fix
+            )
+        if count > _LONGEST_RUN_AS_PYTHON:
+            cause = (
+                f"a loop that stops on the data runs over an iterator of over {count - 1:,} items"
+            )
+            raise LimitError(cause, fix)
+
+
+def _require_unchanged(source: Indexed, contents: list[list[Any]]) -> None:
+    if not all(map(same_items, source.lists, contents)):
+        raise changed_list_error()
+
+
+def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:
+    trace, variables = current_trace(), Variables((test, body), live)
+
+    def iteration(counter: Any = None) -> Truth:
+        body()
+        return truth(test())
+
+    going, done = truth(test()), 0
+    while (
+        going is True
+        and done < _LONGEST_RUN_AS_PYTHON
+        and trace.python_iterations < _MOST_PYTHON_ITERATIONS
+    ):
+        result = _probe(trace, iteration, variables)
+        if result is None:
+            break
+        going, done = result, done + 1
+    if trace.strategy.unroll:
+        for _ in range(_UNROLLED_ON_REQUEST):
+            going = iteration() if going is True else going
+    for may_peel in (True, False):
+        if going is False:
+            return
+        roll = Roll(trace, iteration, variables, body.__code__, None, going, may_peel)
+        try:
+            roll.run()
+        except PeelFirst:
+            going = iteration()
+        except TranslationError as error:
+            if not roll.is_to_blame(error):
+                raise
+            _unroll_while(going, iteration, variables, error)
+            return
+        else:
+            trace.rolled_short_loop |= going is True
+            return
+
+
+def _unroll_while(
+    going: Truth, iteration: Lazy, variables: Variables, reason: TranslationError
+) -> None:
+    """This ends only if the test becomes plainly false, as `i < len(layers) and ...` does."""
+    knowledge = current_trace().knowledge
+    for _ in range(_LONGEST_UNROLLED):
+        if not isinstance(going, bool) and not knowledge.unknowns(going.read()):
+            going = bool(going.concrete("unrolling this loop"))
+        if going is False:
+            return
+        if going is not True:
+            break
+        going = iteration()
+    else:
+        raise reason
+    try:
+        choose(
+            going,
+            lambda: _unroll_while(iteration(), iteration, variables, reason),
+            lambda: None,
+            variables,
+        )
+    except LimitError:
+        raise reason from None

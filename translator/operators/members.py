@@ -1,0 +1,286 @@
+"""Attribute access, following Python's own rules so that each read can be guarded."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.values import Array, Deferred, Staged
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import places
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.markers import UNBOUND, HostObject
+from tostatic.translator.tracing.objects import NAMESPACES, is_plain_object
+from tostatic.translator.tracing.ownership import is_library_module, is_user_class
+from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, Attribute, Overlay
+from tostatic.translator.tracing.trace import current_trace
+
+from .protocols import adopt, class_attribute, python_type, user_method
+from .ranges import StagedRange
+from .variables import bound
+
+_CONSTANT_MODULES = frozenset(
+    "builtins cmath collections contextlib copy cupy cupyx dataclasses functools itertools math "
+    "numpy operator scipy tostatic typing".split()
+)
+
+
+class StandInMethod:
+    """A method of an object that exists only at run time."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+
+
+class Attributes:
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        return dispatch(load_attribute, self._owner, name)
+
+    def receiver(self, name: str) -> Any:
+        return dispatch(load_attribute, self._owner, name, True)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        dispatch(lambda owner: store_attribute(owner, name, value), self._owner)
+
+    def __delitem__(self, name: str) -> None:
+        dispatch(delete_attribute, self._owner, name)
+
+
+def _call(function: Any, *args: Any) -> Any:
+    from .calls import convert_call
+
+    return convert_call(function)(*args)
+
+
+def _missing(owner: Any, name: str) -> str:
+    return f"{python_type(owner).__name__!r} object has no attribute {name!r}"
+
+
+def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
+    if name == "__class__":
+        return python_type(owner)
+    if isinstance(owner, Staged):
+        return functions.attribute(owner, name)
+    if isinstance(owner, Deferred | HostObject):
+        if not callable(getattr(owner.python_type, name)):
+            raise TranslationError(
+                f"`{name}` of a {owner.python_type.__name__} cannot be read in compiled code",
+                "read it before the call",
+            )
+        return StandInMethod(owner, name)
+    if isinstance(owner, ModuleType):
+        return _module_attribute(owner, name, appends)
+    if isinstance(owner, super):
+        return _inherited_attribute(owner, name)
+    if isinstance(owner, type):
+        return _attribute_of_class(owner, name, appends)
+    if is_user_class(type(owner)) or type(owner) in NAMESPACES:
+        return _instance_attribute(owner, name, appends)
+    if isinstance(owner, StagedRange) and name not in ("start", "stop", "step"):
+        owner = owner.concrete(f"`range.{name}`")
+    return _library_attribute(owner, name)
+
+
+def _module_attribute(module: ModuleType, name: str, appends: bool) -> Any:
+    is_library = is_library_module(module.__name__)
+    if is_library and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
+        return getattr(module, name)
+    outside = current_trace().outside
+    value = outside.global_place(vars(module), name).read(appends)
+    if value is UNBOUND:
+        return outside.fixed(getattr(module, name), f"{module.__name__}.{name}")
+    return bound(value, AttributeError, f"module {module.__name__!r} has no attribute {name!r}")
+
+
+def _library_attribute(owner: Any, name: str) -> Any:
+    outside = current_trace().outside
+    found = outside.find(owner)
+    if found is None or isinstance(owner, (*MUTABLE_CONTAINERS, Tensor)):
+        return adopt(getattr(owner, name))
+    if isinstance(owner, FunctionType) and not hasattr(FunctionType, name):
+        return bound(_own_place(owner, name).read(), AttributeError, _missing(owner, name))
+    if callable(getattr(type(owner), name, None)):
+        return getattr(owner, name)
+    read = f"getattr({found.source}, {name!r}, {outside.guards.constant(UNBOUND)})"
+    source = outside.guards.source(read, f"{found.source.path}.{name}")
+    value = outside.take(getattr(owner, name, UNBOUND), source)
+    return bound(value, AttributeError, _missing(owner, name))
+
+
+def _attribute_of_class(cls: type, name: str, appends: bool) -> Any:
+    if not is_user_class(cls) or isinstance(cls, enum.EnumMeta):
+        value = getattr(cls, name)
+        return (
+            current_trace().outside.fixed(value, name) if isinstance(cls, enum.EnumMeta) else value
+        )
+    owner, found = class_attribute(cls, name, appends=appends)
+    if owner is None or not is_user_class(owner) or hasattr(type, name) and not callable(found):
+        return getattr(cls, name)
+    return bind(bound(found, AttributeError, _missing(cls, name)), None, cls)
+
+
+def _inherited_attribute(proxy: Any, name: str) -> Any:
+    instance, cls = proxy.__self__, proxy.__self_class__
+    owner, found = class_attribute(cls, name, after=proxy.__thisclass__)
+    if owner is None:
+        raise AttributeError(f"'super' object has no attribute {name!r}")
+    return bind(found, None if instance is cls else instance, cls)
+
+
+def bind(found: Any, instance: Any, cls: type) -> Any:
+    """What a class attribute gives when it is read from `instance`, or with None from `cls`."""
+    if isinstance(found, FunctionType):
+        return found if instance is None else MethodType(found, instance)
+    if isinstance(found, staticmethod):
+        return _library_attribute(found, "__func__")
+    if isinstance(found, classmethod):
+        return MethodType(_library_attribute(found, "__func__"), cls)
+    if method := user_method(found, "__get__"):
+        return method(instance, cls)
+    if instance is None:
+        return found
+    if type(found) is property:
+        return _call(_library_attribute(found, "fget"), instance)
+    if isinstance(found, functools.cached_property):
+        value = _call(_library_attribute(found, "func"), instance)
+        store_own_attribute(instance, str(found.attrname), value)
+        return value
+    if hasattr(type(found), "__get__"):
+        is_method = hasattr(found, "__wrapped__")
+        return MethodType(found, instance) if is_method else found.__get__(instance, cls)
+    return found
+
+
+def _own_place(owner: Any, name: str) -> Attribute | Overlay:
+    trace = current_trace()
+    if isinstance(owner, type) or trace.outside.find(owner) is not None:
+        return trace.outside.attribute_place(owner, name)
+    return Attribute(owner, name, trace.birth(owner))
+
+
+def _own_value(owner: Any, name: str, appends: bool = False) -> Any:
+    place = _own_place(owner, name)
+    return place.read(appends) if isinstance(place, Overlay) else place.get()
+
+
+def own_attributes(owner: Any) -> dict[str, Any]:
+    """Everything that an instance stores, by name."""
+    outside = current_trace().outside
+    found = outside.find(owner)
+    names = places.own_attribute_names(found.real if found else owner)
+    if found is not None:
+        lister, expected = (
+            outside.guards.constant(x) for x in (places.own_attribute_names, [*names])
+        )
+        description = f"{found.source.path} has the same attributes"
+        outside.guards.require(f"{lister}({found.source}) == {expected}", description)
+        names += outside.overlaid_names(found.real)
+    values = {name: _own_value(owner, name) for name in names}
+    return {name: value for name, value in values.items() if value is not UNBOUND}
+
+
+def _instance_attribute(instance: Any, name: str, appends: bool = False) -> Any:
+    if method := user_method(instance, "__getattribute__"):
+        return method(name)
+    fallback = user_method(instance, "__getattr__")
+    try:
+        return generic_attribute(instance, name, appends)
+    except AttributeError:
+        if fallback is None:
+            raise
+    return fallback(name)
+
+
+def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
+    """`object.__getattribute__`."""
+    trace, cls = current_trace(), type(instance)
+    if name == "__dict__":
+        snapshot = trace.new(own_attributes(instance))
+        trace.frozen[id(snapshot)] = snapshot
+        return snapshot
+    owner, found = class_attribute(cls, name, appends=appends)
+    is_slot = isinstance(found, MemberDescriptorType) and owner is not None and is_user_class(owner)
+    if hasattr(type(found), "__set__") and not is_slot:
+        is_opaque = not (is_plain_object(instance) or isinstance(instance, enum.Enum))
+        if is_opaque and owner is not None and not is_user_class(owner):
+            return _library_attribute(instance, name)
+        return bind(found, instance, cls)
+    own = _own_value(instance, name, appends) if is_slot or places.has_dict(instance) else UNBOUND
+    if own is UNBOUND and found is not UNBOUND and not is_slot:
+        return bind(bound(found, AttributeError, _missing(instance, name)), instance, cls)
+    if found is UNBOUND or is_slot:
+        return bound(own, AttributeError, _missing(instance, name))
+    return dispatch(lambda value: bind(found, instance, cls) if value is UNBOUND else value, own)
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Array):
+        dispatch(functions.set_attribute, owner, name, value)
+    elif isinstance(owner, ModuleType) and not is_library_module(owner.__name__):
+        trace = current_trace()
+        trace.write(trace.outside.global_place(vars(owner), name), value)
+    elif method := user_method(owner, "__setattr__"):
+        method(name, value)
+    else:
+        store_generic_attribute(owner, name, value)
+
+
+def store_generic_attribute(owner: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    found = class_attribute(type(owner), name)[1]
+    if method := user_method(found, "__set__"):
+        method(owner, value)
+    elif type(found) is property:
+        if found.fset is None:
+            raise AttributeError(
+                f"property {name!r} of {type(owner).__name__!r} object has no setter"
+            )
+        _call(_library_attribute(found, "fset"), owner, value)
+    elif isinstance(found, MemberDescriptorType) or (
+        places.has_dict(owner)
+        and not hasattr(type(found), "__set__")
+        and not isinstance(owner, Staged)
+    ):
+        store_own_attribute(owner, name, value)
+    elif isinstance(owner, Staged | tuple) or found is UNBOUND:
+        raise AttributeError(_missing(owner, name) if found is UNBOUND else "can't set attribute")
+    else:
+        raise _unwritable(owner, name)
+
+
+def _unwritable(owner: Any, name: str) -> TranslationError:
+    return TranslationError(
+        f"`{name}` of a {python_type(owner).__name__} cannot be assigned in compiled code",
+        "assign it before or after the call",
+    )
+
+
+def store_own_attribute(owner: Any, name: str, value: Any) -> None:
+    trace = current_trace()
+    if isinstance(owner, type):
+        understood = is_user_class(owner)
+    else:
+        understood = is_plain_object(owner) or isinstance(owner, FunctionType | BaseException)
+    if not understood:
+        raise _unwritable(owner, name)
+    trace.require_changeable(owner)
+    if isinstance(owner, FunctionType):
+        trace.new(owner)
+    trace.write(_own_place(owner, name), value)
+
+
+def delete_attribute(owner: Any, name: str) -> None:
+    if method := user_method(owner, "__delattr__"):
+        method(name)
+        return
+    if isinstance(class_attribute(type(owner), name)[1], property) or not is_plain_object(owner):
+        raise _unwritable(owner, name)
+    bound(_own_value(owner, name), AttributeError, _missing(owner, name))
+    store_own_attribute(owner, name, UNBOUND)

@@ -1,0 +1,127 @@
+"""Finds the methods that the user's classes define for Python's operators and built-ins."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.storage import AliasingError
+from tostatic.runtime.staging.values import Deferred, Staged
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.markers import UNBOUND, HostObject
+from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.translator.tracing.ownership import is_traced_mixin, is_user_class
+from tostatic.translator.tracing.trace import current_trace
+
+
+def python_type(value: Any) -> type:
+    """`type(value)` in the plain function."""
+    is_stand_in = isinstance(value, Staged | Deferred | HostObject)
+    found: type = (
+        value.python_type if is_stand_in else getattr(type(value), "stands_for", type(value))
+    )
+    return found
+
+
+def class_attribute(
+    cls: type, name: str, after: type | None = None, appends: bool = False
+) -> tuple[type | None, Any]:
+    """Which class in the MRO (past `after`) has `name`, and what it stores; guarded."""
+    outside = current_trace().outside
+    order = cls.__mro__
+    for base in order[order.index(after) + 1 :] if after else order:
+        if is_user_class(base) and not isinstance(base, enum.EnumMeta):
+            found = outside.attribute_place(base, name).read(appends)
+        else:
+            found = vars(base).get(name, UNBOUND)
+            if isinstance(found, FunctionType) and is_user_class(base):
+                found = outside.fixed(found, f"{base.__qualname__}.{name}")
+        if found is not UNBOUND:
+            return base, found
+    return None, UNBOUND
+
+
+def user_method(value: Any, name: str) -> Callable[..., Any] | None:
+    """The special method, bound and converted, if it is written in Python and has to be traced."""
+    from .calls import convert_call
+    from .members import bind
+
+    if not is_user_class(type(value)):
+        return None
+    owner, found = class_attribute(type(value), name)
+    if owner is None or found is None or not (is_user_class(owner) or is_traced_mixin(found)):
+        return None
+    if not isinstance(found, FunctionType) and not callable(found):
+        return None
+    return convert_call(bind(found, value, type(value)))
+
+
+def require_understood(value: Any, use: str) -> None:
+    """Refuse an object of the caller's whose state no guard can see."""
+    found = current_trace().outside.find(value)
+    opaque = isinstance(value, HostObject) or (
+        found is not None
+        and found.real is value
+        and not (is_plain_object(value) or isinstance(value, enum.Enum | FunctionType))
+    )
+    if opaque:
+        name = f"`{found.source.path}`" if found else "this object"
+        if python_type(value) is list:
+            raise AliasingError(f"{name} is both appended to and read")
+        raise TranslationError(
+            f"{name} is a {python_type(value).__qualname__}, which cannot be {use} in compiled code",
+            "convert it to a NumPy array or a plain Python value before the call",
+        )
+
+
+def adopt(value: Any) -> Any:
+    """Take in what Python or a library has just made: arrays are staged, births are noted."""
+    if type(value) is np.ndarray:
+        return functions.as_array(value)
+    if isinstance(value, list | dict | set) or hasattr(type(value), "__next__"):
+        return current_trace().new(value)
+    return value
+
+
+def untensored(value: Any) -> Any:
+    return value._data if isinstance(value, Tensor) else value
+
+
+def concretely(value: Any, purpose: str) -> Any:
+    """The value with real numbers and text in place of staged ones, or else a refusal."""
+    if isinstance(value, Staged | Deferred):
+        return value.concrete(purpose)
+    if type(value) in (tuple, list):
+        return type(value)(concretely(item, purpose) for item in rows.expanded(value, purpose))
+    if type(value) is slice:
+        return slice(*concretely((value.start, value.stop, value.step), purpose))
+    return value
+
+
+def as_key(value: Any) -> Any:
+    """A dict key or set member. An object of the caller's is then guarded by its identity."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(as_key, value))
+    if isinstance(value, Staged) and type(value).__hash__ is None:
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    outside = current_trace().outside
+    found = outside.find(value)
+    if found is not None and found.real is value:
+        outside.require_identity(found.source, value)
+    if user_method(value, "__hash__") and not _is_frozen(value):
+        raise TranslationError(
+            f"a {type(value).__qualname__} with its own `__hash__` cannot be a key in compiled code",
+            "use a number, a string or a tuple of them",
+        )
+    return concretely(value, "a dict key or set member")
+
+
+def _is_frozen(value: Any) -> bool:
+    return bool(getattr(getattr(value, "__dataclass_params__", None), "frozen", False))

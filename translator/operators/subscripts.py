@@ -1,0 +1,129 @@
+"""`value[key]`, read, written and deleted."""
+
+from __future__ import annotations
+
+import collections
+import enum
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.functions.library import INDEX_OBJECTS
+from tostatic.runtime.staging.values import Deferred, Scalar, Staged, from_index
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+from .array_calls import array_operand
+from .iterables import iterate
+from .protocols import adopt, as_key, concretely, require_understood, user_method
+from .ranges import StagedRange, to_index
+
+
+class Items:
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __getitem__(self, key: Any) -> Any:
+        return _with_plain_key(get_item, self._owner, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _with_plain_key(lambda owner, key: set_item(owner, key, value), self._owner, key)
+
+    def __delitem__(self, key: Any) -> None:
+        _with_plain_key(delete_item, self._owner, key)
+
+
+def _with_plain_key(function: Any, owner: Any, key: Any) -> Any:
+    if type(key) is tuple:
+        return dispatch(lambda owner, *parts: function(owner, parts), owner, *key)
+    return dispatch(function, owner, key)
+
+
+def get_item(owner: Any, key: Any) -> Any:
+    method = user_method(owner, "__getitem__")
+    return method(key) if method else get_builtin_item(owner, key)
+
+
+def get_builtin_item(owner: Any, key: Any) -> Any:
+    if isinstance(owner, Tensor):
+        return owner[array_operand(key)]
+    if isinstance(owner, Staged):
+        return functions.get_item(owner, array_operand(key, tensors=False))
+    if isinstance(owner, dict):
+        return _look_up(owner, as_key(key))
+    if isinstance(owner, list | tuple | collections.deque):
+        if isinstance(key, slice):
+            return lists.get_slice(owner, key)
+        return lists.get_item(owner, to_index(key))
+    if id(owner) in INDEX_OBJECTS:
+        return INDEX_OBJECTS[id(owner)](key)
+    if owner is np.s_ or owner is np.index_exp:
+        return owner[key]
+    if isinstance(owner, range) and isinstance(key, Scalar):
+        position = lists.checked_position(
+            to_index(key), len(owner), "range object index out of range"
+        )
+        return from_index(owner.start + position * owner.step)
+    if isinstance(owner, StagedRange | Deferred):
+        owner = owner.concrete("indexing this")
+    require_understood(owner, "indexed")
+    item = owner[concretely(key, f"indexing a {type(owner).__name__}")]
+    return (
+        current_trace().outside.fixed(item, "an enum member")
+        if isinstance(item, enum.Enum)
+        else adopt(item)
+    )
+
+
+def _look_up(owner: dict[Any, Any], key: Any) -> Any:
+    from .calls import convert_call
+
+    if not dict.__contains__(owner, key):
+        if method := user_method(owner, "__missing__"):
+            return method(key)
+        if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
+            set_builtin_item(owner, key, convert_call(owner.default_factory)())
+    return dict.__getitem__(owner, key)
+
+
+def set_item(owner: Any, key: Any, value: Any) -> None:
+    method = user_method(owner, "__setitem__")
+    method(key, value) if method else set_builtin_item(owner, key, value)
+
+
+def set_builtin_item(owner: Any, key: Any, value: Any) -> None:
+    if isinstance(owner, Staged | Tensor):
+        tensors = isinstance(owner, Tensor)
+        key = array_operand(key, tensors)
+        dispatch(lambda item: owner.__setitem__(key, array_operand(item, tensors)), value)
+    elif isinstance(owner, list) and not isinstance(key, slice):
+        lists.set_item(owner, to_index(key), value)
+    else:
+        value = [*iterate(value)] if isinstance(owner, list) else value
+        _change(owner, "__setitem__", key, value)
+
+
+def delete_item(owner: Any, key: Any) -> None:
+    method = user_method(owner, "__delitem__")
+    method(key) if method else _change(owner, "__delitem__", key)
+
+
+def _change(owner: Any, name: str, key: Any, *value: Any) -> None:
+    require_understood(owner, "written to")
+    if not isinstance(owner, MUTABLE_CONTAINERS) or isinstance(owner, set):
+        if isinstance(owner, Staged) and not value:
+            raise ValueError("cannot delete array elements")
+        if hasattr(type(owner), "__setitem__") and not isinstance(owner, bytearray):
+            getattr(owner, name)(key, *value)
+            return
+        raise TypeError(f"{type(owner).__name__!r} object does not support item assignment")
+    key = as_key(key) if isinstance(owner, dict) else concretely(key, "indexing a list")
+    current_trace().change(owner)
+    if rows.has_rows(owner):
+        owner[:] = rows.expanded(owner, "changing part of this list")
+    getattr(container_base(owner), name)(owner, key, *value)

@@ -1,0 +1,115 @@
+"""Reads and writes of local, `nonlocal` and global variables."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from tostatic.runtime.ops import elementwise
+from tostatic.runtime.ops.structure import Failure
+from tostatic.translator.tracing.markers import UNBOUND, Variant
+from tostatic.translator.tracing.places import Cell
+from tostatic.translator.tracing.trace import current_trace
+
+from .protocols import as_key
+
+
+def bound(value: Any, kind: type[Exception], message: str) -> Any:
+    """The value of something that may not exist; where it does not, reading it raises."""
+    if value is UNBOUND:
+        raise kind(message)
+    if type(value) is not Variant:
+        return value
+    options = {number: option for number, option in value.options.items() if option is not UNBOUND}
+    trace = current_trace()
+    for number in value.options.keys() - options.keys():
+        exists = trace.emit(elementwise.not_equal, value.tag, trace.builder.index(number))
+        trace.check(exists, Failure(kind, lambda: kind(message)))
+    if len(options) == 1:
+        return next(iter(options.values()))
+    return value if len(options) == len(value.options) else Variant(value.tag, options)
+
+
+def read(value: Any) -> Any:
+    if type(value) is not Variant:
+        return value
+    return bound(value, UnboundLocalError, "a local variable is read before it is assigned")
+
+
+def new(value: Any) -> Any:
+    """A display such as `[...]` has just made `value`."""
+    if isinstance(value, dict):
+        entries = [(as_key(key), item) for key, item in value.items()]
+        value.clear()
+        value.update(entries)
+    elif isinstance(value, set):
+        value = {as_key(member) for member in value}
+    return current_trace().new(value)
+
+
+def imported(value: Any) -> Any:
+    """`from module import name` has just read `value`, which is guarded where it came from."""
+    outside = current_trace().outside
+    frame = sys._getframe(1)
+    for name in frame.f_code.co_names:
+        module = sys.modules.get(name)
+        for attribute in frame.f_code.co_names if module else ():
+            if vars(module).get(attribute, UNBOUND) is value:
+                from .members import load_attribute
+
+                return load_attribute(module, attribute)
+    return outside.fixed(value, getattr(value, "__name__", "an imported value"))
+
+
+def assign(names: Any, name: str, value: Any) -> Any:
+    names[name] = value
+    return value
+
+
+def own_cells(reader: FunctionType) -> None:
+    for cell in reader.__closure__ or ():
+        current_trace().new(cell)
+
+
+class Cells:
+    """The variables that `reader` closes over, for a function that declared them `nonlocal`."""
+
+    def __init__(self, reader: Callable[[], Any]) -> None:
+        self._cells = dict(zip(reader.__code__.co_freevars, reader.__closure__ or (), strict=True))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        trace, cell = current_trace(), self._cells[name]
+        trace.write(Cell(cell, name, trace.birth(cell)), value)
+
+    def __delitem__(self, name: str) -> None:
+        bound(Cell(self._cells[name], name).get(), NameError, f"name {name!r} is not defined")
+        self[name] = UNBOUND
+
+
+class Globals:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+
+    def _load(self, name: str, appends: bool = False) -> Any:
+        place = current_trace().outside.global_place(self._namespace, name)
+        return place.read(appends)
+
+    def __getitem__(self, name: str, appends: bool = False) -> Any:
+        value = self._load(name, appends)
+        if value is UNBOUND:
+            value = getattr(builtins, name, UNBOUND)
+        return bound(value, NameError, f"name {name!r} is not defined")
+
+    def receiver(self, name: str) -> Any:
+        return self.__getitem__(name, appends=True)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        trace = current_trace()
+        trace.write(trace.outside.global_place(self._namespace, name), value)
+
+    def __delitem__(self, name: str) -> None:
+        bound(self._load(name), NameError, f"name {name!r} is not defined")
+        self[name] = UNBOUND

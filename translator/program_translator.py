@@ -1,0 +1,126 @@
+"""`to_static` and the `ProgramTranslator`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
+
+from tostatic.runtime.ir.program import Program, Variable
+from tostatic.runtime.staging.stage import active_stage
+
+from .cache import PROGRAM_CACHE, ProgramCache
+from .exporting import call_inline
+from .static_function import BoundStaticFunction, StaticFunction, Switch, code_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@overload
+def to_static(
+    fn: Callable[P, R],
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str | None = None,
+    full_graph: bool = True,
+) -> StaticFunction[P, R]: ...
+
+
+@overload
+def to_static(
+    fn: None = None,
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str | None = None,
+    full_graph: bool = True,
+) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
+
+
+def to_static(
+    fn: Any = None,
+    *,
+    input_spec: Sequence[Any] | None = None,
+    backend: str | None = None,
+    full_graph: bool = True,
+) -> Any:
+    """Compile `fn`, control flow included, the first time it is called with each kind of input.
+
+    input_spec
+        An `InputSpec` for each positional argument, `self` aside. Calls are checked against it,
+        and a size of None never causes a second compilation.
+    backend
+        "cpu", "cuda" or "reference". By default "cuda" for CuPy arrays, and otherwise "cpu".
+    full_graph
+        If False, a function that cannot be compiled gives one warning and runs eagerly, in place
+        of raising `TranslationError`.
+    """
+    decorate = functools.partial(
+        to_static, input_spec=input_spec, backend=backend, full_graph=full_graph
+    )
+    if fn is None:
+        return decorate
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate(fn.__func__))
+    return StaticFunction(fn, input_spec, backend, full_graph)
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled_once(fn: Any) -> Any:
+    return StaticFunction(fn)
+
+
+def _compiled(fn: Any) -> Any:
+    if isinstance(fn, StaticFunction | BoundStaticFunction):
+        return fn
+    return _compiled_once(fn) if isinstance(fn, Hashable) else StaticFunction(fn)
+
+
+class ProgramTranslator:
+    """The one translator. Each method takes a plain or a decorated function."""
+
+    _instance: ProgramTranslator | None = None
+
+    def __new__(cls) -> ProgramTranslator:
+        if ProgramTranslator._instance is None:
+            ProgramTranslator._instance = super().__new__(cls)
+        return ProgramTranslator._instance
+
+    @classmethod
+    def get_instance(cls) -> ProgramTranslator:
+        return cls()
+
+    def enable(self, flag: bool) -> None:
+        """With False, every decorated function runs eagerly."""
+        if not isinstance(flag, bool):
+            raise TypeError(f"enable takes True or False, not {flag!r}")
+        Switch.enabled = flag
+
+    def get_output(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        """The result of `fn`, computed by its Program."""
+        result: R = _compiled(fn)(*args, **kwargs)
+        return result
+
+    def get_func(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """The converted function: under `program_guard`, it appends ops and returns variables."""
+        plain = _compiled(fn).__wrapped__
+
+        @functools.wraps(plain, updated=())
+        def converted(*args: Any, **kwargs: Any) -> Any:
+            return call_inline(plain, args, kwargs) if active_stage() else plain(*args, **kwargs)
+
+        return converted
+
+    def get_program(
+        self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> tuple[Program, Program, list[Variable], list[Variable]]:
+        """The main and startup Programs, and the variables to feed and to fetch."""
+        main, startup, inputs, outputs = _compiled(fn)._export(args, kwargs)
+        return main, startup, inputs, outputs
+
+    def get_code(self, fn: Callable[..., Any]) -> str:
+        """The converted source."""
+        return code_of(fn)
+
+    def get_program_cache(self) -> ProgramCache:
+        return PROGRAM_CACHE

@@ -1,0 +1,122 @@
+"""Stages a branch: both paths are traced, and what they wrote is merged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tostatic.runtime.ir.program import Block, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.staging.storage import Spoiled, Storage
+
+from . import forms
+from .markers import Variant
+from .merging import Arrival, Merger, Position, Sharing, has_tag, require_one_form
+from .places import PythonPlace
+from .regions import Diverged, Path, Variables, store, trace_path
+from .trace import Trace, current_trace
+
+
+def branch(
+    condition: Variable,
+    if_true: Callable[[], Any],
+    if_false: Callable[[], Any],
+    variables: Variables | None = None,
+) -> Any:
+    """Returns what the path taken returns."""
+    trace = current_trace()
+    trace.builder.about_to_append()
+    merger = Merger(trace)
+    paths = [trace_path(trace, each, variables or Variables()) for each in (if_true, if_false)]
+    if any(path.raised for path in paths):
+        return _continue_after_raise(trace, condition, paths)
+    return _merge(merger, condition, paths)
+
+
+def _continue_after_raise(trace: Trace, condition: Variable, paths: Sequence[Path]) -> Any:
+    """Only one path goes on, so its ops can follow the branch, and nothing has to be merged."""
+    blocks = [path.block if path.raised else Block() for path in paths]
+    trace.builder.append(structure.cond, [condition], [], blocks)
+    survivor = next((path for path in paths if not path.raised), None)
+    if survivor is None:
+        raise Diverged
+    trace.builder.block.ops += survivor.block.ops
+    for place, value in survivor.changes.items():
+        store(trace, place, value)
+    for place, value in survivor.assigned.items():
+        store(trace, place, value, journalled=False)
+    return survivor.value
+
+
+def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
+    trace = merger.trace
+    changed = {place: value for path in paths for place, value in path.changes.items()}
+    places: list[PythonPlace | None] = [None, *{p: None for x in paths for p in x.python_places()}]
+    storages = [place for place in changed if isinstance(place, Storage)]
+    contents = [[path.value if p is None else path.content(p) for p in places] for path in paths]
+
+    roots: dict[Position, forms.Form] = {(k,): forms.NOTHING for k in range(len(places))}
+    for path, values in zip(paths, contents, strict=True):
+        for at, place, value in zip(roots, places, values, strict=True):
+            roots[at] = forms.join(roots[at], merger.describe_place(place, value))
+            require_one_form(place, roots[at])
+
+    sharing, arrivals = Sharing(), [Arrival(), Arrival()]
+    for path, values, arrival in zip(paths, contents, arrivals, strict=True):
+        with path.resumed():
+            for (at, form), value in zip(roots.items(), values, strict=True):
+                path.block.results += merger.flatten(form, value, at, arrival)
+            path.block.results += [storage.version() for storage in storages]
+        sharing.add(arrival, merger.start)
+    sharing.find_twins(arrivals)
+
+    outputs = [variable for form in roots.values() for variable in merger.declare(form)]
+    versions = [trace.builder.variable(x.type, home=x.get()[0].home) for x in storages]
+    blocks = [path.block for path in paths]
+    trace.builder.append(structure.cond, [condition], outputs + versions, blocks)
+
+    for storage, version in zip(storages, versions, strict=True):
+        storage.advance(version)
+    for spoiled, write in changed.items():
+        if isinstance(spoiled, Spoiled):
+            store(trace, spoiled, write)
+    result, *merged = merger.rebuild(roots, outputs, sharing)
+    journalled = {place: place for place in changed}
+    for place, value in zip(places[1:], merged, strict=True):
+        assert place is not None
+        store(trace, journalled.get(place, place), value, place in journalled)
+    return result
+
+
+def for_each_option(
+    variant: Variant, function: Callable[[Any], Any], variables: Variables | None = None
+) -> Any:
+    """`function(variant)`, as a chain of branches on which option it is."""
+    trace = current_trace()
+    known = trace.chosen.get(variant.tag)
+    if known in variant.options:
+        return function(variant.options[known])
+
+    def run(number: int) -> Any:
+        trace.chosen[variant.tag] = number
+        try:
+            return function(variant.options[number])
+        finally:
+            del trace.chosen[variant.tag]
+
+    def chain(numbers: list[int]) -> Any:
+        if len(numbers) == 1:
+            return run(numbers[0])
+        condition = has_tag(trace, variant, numbers[0])
+        return branch(condition, lambda: run(numbers[0]), lambda: chain(numbers[1:]), variables)
+
+    return chain([*variant.options])
+
+
+def dispatch(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, where `function` never meets a variant among them."""
+    for position, operand in enumerate(operands):
+        if type(operand) is Variant:
+            before, after = operands[:position], operands[position + 1 :]
+            return for_each_option(operand, lambda x: dispatch(function, *before, x, *after))  # noqa: B023
+    return function(*operands)

@@ -1,0 +1,26 @@
+"""The caller's objects in the calls that this thread is running, for host ops and results."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    objects: tuple[Any, ...]
+    """What the guards found."""
+    made: dict[object, Any]
+    """What host ops have made so far."""
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        # A Program that is handed out runs with no call of a compiled function around it.
+        self.calls = [Call((), {})]
+
+
+stack = _Stack()
+
+
+def current() -> Call:
+    return stack.calls[-1]

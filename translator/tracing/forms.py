@@ -1,0 +1,236 @@
+"""What the values that reach one point by different paths have in common.
+
+A form says which parts of a value are fixed while tracing and which travel as Variables. Forms
+only widen, and `join` returns its first argument itself if that already covers the second, which
+is how a loop knows that it has reached its fixed point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.kernels.ir import DType
+from tostatic.runtime.staging.values import Array, Scalar
+
+from .markers import Marker
+
+
+class Form:
+    pass
+
+
+NOTHING = Form()
+"""Of a value that no run reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Form):
+    dtype: DType
+    weak: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayForm(Form):
+    dtype: DType
+    shape: tuple[Index | None, ...]
+    """None for a size that varies."""
+    order: tuple[int, ...] | None
+    """Of its axes in memory; None if it is not dense, or not the same on every path."""
+    writeable: bool = True
+    origins: tuple[Array, ...] = ()
+    """The caller's arrays that it may be. If there are any, a tag says which."""
+
+
+@dataclass(frozen=True, eq=False)
+class Same(Form):
+    """One value, from outside the branch or loop. `widened` is its form if it has to travel."""
+
+    value: Any
+    widened: Number | ArrayForm | None = None
+    keeps_identity: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(Form):
+    """A tuple, a Tensor, or a dict or object made inside the branch or loop."""
+
+    recipe: Hashable
+    parts: tuple[Form, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ListForm(Form):
+    """The `head` items, then `length` (None: any number of) items of the form `tail`."""
+
+    head: tuple[Form, ...]
+    tail: Number | ArrayForm | None = None
+    length: Index | None = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Form):
+    options: tuple[Form, ...]
+
+
+def equivalent(first: Any, second: Any) -> bool:
+    """Whether traced code cannot tell the two apart."""
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, Scalar):
+        return first.weak == second.weak and first.expression == second.expression
+    if isinstance(first, Array):
+        return first.storage is second.storage and first.window == second.window
+    if isinstance(first, float | complex | np.generic):
+        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+    return isinstance(first, int | str | bytes | range | np.dtype) and bool(first == second)
+
+
+def join(first: Form, second: Form) -> Form:
+    if second is NOTHING:
+        return first
+    if first is NOTHING:
+        return second
+    if isinstance(second, Choice):
+        for option in second.options:
+            first = join(first, option)
+        return first
+    options = first.options if isinstance(first, Choice) else (first,)
+    if any(unite(option, second) is option for option in options):
+        return first
+    for position, option in enumerate(options):
+        united = unite(option, second)
+        if united is not None:
+            options = (*options[:position], united, *options[position + 1 :])
+            return Choice(options) if len(options) > 1 else united
+    return Choice((*options, second))
+
+
+def unite(first: Form, second: Form) -> Form | None:
+    """One form for both that needs no `Choice` at its top, if there is one."""
+    if isinstance(first, Same) and isinstance(second, Same):
+        if equivalent(first.value, second.value):
+            return first
+    if any(isinstance(form, Same) and form.keeps_identity for form in (first, second)):
+        return None
+    if isinstance(first, Composite) and isinstance(second, Composite):
+        if first.recipe != second.recipe or len(first.parts) != len(second.parts):
+            return None
+        parts = _join_each(first.parts, second.parts)
+        return first if parts is first.parts else Composite(first.recipe, parts)
+    if isinstance(first, ListForm) and isinstance(second, ListForm):
+        return _unite_lists(first, second)
+    return unite_leaves(first, second)
+
+
+def _join_each(first: tuple[Form, ...], second: Sequence[Form]) -> tuple[Form, ...]:
+    joined = tuple(map(join, first, second))
+    return first if all(a is b for a, b in zip(first, joined, strict=True)) else joined
+
+
+def widened(form: Form) -> Number | ArrayForm | None:
+    if isinstance(form, Same):
+        return form.widened
+    return form if isinstance(form, Number | ArrayForm) else None
+
+
+def unite_leaves(first: Form, second: Form) -> Number | ArrayForm | None:
+    one, other = widened(first), widened(second)
+    if isinstance(one, Number) and isinstance(other, Number):
+        if (one.dtype, one.weak) == (other.dtype, other.weak) or _absorbs(one, second):
+            return one
+        return other if _absorbs(other, first) else None
+    if not (isinstance(one, ArrayForm) and isinstance(other, ArrayForm)):
+        return None
+    if (one.dtype, len(one.shape), one.writeable) != (
+        other.dtype,
+        len(other.shape),
+        other.writeable,
+    ):
+        return None
+    shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
+    order = one.order if one.order == other.order else None
+    new = [array for array in other.origins if not any(array is old for old in one.origins)]
+    if (shape, order) == (one.shape, one.order) and not new:
+        return one
+    return replace(one, shape=shape, order=order, origins=(*one.origins, *new))
+
+
+def _absorbs(strong: Number, form: Form) -> bool:
+    """Whether a Python number that meets this NumPy scalar may take its dtype."""
+    weak = widened(form)
+    assert isinstance(weak, Number)
+    if strong.weak or not weak.weak or (strong.dtype.kind == "b") != (weak.dtype.kind == "b"):
+        return False
+    if np.result_type(strong.dtype, weak.dtype.type(0).item()) != strong.dtype:
+        return False
+    if strong.dtype.kind not in "iu" or strong.dtype == weak.dtype:
+        return True
+    limits = np.iinfo(strong.dtype)
+    constant = form.value if isinstance(form, Same) else None
+    return isinstance(constant, int) and limits.min <= constant <= limits.max
+
+
+def row_form(forms: Sequence[Form]) -> Number | ArrayForm | None:
+    """The form that all of these have as rows of one array, if there is one."""
+    row = widened(forms[0])
+    if isinstance(row, Number):
+        # Python numbers adapt to a NumPy scalar wherever in the list that is.
+        strong = (w for w in map(widened, forms) if isinstance(w, Number) and not w.weak)
+        row = next(strong, row)
+    for form in forms:
+        if isinstance(row, ArrayForm) and isinstance(other := widened(form), ArrayForm):
+            if (other.dtype, other.shape) != (row.dtype, row.shape) or None in row.shape:
+                return None
+        elif row is None or unite_leaves(row, form) is not row:
+            return None
+    if isinstance(row, ArrayForm) and (row.origins or not row.writeable):
+        return ArrayForm(row.dtype, row.shape, row.order)
+    return row
+
+
+def _unite_lists(first: ListForm, second: ListForm) -> ListForm | None:
+    kept = min(len(first.head), len(second.head))
+    rows: list[Form] = [form.tail for form in (first, second) if form.tail is not None]
+    rows += [*first.head[kept:], *second.head[kept:]]
+    if not rows:
+        head = _join_each(first.head, second.head)
+        return first if head is first.head else ListForm(head)
+    tail = row_form(rows)
+    if tail is None:
+        return None
+    # A list that is all tail is the easiest to index.
+    while kept and (longer := row_form([tail, first.head[kept - 1], second.head[kept - 1]])):
+        tail, kept = longer, kept - 1
+    totals = {None if f.length is None else f.length + len(f.head) - kept for f in (first, second)}
+    length = totals.pop() if len(totals) == 1 else None
+    head = first.head if kept == len(first.head) else first.head[:kept]
+    head = _join_each(head, second.head[:kept])
+    if head is first.head and tail is first.tail and length == first.length:
+        return first
+    return ListForm(head, tail, length)
+
+
+def portable(form: Form) -> Form:
+    """What of a form still holds in the next attempt at an enclosing loop, which has new values."""
+    if isinstance(form, Same):
+        return form if isinstance(form.value, Marker | int | float | str | None) else NOTHING
+    if isinstance(form, ArrayForm):
+        fixed = all(isinstance(size, int | None) for size in form.shape)
+        return replace(form, origins=()) if fixed else NOTHING
+    if isinstance(form, Composite):
+        return Composite(form.recipe, tuple(map(portable, form.parts)))
+    if isinstance(form, ListForm):
+        if form.head or form.tail is None or portable(form.tail) is NOTHING:
+            return NOTHING
+        return form if isinstance(form.length, int | None) else NOTHING
+    if isinstance(form, Choice):
+        leaves = (option for option in form.options if isinstance(option, Number | ArrayForm))
+        return Choice(tuple(map(portable, leaves)))
+    return form

@@ -1,0 +1,63 @@
+"""Builds the one flat function that checks a call against a Program and gathers its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+
+class Source(NamedTuple):
+    """A value of the caller's, as a local of the guard function."""
+
+    local: str
+    path: str
+    """How a user would name it, such as `config.rate`. The same on every trace."""
+
+    def __str__(self) -> str:
+        return self.local
+
+
+ARGUMENTS = Source("args", "the positional arguments")
+KEYWORDS = Source("kwargs", "the keyword arguments")
+
+Check = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+"""Gives the number of the first guard that fails, or else the Program's inputs and objects."""
+
+
+class Guards:
+    """No text of the user's is pasted into the source: names go in as constants or by `repr`."""
+
+    def __init__(self) -> None:
+        self.descriptions: list[str] = []
+        self._lines: list[str] = []
+        self._constants: dict[str, Any] = {}
+        self._constant_names: dict[int, str] = {}
+        self._sources: dict[str, Source] = {}
+        self._conditions: set[str] = set()
+
+    def constant(self, value: Any) -> str:
+        if id(value) not in self._constant_names:
+            name = self._constant_names[id(value)] = f"c{len(self._constants)}"
+            self._constants[name] = value
+        return self._constant_names[id(value)]
+
+    def source(self, expression: str, path: str) -> Source:
+        """Earlier guards must ensure that `expression` cannot raise."""
+        if expression not in self._sources:
+            self._sources[expression] = Source(f"v{len(self._sources)}", path)
+            self._lines.append(f"{self._sources[expression]} = {expression}")
+        return self._sources[expression]
+
+    def require(self, condition: str, description: str) -> None:
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self._lines.append(f"if not ({condition}): return {len(self.descriptions)}")
+            self.descriptions.append(description)
+
+    def compile(self, inputs: Sequence[str], objects: Sequence[str]) -> Check:
+        tuples = (f"({''.join(f'{each}, ' for each in group)})" for group in (inputs, objects))
+        lines = ["def check(args, kwargs):", *self._lines, f"return {', '.join(tuples)}"]
+        namespace = dict(self._constants)
+        exec(compile("\n    ".join(lines), "<tostatic guards>", "exec"), namespace)
+        check: Check = namespace.pop("check")
+        return check

@@ -1,0 +1,111 @@
+"""How the caller's arrays lie in memory. The guards call these on every run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+
+def is_device_array(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def array_module(array: Any) -> Any:
+    return sys.modules["cupy"] if is_device_array(array) else np
+
+
+def is_writeable(array: Any) -> bool:
+    return bool(getattr(array.flags, "writeable", True))
+
+
+def is_dense(array: Any) -> bool:
+    """Whether a kernel can use it as it is."""
+    return bool(array.flags.c_contiguous and getattr(array.flags, "aligned", True))
+
+
+def dense_order(array: Any) -> tuple[int, ...] | None:
+    """The transposition that makes it dense, if there is one."""
+    if is_dense(array):
+        return tuple(range(array.ndim))
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if is_dense(array.transpose(order)) else None
+
+
+def address(array: Any) -> int:
+    return int(array.data.ptr if is_device_array(array) else array.__array_interface__["data"][0])
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    if not is_device_array(array):
+        return byte_bounds(array)
+    reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+    low = address(array) + sum(reach for reach in reaches if reach < 0)
+    return low, address(array) + sum(reach for reach in reaches if reach > 0) + array.itemsize
+
+
+def overlaps(arrays: Sequence[Any], written: frozenset[int]) -> frozenset[tuple[int, int]]:
+    """The pairs of positions in `arrays`, one at least in `written`, that share an element."""
+    owners = {id(array if array.base is None else _owner(array)) for array in arrays}
+    if len(owners) == len(arrays) and id(None) not in owners:
+        return frozenset()
+    spans = sorted((*_bounds(array), k) for k, array in enumerate(arrays) if array.size)
+    pairs = set()
+    for rank, (_, end, first) in enumerate(spans):
+        for start, _, second in spans[rank + 1 :]:
+            if start >= end:
+                break
+            if not written.isdisjoint((first, second)) and _shares(arrays[first], arrays[second]):
+                pairs.add((min(first, second), max(first, second)))
+    return frozenset(pairs)
+
+
+def _owner(view: Any) -> Any:
+    """The array that allocated a view's memory; None if that is not known."""
+    base = view.base
+    return base if type(base) is type(view) and base.base is None else None
+
+
+def _shares(first: Any, second: Any) -> bool:
+    if is_device_array(first) or is_device_array(second):
+        return True
+    try:
+        return bool(np.shares_memory(first, second, max_work=10_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(array: Any) -> bool:
+    """False only where no two indices reach one element."""
+    reach = array.itemsize
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and step < reach:
+            return bool(array.size)
+        reach += step * (size - 1)
+    return False
+
+
+def span(arrays: Sequence[Any]) -> tuple[int, int]:
+    """The first and last-plus-one address that any of them reaches."""
+    bounds = [_bounds(array) for array in arrays]
+    return min(low for low, _ in bounds), max(high for _, high in bounds)
+
+
+def strided(array: Any, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """A view that starts `offset` elements from the start of `array`; strides are in elements."""
+    size = array.itemsize
+    if 0 in shape:
+        return array_module(array).empty(shape, array.dtype)
+    steps = [stride * size for stride in strides]
+    if is_device_array(array):
+        return type(array)(shape, array.dtype, array.data + offset * size, steps)
+    if array.flags.c_contiguous:
+        try:
+            return np.ndarray(shape, array.dtype, array, offset * size, steps)
+        except (TypeError, ValueError):
+            pass  # the view reaches outside `array`, into memory that an alias of it holds
+    as_strided = np.lib.stride_tricks.as_strided
+    return as_strided(as_strided(array, (2,), (offset * size,))[1:], shape, steps)

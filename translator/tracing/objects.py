@@ -1,0 +1,70 @@
+"""Takes a container or a plain object apart, and builds its like from other parts."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import enum
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from . import places
+from .ownership import is_user_class
+from .places import MUTABLE_CONTAINERS
+
+NAMESPACES = (SimpleNamespace, argparse.Namespace)
+_UNDERSTOOD_BASES = {"builtins", "abc", "typing", "collections", "collections.abc", "contextlib"}
+
+
+def is_plain_object(value: Any) -> bool:
+    """Whether its whole state is its items and the attributes that it stores."""
+    kind = type(value)
+    if isinstance(value, MUTABLE_CONTAINERS) or kind in NAMESPACES:
+        return True
+    if isinstance(value, type | tuple | enum.Enum | str | int | float) or not is_user_class(kind):
+        return False
+    return all(
+        is_user_class(base) or base in NAMESPACES or base.__module__ in _UNDERSTOOD_BASES
+        for base in kind.__mro__
+    )
+
+
+class Recipe(NamedTuple):
+    """Equal for two objects that differ only in their parts."""
+
+    kind: type
+    attributes: tuple[str, ...]
+    settings: Any = None
+    """A deque's limit or a defaultdict's factory."""
+
+    @staticmethod
+    def of(value: Any) -> Recipe:
+        settings = None
+        if isinstance(value, collections.deque):
+            settings = value.maxlen
+        elif isinstance(value, collections.defaultdict):
+            settings = value.default_factory
+        return Recipe(type(value), tuple(places.own_attribute_names(value)), settings)
+
+    def parts(self, value: Any) -> tuple[Any, ...]:
+        """The attributes, then for a container its items as a plain list or dict."""
+        found = tuple(places.own_attribute(value, name) for name in self.attributes)
+        return (
+            (*found, places.contents_of(value)) if isinstance(value, MUTABLE_CONTAINERS) else found
+        )
+
+    def build(self, parts: Sequence[Any]) -> Any:
+        base: Any = next(
+            cls for cls in self.kind.__mro__ if not is_user_class(cls) and "__new__" in vars(cls)
+        )
+        value = base.__new__(self.kind)
+        if isinstance(value, collections.deque):
+            collections.deque.__init__(value, (), self.settings)
+        elif isinstance(value, collections.defaultdict):
+            value.default_factory = self.settings
+        for name, part in zip(self.attributes, parts, strict=False):
+            places.set_own_attribute(value, name, part)
+        if isinstance(value, MUTABLE_CONTAINERS):
+            places.fill(value, parts[-1])
+        return value

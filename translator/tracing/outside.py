@@ -1,0 +1,379 @@
+"""The caller's world as the trace sees it: each value guarded when read, each write held back.
+
+A container is shadowed by a copy of traced values. Any other object stays itself, and its
+attributes are read one by one, so it is guarded by the paths read from it.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import operator
+from collections.abc import Callable
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.storage import AliasingError
+from tostatic.runtime.staging.values import Staged
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.input_spec import InputSpec, check_against, is_supported
+from tostatic.translator.syntax import is_converted
+
+from . import calls_in_progress, memory, places
+from .guards import Source
+from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Marker, Variant
+from .ownership import is_traced_mixin, is_user_function
+from .places import MUTABLE_CONTAINERS, Cell, Contents, Overlay, PythonPlace
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+_LONGEST_LIST_OF_INPUTS = 16
+"""The floats of a longer list are taken for a table, and are constants until they vary."""
+
+_BY_VALUE = (str, bytes, range, frozenset, np.dtype)
+_NUMPY_CONSTANTS = {type(each) for each in (np.sum, np.mgrid, np.ogrid, np.r_, np.c_, np.s_)} | {
+    np.finfo,
+    np.iinfo,
+}
+_RANDOM_STATE = (np.random.Generator, np.random.RandomState)
+
+
+class Found(NamedTuple):
+    real: Any
+    source: Source
+    traced: Any
+
+
+class Write(NamedTuple):
+    """How to make a change to a place real: `store(real_owner, new_content)`."""
+
+    owner: Source
+    store: Callable[[Any, Any], None]
+    original: Any
+
+
+class Outside:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.guards = trace, trace.guards
+        self.specs: dict[str, InputSpec] = {}
+        self.objects: dict[str, Any] = {}
+        """What runs need of the caller's objects, by the guard function's expression for it."""
+        self._by_real: dict[int, Found] = {}
+        self._by_traced: dict[int, Found] = {}
+        self._overlays: dict[tuple[int, str], Overlay] = {}
+        self._writes: dict[PythonPlace, Write] = {}
+        self._touched: dict[PythonPlace, None] = {}
+        self._forgotten = False
+
+    def find(self, traced: Any) -> Found | None:
+        return self._by_traced.get(id(traced))
+
+    def fetcher(self, source: Source, real: Any) -> Callable[[Any], Any]:
+        """A maker of the object at `source` in the call that is running."""
+        if self.trace.exporting:
+            return lambda values: real
+        self.objects.setdefault(source.local, real)
+        position = list(self.objects).index(source.local)
+        return lambda values: calls_in_progress.current().objects[position]
+
+    def _register(self, real: Any, source: Source, traced: Any) -> Any:
+        self._by_real[id(real)] = self._by_traced[id(traced)] = Found(real, source, traced)
+        return traced
+
+    def fixed(self, value: Any, path: str) -> Any:
+        """Take in an object that every call has in common, such as the compiled function."""
+        found = self._by_real.get(id(value))
+        if found is not None and found.source.local == self.guards.constant(value):
+            return found.traced
+        return self.take(value, Source(self.guards.constant(value), path))
+
+    def take(
+        self, value: Any, source: Source, constant: bool = False, appends: bool = False
+    ) -> Any:
+        """The traced value for the caller's `value`, with the guards that make it stand for it."""
+        if isinstance(value, Staged | Variant) or self.trace.birth(value):
+            return value
+        if isinstance(value, InputSpec) and self.trace.exporting:
+            return self.trace.inputs.declared(value, source.path)
+        found = self._by_real.get(id(value))
+        # Each argument of a Program that is handed out is fed separately.
+        if found is not None and (self.trace.started or not self.trace.exporting):
+            if isinstance(found.traced, AppendOnlyList) and not appends:
+                raise AliasingError(f"`{source.path}` is both appended to and read")
+            if found.source != source:
+                self.guards.require(
+                    f"{source} is {found.source}", f"{source.path} is {found.source.path}"
+                )
+            return found.traced
+        if _is_fixed_by_identity(value):
+            self.require_identity(source, value)
+            return value
+        kind = type(value)
+        self.guards.require(
+            f"type({source}) is {self.guards.constant(kind)}", f"{source.path} is a {kind.__name__}"
+        )
+        if kind in (int, float, complex) or (
+            isinstance(value, np.generic) and is_supported(value.dtype)
+        ):
+            return self.trace.inputs.number(value, source, constant)
+        if isinstance(value, (*_BY_VALUE, int, float)):
+            expected = self.guards.constant(value)
+            self.guards.require(f"{source} == {expected}", f"{source.path} is {value!r:.40}")
+            return value
+        if isinstance(value, tuple):
+            return tuple.__new__(kind, self._items(value, source, constant))
+        if kind is slice:
+            parts = ("start", "stop", "step")
+            return slice(*(self.member(value, source, part, constant=True) for part in parts))
+        if appends and kind is list and not self.trace.strategy.exact:
+            return self._register(value, source, AppendOnlyList(list, self.fetcher(source, value)))
+        if isinstance(value, MUTABLE_CONTAINERS):
+            return self._shadow(value, source, constant)
+        return self._register(value, source, self._object(value, source))
+
+    def require_identity(self, source: Source, value: Any) -> None:
+        expected = self.guards.constant(value)
+        if source.local != expected:
+            name = getattr(value, "__name__", None) or repr(value)
+            text = "missing" if value is UNBOUND else name
+            self.guards.require(f"{source} is {expected}", f"{source.path} is {text!s:.40}")
+
+    def member(self, owner: Any, source: Source, name: str, constant: bool = False) -> Any:
+        """An attribute that the owner's type always has."""
+        found = self.guards.source(f"{source}.{name}", f"{source.path}.{name}")
+        return self.take(getattr(owner, name), found, constant)
+
+    def _object(self, value: Any, source: Source) -> Any:
+        if type(value) in (np.ndarray, np.memmap) or memory.is_device_array(value):
+            return self._array(value, source)
+        if type(value) is Tensor:
+            data = self.guards.source(f"{source}._data", source.path)
+            return Tensor._wrap(self.take(value._data, data))
+        if isinstance(value, MethodType):
+            owner = self.member(value, source, "__self__")
+            return MethodType(self.member(value, source, "__func__"), owner)
+        if isinstance(value, BuiltinMethodType):
+            from tostatic.translator.operators.members import load_attribute
+
+            name = self.member(value, source, "__name__")
+            return load_attribute(self.member(value, source, "__self__"), name)
+        if type(value) is functools.partial:
+            function, args, keywords = (
+                self.member(value, source, x) for x in ("func", "args", "keywords")
+            )
+            return functools.partial(function, *args, **keywords)
+        if isinstance(value, FunctionType):
+            code, namespace = (self.guards.constant(x) for x in (value.__code__, value.__globals__))
+            self.guards.require(
+                f"{source}.__code__ is {code} and {source}.__globals__ is {namespace}",
+                f"{source.path} is the function {value.__qualname__}",
+            )
+        elif isinstance(value, _RANDOM_STATE):
+            return HostObject(type(value), self.fetcher(source, value))
+        elif isinstance(value, enum.Enum):
+            self.require_identity(source, value)
+        return value
+
+    def _array(self, value: Any, source: Source) -> Any:
+        if not is_supported(value.dtype):
+            raise TranslationError(
+                f"`{source.path}` has dtype {value.dtype}, which cannot be compiled",
+                "use bool, integers, float16 to float64 or complex, in the machine's byte order",
+            )
+        spec = self.specs.get(source.path)
+        if spec is not None:
+            check_against(spec, value, source.path)
+        return self.trace.inputs.array(value, source, spec)
+
+    def _items(self, value: Any, source: Source, constant: bool) -> list[Any]:
+        self.guards.require(
+            f"len({source}) == {len(value)}", f"{source.path} has {len(value)} items"
+        )
+        constant = constant or len(value) > _LONGEST_LIST_OF_INPUTS
+        if len(value) > _LONGEST_LIST_OF_INPUTS and {*map(type, value)} <= {int, str, bool, float}:
+            # One comparison in place of a line for each item; `repr` tells 1 from 1.0 and True.
+            text = repr([*value])
+            if not self.trace.inputs.history.varies(source.path, text):
+                expected = self.guards.constant(text)
+                self.guards.require(
+                    f"repr([*{source}]) == {expected}", f"{source.path} is unchanged"
+                )
+                return [*value]
+        return [
+            self.take(item, self.guards.source(f"{source}[{k}]", f"{source.path}[{k}]"), constant)
+            for k, item in enumerate(value)
+        ]
+
+    def _shadow(self, value: Any, source: Source, constant: bool) -> Any:
+        shadow = places.container_base(value).__new__(type(value))
+        self._register(value, source, shadow)
+        if isinstance(value, collections.defaultdict):
+            shadow.default_factory = self.member(value, source, "default_factory")
+        if isinstance(value, collections.deque):
+            collections.deque.__init__(shadow, (), self.member(value, source, "maxlen", True))
+        contents = places.contents_of(value)
+        plain = source
+        if type(value) not in (list, dict):
+            plain = self.guards.source(
+                f"{self.guards.constant(places.contents_of)}({source})", source.path
+            )
+        if isinstance(value, dict | set):
+            keys = [*contents]
+            typed = (
+                ""
+                if all(type(key) is str for key in keys)
+                else (f" and [*map(type, {plain})] == {self.guards.constant([*map(type, keys)])}")
+            )
+            self.guards.require(
+                f"[*{plain}] == {self.guards.constant(keys)}{typed}",
+                f"{source.path} has the same keys",
+            )
+            for key in filter(places.has_dict, keys):
+                self.fixed(key, f"a key of {source.path}")
+        if isinstance(value, dict):
+            constant = constant or len(value) > _LONGEST_LIST_OF_INPUTS * 4
+            for key, item in contents.items():
+                path = f"{source.path}[{key!r}]"
+                found = self.guards.source(f"{plain}[{self.guards.constant(key)}]", path)
+                contents[key] = self.take(item, found, constant)
+        elif not isinstance(value, set):
+            contents = self._items(contents, plain, constant)
+        places.fill(shadow, contents)
+        self._writes[Contents(shadow, 0)] = Write(source, places.fill, contents)
+        return shadow
+
+    def cells(self, function: FunctionType, append_only: frozenset[str]) -> dict[str, CellType]:
+        """Shadows for the closure cells of one of the caller's functions."""
+        source = self._by_traced[id(function)].source
+        shadows = {}
+        for k, name in enumerate(function.__code__.co_freevars):
+            assert function.__closure__ is not None
+            cell = function.__closure__[k]
+            found = self.guards.source(f"{source}.__closure__[{k}]", f"the cell of {name}")
+            if id(cell) not in self._by_real:
+                shadow = self._register(cell, found, CellType())
+                read = f"{self.guards.constant(places.cell_value)}({found})"
+                content = self.guards.source(read, f"{function.__name__}.<closure>.{name}")
+                value = self.take(places.cell_value(cell), content, appends=name in append_only)
+                places.set_cell(shadow, value)
+                self._writes[Cell(shadow, name)] = Write(found, places.set_cell, value)
+            shadows[name] = self.take(cell, found)
+        return shadows
+
+    def defaults(self, function: FunctionType) -> tuple[Any, Any]:
+        source = self._by_traced[id(function)].source
+        names = ("__defaults__", "__kwdefaults__")
+        positional, keywords = (
+            self.member(function, source, name, constant=True) if getattr(function, name) else None
+            for name in names
+        )
+        return positional, keywords
+
+    def unwrap(self, wrapper: Any) -> Any:
+        """What a decorator's wrapper wraps."""
+        found = self.find(wrapper)
+        if found is None:
+            return self.fixed(wrapper.__wrapped__, getattr(wrapper, "__name__", "a function"))
+        return self.member(wrapper, found.source, "__wrapped__")
+
+    def global_place(self, namespace: dict[str, Any], name: str) -> Overlay:
+        owner = Source(self.guards.constant(namespace), str(namespace.get("__name__")))
+        read = f"{owner}.get({name!r}, {self.guards.constant(UNBOUND)})"
+        real = functools.partial(namespace.get, name, UNBOUND)
+        return self._overlay(namespace, owner, name, read, real, places.set_entry)
+
+    def attribute_place(self, traced: Any, name: str) -> Overlay:
+        """What a class, or an object of the caller's, itself stores under `name`."""
+        if isinstance(traced, type):
+            real, source = traced, Source(self.guards.constant(traced), traced.__qualname__)
+        else:
+            real, source, _ = self._by_traced[id(traced)]
+        constant = self.guards.constant
+        if isinstance(real, type):
+            read = f"{constant(vars(real))}.get({name!r}, {constant(UNBOUND)})"
+            get = functools.partial(vars(real).get, name, UNBOUND)
+        else:
+            get = functools.partial(places.own_attribute, real, name)
+            if places.has_dict(real) and not hasattr(type(real), "__slots__"):
+                read = f"{source}.__dict__.get({name!r}, {constant(UNBOUND)})"
+            else:
+                read = f"{constant(places.own_attribute)}({source}, {name!r})"
+        return self._overlay(real, source, name, read, get, places.set_own_attribute)
+
+    def _overlay(
+        self,
+        real: Any,
+        owner: Source,
+        name: str,
+        read: str,
+        get: Callable[[], Any],
+        store: Callable[[Any, str, Any], None],
+    ) -> Overlay:
+        if (id(real), name) not in self._overlays:
+
+            def load(appends: bool) -> Any:
+                source = self.guards.source(read, f"{owner.path}.{name}")
+                return self.take(get(), source, appends=appends)
+
+            place = self._overlays[id(real), name] = Overlay(load)
+            self._writes[place] = Write(owner, lambda target, new: store(target, name, new), UNREAD)
+        return self._overlays[id(real), name]
+
+    def overlaid_names(self, real: Any) -> list[str]:
+        return [name for owner, name in self._overlays if owner == id(real)]
+
+    def touch(self, place: PythonPlace) -> None:
+        """Note that some path writes `place`, which may or may not be the caller's."""
+        if place in self._writes:
+            self._touched[place] = None
+
+    def forget_writes(self) -> None:
+        """Every run raises, and has made its writes real by then."""
+        self._forgotten = True
+
+    def pending(self) -> list[tuple[PythonPlace, Write]]:
+        """The writes that the caller's objects have yet to receive, as of now."""
+        writes = ((place, self._writes[place]) for place in self._touched if not self._forgotten)
+        return [
+            (place, write) for place, write in writes if not place.same(place.get(), write.original)
+        ]
+
+    def finish(self) -> None:
+        """Guard that what is written is not also reached by a path that the trace took for another."""
+        owners = {self._writes[place].owner for place in self._touched}
+        found = self._by_real.values()
+        kinds = {
+            type(each.real)
+            for each in found
+            if each.source in owners or isinstance(each.traced, AppendOnlyList)
+        }
+        for kind in kinds:
+            sources = [each.source for each in found if type(each.real) is kind]
+            if len(sources) > 1:
+                identities = ", ".join(f"id({source})" for source in sources)
+                self.guards.require(
+                    f"len({{{identities}}}) == {len(sources)}",
+                    f"the {kind.__name__} objects that it uses are distinct",
+                )
+
+
+def _is_fixed_by_identity(value: Any) -> bool:
+    if value is None or value is ... or value is NotImplemented:
+        return True
+    if isinstance(value, bool | Marker | type | ModuleType | np.ufunc):
+        return True
+    if isinstance(value, FunctionType):
+        is_library = not (
+            is_user_function(value) or is_traced_mixin(value) or hasattr(value, "__wrapped__")
+        )
+        return is_library or is_converted(value.__code__)
+    if isinstance(value, BuiltinMethodType):
+        return value.__self__ is None or isinstance(value.__self__, ModuleType)
+    if type(value) is object or isinstance(value, operator.itemgetter | operator.attrgetter):
+        return True
+    return type(value) in _NUMPY_CONSTANTS

@@ -1,0 +1,190 @@
+"""The Python things that traced code can write, as places for the journal."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from types import CellType, MemberDescriptorType
+from typing import Any
+
+from tostatic.runtime.staging.journal import Place
+
+from .markers import UNBOUND, UNREAD, AppendOnlyList
+
+MUTABLE_CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
+
+
+class PythonPlace(Place):
+    """A place whose contents merge by their form."""
+
+    def resolve(self, content: Any) -> Any:
+        """What `get` gave, as a traced value."""
+        return content
+
+    def same(self, first: Any, second: Any) -> bool:
+        return first is second
+
+
+def cell_value(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def set_cell(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value
+
+
+class Cell(PythonPlace):
+    def __init__(self, cell: CellType, name: str, born: int = 0) -> None:
+        self.key, self.born = id(cell), born
+        self.cell, self.name = cell, name
+
+    def get(self) -> Any:
+        return cell_value(self.cell)
+
+    def set(self, value: Any) -> None:
+        set_cell(self.cell, value)
+
+
+def container_base(container: Any) -> Any:
+    return next(base for base in MUTABLE_CONTAINERS if isinstance(container, base))
+
+
+def contents_of(container: Any) -> Any:
+    """A plain list or dict of what it holds, whatever a subclass overrides."""
+    base = container_base(container)
+    return (
+        dict(base.items(container)) if isinstance(container, dict) else [*base.__iter__(container)]
+    )
+
+
+def fill(container: Any, contents: Any) -> None:
+    base = container_base(container)
+    # A dict that keeps its keys may be in the middle of an iteration.
+    if not (isinstance(container, dict) and [*base.keys(container)] == [*contents]):
+        base.clear(container)
+    if isinstance(container, dict):
+        for key, value in contents.items():
+            base.__setitem__(container, key, value)
+    else:
+        (set.update if base is set else base.extend)(container, contents)
+
+
+class Contents(PythonPlace):
+    """All the items of a list, dict, set or deque."""
+
+    def __init__(self, container: Any, born: int) -> None:
+        self.key, self.born = (id(container), None), born
+        self.container = container
+
+    def get(self) -> Any:
+        return contents_of(self.container)
+
+    def set(self, value: Any) -> None:
+        fill(self.container, value)
+
+    def resolve(self, content: Any) -> Any:
+        return set(content) if isinstance(self.container, set) else content
+
+    def same(self, first: Any, second: Any) -> bool:
+        if isinstance(first, dict):
+            first, second = ([*each, *each.values()] for each in (first, second))
+        return len(first) == len(second) and all(a is b for a, b in zip(first, second, strict=True))
+
+
+def _slot(owner: Any, name: str) -> Any:
+    found = getattr(type(owner), name, None)
+    return found if isinstance(found, MemberDescriptorType) else None
+
+
+def own_attribute(owner: Any, name: str) -> Any:
+    """What the instance itself stores under `name`, or UNBOUND. Runs none of the user's code."""
+    if slot := _slot(owner, name):
+        try:
+            return slot.__get__(owner)
+        except AttributeError:
+            return UNBOUND
+    return getattr(owner, "__dict__", {}).get(name, UNBOUND) if has_dict(owner) else UNBOUND
+
+
+def has_dict(owner: Any) -> bool:
+    return bool(type(owner).__dictoffset__)
+
+
+def own_attribute_names(owner: Any) -> list[str]:
+    slots = [
+        name
+        for base in type(owner).__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType) and own_attribute(owner, name) is not UNBOUND
+    ]
+    return [*slots, *(vars(owner) if has_dict(owner) else ())]
+
+
+def set_own_attribute(owner: Any, name: str, value: Any) -> None:
+    if value is UNBOUND and own_attribute(owner, name) is UNBOUND:
+        return
+    if isinstance(owner, type):
+        type.__delattr__(owner, name) if value is UNBOUND else type.__setattr__(owner, name, value)
+    elif slot := _slot(owner, name):
+        slot.__delete__(owner) if value is UNBOUND else slot.__set__(owner, value)
+    else:
+        set_entry(vars(owner), name, value)
+
+
+def set_entry(namespace: dict[str, Any], name: str, value: Any) -> None:
+    if value is UNBOUND:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+class Attribute(PythonPlace):
+    """An attribute of an object that the trace made."""
+
+    def __init__(self, owner: Any, name: str, born: int) -> None:
+        self.key, self.born = (id(owner), name), born
+        self.owner, self.name = owner, name
+
+    def get(self) -> Any:
+        return own_attribute(self.owner, self.name)
+
+    def set(self, value: Any) -> None:
+        set_own_attribute(self.owner, self.name, value)
+
+
+class Overlay(PythonPlace):
+    """A global, or an attribute of the caller's object. Tracing never touches the real one."""
+
+    def __init__(self, load: Callable[[bool], Any]) -> None:
+        self.key, self.born = id(self), 0
+        self.original: Any = UNREAD
+        self._load = load
+        self._content: Any = UNREAD
+
+    def get(self) -> Any:
+        return self._content
+
+    def set(self, value: Any) -> None:
+        self._content = value
+
+    def read(self, appends: bool = False) -> Any:
+        """With `appends`, the value is only going to be appended to."""
+        return self.resolve(self._content, appends)
+
+    def resolve(self, content: Any, appends: bool = False) -> Any:
+        if content is not UNREAD:
+            return content
+        if self.original is UNREAD or (isinstance(self.original, AppendOnlyList) and not appends):
+            self.original = self._load(appends)
+        return self.original
+
+    def same(self, first: Any, second: Any) -> bool:
+        first, second = (self.original if each is UNREAD else each for each in (first, second))
+        return first is second

@@ -1,0 +1,168 @@
+"""Traces one path through a branch or loop body, then takes its writes back."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import Location, TraceSignal, TranslationError, is_user_frame
+from tostatic.runtime.ir.program import Block
+from tostatic.runtime.ir.verifier import verifying
+from tostatic.runtime.ops.structure import Failure
+from tostatic.runtime.staging.journal import Place
+
+from .markers import UNDEFINED
+from .places import Cell, PythonPlace
+from .trace import LimitError, Trace
+
+DEEPEST_NESTING = 60
+
+
+class Diverged(TraceSignal):
+    """Every run that gets here has raised."""
+
+
+class Variables:
+    """The local variables that a construct's blocks can assign, which bypass the journal."""
+
+    def __init__(self, blocks: Sequence[Any] = (), live: Collection[str] = ()) -> None:
+        self.cells = {
+            Cell(cell, name): None
+            for block in blocks
+            if isinstance(block, FunctionType)
+            for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
+        }
+        self.live = live
+
+    def save(self) -> dict[Cell, Any]:
+        return {cell: cell.get() for cell in self.cells}
+
+
+@dataclass
+class Path:
+    trace: Trace
+    block: Block
+    start: int
+    value: Any = UNDEFINED
+    raised: bool = False
+    changes: dict[Place, Any] = field(default_factory=dict)
+    """What it wrote through the journal, to places older than itself."""
+    assigned: dict[Place, Any] = field(default_factory=dict)
+    """What it left in live local variables, where the journal does not know."""
+
+    def python_places(self) -> list[PythonPlace]:
+        return [p for p in (*self.assigned, *self.changes) if isinstance(p, PythonPlace)]
+
+    def content(self, place: PythonPlace) -> Any:
+        """What the place holds at the end of the path. Call while the path is undone."""
+        written = self.changes if place in self.changes else self.assigned
+        return place.resolve(written[place] if place in written else place.get())
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Go on at the end of the path, for a while."""
+        journal = self.trace.journal
+        mark = journal.mark()
+        journal.redo({**self.changes, **self.assigned})
+        try:
+            with self.trace.builder.inside(self.block):
+                yield
+        finally:
+            journal.undo(mark, self.start)
+
+
+def store(trace: Trace, place: Place, value: Any, journalled: bool = True) -> None:
+    """Write on behalf of a construct, as its paths did."""
+    if not isinstance(place, PythonPlace):
+        trace.journal.write(place, value)
+    elif journalled:
+        trace.write(place, value)
+    else:
+        place.set(value)
+
+
+@contextlib.contextmanager
+def region(trace: Trace) -> Iterator[int]:
+    """Code that may be undone. Gives the time at which it starts."""
+    if trace.depth >= DEEPEST_NESTING:
+        raise LimitError(
+            f"branches and loops on the data are nested more than {DEEPEST_NESTING} deep; "
+            "a recursion whose end depends on the data cannot be compiled",
+            "write the recursion as a `while` loop",
+        )
+    outer, trace.region_start = trace.region_start, trace.tick()
+    trace.depth += 1
+    try:
+        yield trace.region_start
+    finally:
+        trace.region_start = outer
+        trace.depth -= 1
+
+
+def trace_path(
+    trace: Trace, function: Callable[[], Any], variables: Variables, block: Block | None = None
+) -> Path:
+    saved, mark = variables.save(), trace.journal.mark()
+    with region(trace) as start:
+        path = Path(trace, block or Block(), start)
+        try:
+            with trace.builder.inside(path.block):
+                path.value, path.raised = run_to_the_end(trace, function)
+        finally:
+            ended = variables.save()
+            path.changes = trace.journal.undo(mark, start)
+            for cell, old in saved.items():
+                if ended[cell] is not old and cell.name in variables.live:
+                    path.assigned[cell] = ended[cell]
+                cell.set(old)
+    for place in path.changes:
+        path.assigned.pop(place, None)
+    return path
+
+
+def run_to_the_end(trace: Trace, function: Callable[[], Any]) -> tuple[Any, bool]:
+    """The result, and whether it raises instead: an exception becomes an op that raises it."""
+    try:
+        return function(), False
+    except Diverged:
+        pass
+    except (TranslationError, MemoryError):
+        raise
+    except RecursionError as error:
+        raise LimitError(
+            "tracing ran into Python's recursion limit",
+            "write the recursion as a loop",
+            _location_of(error),
+        ) from None
+    except (Exception, SystemExit) as error:  # noqa: BLE001
+        _stage_raise(trace, error)
+    return UNDEFINED, True
+
+
+def _stage_raise(trace: Trace, error: BaseException) -> None:
+    location = _location_of(error) or trace.definition
+    if verifying():
+        error.add_note("Met while tracing:\n" + "".join(traceback.format_tb(error.__traceback__)))
+    try:
+        packer = trace.packer()
+        make = packer.pack(error)
+        failure = Failure(type(error), lambda *values: make(values))
+        with trace.builder.at(location):
+            trace.check(trace.builder.constant(np.False_), failure, *packer.variables)
+    except TranslationError as refusal:
+        refusal.location = location
+        raise refusal from None
+
+
+def _location_of(error: BaseException) -> Location | None:
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if is_user_frame(each[0])]
+    if not frames:
+        return None
+    frame, line = frames[-1]
+    return Location(frame.f_code.co_filename, line, frame.f_code.co_name)

@@ -1,0 +1,302 @@
+"""Rebuilds, after a run, what the plain function would have returned and written."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, substitute
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import variables_in
+from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.runtime.staging.storage import Storage
+from tostatic.runtime.staging.values import Array, Rows
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.syntax import is_converted
+
+from . import memory, places
+from .inputs import ArrayInput
+from .markers import HostObject, Variant
+from .objects import Recipe, is_plain_object
+from .places import MUTABLE_CONTAINERS, Contents
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class TracePacker(Packer):
+    """Also knows the caller's objects, variants and objects made while tracing."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+        self._open: set[int] = set()
+
+    def pack(self, value: Any) -> Maker:
+        if isinstance(value, HostObject):
+            return value.fetch
+        found = self.trace.outside.find(value)
+        if found is not None and self._stands_for_itself(value):
+            return self.trace.outside.fetcher(found.source, found.real)
+        if id(value) in self._open:
+            raise TranslationError(
+                f"a {type(value).__name__} that contains itself cannot leave the compiled function",
+                "break the cycle",
+            )
+        self._open.add(id(value))
+        try:
+            return super().pack(value)
+        finally:
+            self._open.discard(id(value))
+
+    def _stands_for_itself(self, value: Any) -> bool:
+        """A host op may run while the caller's arrays are away on a device or in a dense copy."""
+        if isinstance(value, MUTABLE_CONTAINERS):
+            return not any(isinstance(leaf, Array) for leaf in _reachable(value, self.trace, True))
+        return not isinstance(value, Array | Tensor)
+
+    def other(self, value: Any) -> Maker:
+        if isinstance(value, Variant):
+            tag = self.position(value.tag)
+            options = {number: self.pack(option) for number, option in value.options.items()}
+            return lambda values: options[int(values[tag])](values)
+        if isinstance(value, BaseException):
+            return self._exception(value)
+        if isinstance(value, MethodType):
+            parts = self.pack((value.__func__, value.__self__))
+            return lambda values: MethodType(*parts(values))
+        if isinstance(value, functools.partial):
+            parts = self.pack((value.func, value.args, value.keywords))
+            return lambda values: _partial(*parts(values))
+        if isinstance(value, FunctionType) and is_converted(value.__code__):
+            return self._function(value)
+        if is_plain_object(value) and (
+            self.trace.birth(value) or isinstance(value, MUTABLE_CONTAINERS)
+        ):
+            recipe = Recipe.of(value)
+            parts = self.pack(recipe.parts(value))
+            return lambda values: recipe.build(parts(values))
+        if isinstance(value, Iterator | functions.BoundMethod) or _is_ours(value):
+            raise TranslationError(
+                f"a {_kind_name(value)} made while tracing cannot leave the compiled function",
+                "turn it into a list or an array first",
+            )
+        return super().other(value)
+
+    def _exception(self, error: BaseException) -> Maker:
+        state = self.pack((error.args, dict(vars(error)), error.__cause__))
+        kind, suppress = type(error), error.__suppress_context__
+        # Built-in exceptions such as OSError keep more than `args`; their constructors restore it.
+        is_plain = is_plain_object(error) or not hasattr(kind, "__slots__")
+        model = None if is_plain else copy.copy(error)
+        base = next(cls for cls in kind.__mro__ if cls.__module__ == "builtins")
+
+        def make(values: Sequence[Any]) -> BaseException:
+            args, attributes, cause = state(values)
+            made: BaseException = copy.copy(model) if model else base.__new__(kind, *args)  # type: ignore[call-overload]
+            base.__init__(made, *args)  # type: ignore[misc]
+            vars(made).update(attributes)
+            made.__cause__, made.__suppress_context__ = cause, suppress
+            return made
+
+        return make
+
+    def _function(self, function: FunctionType) -> Maker:
+        """A function defined in traced code, for use outside the trace, with real variables."""
+        from tostatic.translator import operators
+        from tostatic.translator.operators import plain
+
+        def cell(original: CellType) -> Maker:
+            found = self.trace.outside.find(original)
+            if found is not None:
+                return self.trace.outside.fetcher(found.source, found.real)
+            content = places.cell_value(original)
+            if content is operators or content is function.__globals__:
+                fixed = CellType(plain if content is operators else content)
+                return lambda values: fixed
+            make = self.pack(content)
+            return lambda values: _new_cell(make(values))
+
+        cells = [cell(each) for each in function.__closure__ or ()]
+        defaults = self.pack((function.__defaults__, function.__kwdefaults__))
+        code, namespace, name = function.__code__, function.__globals__, function.__name__
+
+        def make(values: Sequence[Any]) -> FunctionType:
+            made = FunctionType(code, namespace, name, None, tuple(each(values) for each in cells))
+            made.__defaults__, made.__kwdefaults__ = defaults(values)
+            return made
+
+        return make
+
+    def pending_writes(self) -> Callable[[Sequence[Any]], None]:
+        """What makes the writes to the caller's objects real."""
+        outside = self.trace.outside
+        if self.trace.exporting and outside.pending():
+            raise TranslationError(
+                f"the function changes `{outside.pending()[0][1].owner.path}`, a Python object, "
+                "which a Program that is handed out cannot do",
+                "return the new value, or write into an array",
+            )
+        steps = [
+            (outside.fetcher(write.owner, None), write.store, self.pack(place.get()))
+            for place, write in outside.pending()
+        ]
+
+        def replay(values: Sequence[Any]) -> None:
+            for owner, store, content in steps:
+                store(owner(values), content(values))
+
+        return replay
+
+
+class ResultPacker(TracePacker):
+    """Keeps identities: what shares memory, or is one object, in the plain function does here.
+
+    Its makers take a list that ends with `spare_slots` Nones, in which shared objects are kept.
+    """
+
+    def __init__(self, trace: Trace, result: Any) -> None:
+        super().__init__(trace)
+        written = [place.get() for place, _ in trace.outside.pending()]
+        reached = list(_reachable([result, written], trace, False))
+        self._reached = reached
+        self._references = collections.Counter(map(id, reached))
+        arrays = {id(each): each for each in reached if isinstance(each, Array)}
+        self._windows = collections.Counter(array.storage for array in arrays.values())
+        self._shared: dict[int, Maker] = {}
+        self.spare_slots = 0
+
+    def _stands_for_itself(self, value: Any) -> bool:
+        return True
+
+    def pack(self, value: Any) -> Maker:
+        if self._references[id(value)] < 2:
+            return super().pack(value)
+        return self._once(value, lambda: TracePacker.pack(self, value))
+
+    def _once(self, thing: Any, pack: Callable[[], Maker]) -> Maker:
+        if id(thing) not in self._shared:
+            make = pack()
+            self.spare_slots += 1
+            slot = -self.spare_slots
+
+            def shared(values: Any) -> Any:
+                if values[slot] is None:
+                    values[slot] = make(values)
+                return values[slot]
+
+            self._shared[id(thing)] = shared
+        return self._shared[id(thing)]
+
+    def array(self, array: Array) -> Maker:
+        storage = array.storage
+        entry: ArrayInput | None = storage.outside
+        order = array.window.order(storage.type.shape)
+        if entry is not None and array.window.strides is not None:
+            owner = self.trace.outside.fetcher(entry.source, entry.real)
+            make = self._view(owner, array, array.offset() - entry.array.offset())
+        elif self._windows[storage] > 1 and array.window.strides is not None:
+            make = self._view(self._base(storage), array, array.offset())
+        elif order is not None and order != tuple(range(array.ndim)):
+            base, axes = self._base(storage), tuple(map(order.index, range(array.ndim)))
+            make = lambda values: base(values).transpose(axes)  # noqa: E731
+        else:
+            make = super().array(array)
+        if storage.origins is not None and order is not None:
+            make = self._unless_outside(make, array)
+        return make if array.writeable else lambda values: _read_only(make(values))
+
+    def _unless_outside(self, make: Maker, array: Array) -> Maker:
+        assert array.storage.origins is not None
+        tag, whole, candidates = array.storage.origins
+        if whole is not array:
+            return make
+        position, makers = self.position(tag), [*map(self.pack, candidates), make]
+        return lambda values: makers[int(values[position])](values)
+
+    def _base(self, storage: Storage) -> Maker:
+        return self._once(storage, lambda: Packer.array(self, Array.new(storage.read())))
+
+    def _view(self, base: Maker, array: Array, offset: Index) -> Maker:
+        assert array.window.strides is not None
+        indices, rank = (offset, *array.sizes, *array.window.strides), array.ndim
+        positions = {symbol: self.position(symbol) for symbol in variables_in(indices)}
+
+        def make(values: Sequence[Any]) -> Any:
+            known: Any = {symbol: int(values[position]) for symbol, position in positions.items()}
+            numbers: Any = [substitute(index, known) for index in indices]
+            return memory.strided(
+                base(values), numbers[0], numbers[1 : rank + 1], numbers[rank + 1 :]
+            )
+
+        return make
+
+
+def _reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
+    """The mutable things in a value, once for each reference to them."""
+    pending, seen = [value], {}
+    while pending:
+        item = pending.pop()
+        is_mutable = isinstance(item, Array | Tensor) or is_plain_object(item)
+        if is_mutable:
+            yield item
+        if id(item) in seen:
+            continue
+        seen[id(item)] = item
+        is_shadow = isinstance(item, MUTABLE_CONTAINERS) and into_shadows
+        if trace.outside.find(item) is not None and not is_shadow:
+            continue
+        if isinstance(item, tuple):
+            pending += item
+        elif isinstance(item, Variant):
+            pending += item.options.values()
+        elif isinstance(item, Tensor):
+            pending.append(item._data)
+        elif isinstance(item, Rows):
+            pending.append(item.array)
+        elif isinstance(item, MUTABLE_CONTAINERS):
+            contents = Contents(item, 0).get()
+            pending += contents.values() if isinstance(contents, dict) else contents
+        elif is_mutable and not isinstance(item, Array):
+            pending += Recipe.of(item).parts(item)
+
+
+def _is_ours(value: Any) -> bool:
+    module = (
+        getattr(value, "__module__", None)
+        if isinstance(value, FunctionType)
+        else type(value).__module__
+    )
+    return str(module).startswith(("tostatic.translator.operators", "tostatic.runtime.functions"))
+
+
+def _kind_name(value: Any) -> str:
+    return (
+        "iterator"
+        if isinstance(value, Iterator)
+        else getattr(value, "python_type", type(value)).__name__
+    )
+
+
+def _new_cell(content: Any) -> CellType:
+    cell = CellType()
+    places.set_cell(cell, content)
+    return cell
+
+
+def _partial(function: Any, args: Any, keywords: Any) -> Any:
+    return functools.partial(function, *args, **keywords)
+
+
+def _read_only(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array

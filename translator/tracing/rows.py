@@ -1,0 +1,97 @@
+"""Lists whose items are the rows of an array, because their number or order depends on the data.
+
+Such a list is still the user's own list object, with `Rows` standing in for runs of items.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.kernels.ir import DType
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Type, Variable
+from tostatic.runtime.ops import elementwise, structure
+from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged
+
+from .forms import ArrayForm, Number
+from .trace import current_trace
+
+
+def mixed_items_error() -> TranslationError:
+    return TranslationError(
+        "this list grows or shrinks with the data, so its items must all be numbers of one type, "
+        "or arrays of one dtype and shape",
+        "keep one list for each kind of value, or write into an array made beforehand",
+    )
+
+
+def has_rows(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and current_trace().has_rows
+        and any(type(item) is Rows for item in value)
+    )
+
+
+def length(items: Sequence[Any]) -> Index:
+    total: Index = 0
+    for item in items:
+        total = total + (item.array.sizes[0] if isinstance(item, Rows) else 1)
+    return total
+
+
+def kind_of(row: Number | ArrayForm) -> str:
+    return "array" if isinstance(row, ArrayForm) else "python" if row.weak else "numpy"
+
+
+def _cast(variable: Variable, dtype: DType) -> Variable:
+    if variable.dtype == dtype:
+        return variable
+    return current_trace().emit(elementwise.cast, variable, dtype=dtype)
+
+
+def as_variable(value: Any, dtype: DType) -> Variable:
+    if isinstance(value, Staged):
+        return _cast(value.read(), dtype)
+    with np.errstate(over="ignore"):
+        return current_trace().builder.constant(np.asarray(value, dtype))
+
+
+def pack(items: Sequence[Any], row: Number | ArrayForm) -> Variable:
+    """The items as one array. Appending to `Rows` costs constant time."""
+    trace = current_trace()
+    shape: Any = row.shape if isinstance(row, ArrayForm) else ()
+    plain = next((k for k, x in enumerate(items) if isinstance(x, Staged | Rows)), len(items))
+    if plain:
+        packed = trace.builder.constant(np.array(items[:plain], row.dtype))
+    else:
+        packed = trace.placeholder(Type(row.dtype, (0, *shape)))
+    for item in items[plain:]:
+        if not isinstance(item, Rows):
+            packed = trace.emit(structure.append, packed, as_variable(item, row.dtype))
+        elif packed.shape[0] == 0:
+            packed = as_variable(item.array, row.dtype)
+        else:
+            halves = [Array.new(packed), Array.new(as_variable(item.array, row.dtype))]
+            packed = functions.call(np.concatenate, (halves,), {}).read()
+    return packed
+
+
+def expanded(items: Sequence[Any], purpose: str) -> list[Any]:
+    """The items one by one, which needs their number while tracing."""
+    found = []
+    for item in items:
+        if not isinstance(item, Rows):
+            found.append(item)
+            continue
+        count = item.array.sizes[0]
+        if not isinstance(count, int):
+            fix = "use `len`, indexing, a `for` loop, `np.array` or `np.stack` on this list"
+            count = Scalar(count, weak=True).concrete(purpose, fix)
+        found += [item.item(position) for position in range(count)]  # type: ignore[arg-type]
+    return found

@@ -1,0 +1,229 @@
+"""The state of one attempt at tracing a function."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tostatic.runtime.errors import Location, TraceSignal, TranslationError, user_location
+from tostatic.runtime.ir.builder import Builder
+from tostatic.runtime.ir.program import Block, Operation, Program, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.structure import Failure, HostFunction
+from tostatic.runtime.ops.table import Primitive
+from tostatic.runtime.staging.stage import Stage, current_stage
+from tostatic.runtime.staging.storage import Storage
+
+from .guards import Guards
+from .inputs import History, Inputs, SharedMemory
+from .outside import Outside
+from .places import Contents, PythonPlace
+
+if TYPE_CHECKING:
+    from .results import TracePacker
+
+MOST_OPS = 100_000
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Each flag buys fewer refusals with a slower or more specialised Program."""
+
+    exact: bool = False
+    """Merged arrays keep their identities, and every operation on one dispatches on which it is."""
+    unroll: bool = False
+    """Loops of moderate length are unrolled."""
+    specialize: bool = False
+    """Numbers and sizes are constants."""
+
+
+class LimitError(TranslationError):
+    """The trace has grown past a stated limit."""
+
+
+class Staging(TraceSignal):
+    """An iteration that was tried as plain Python is about to append an op."""
+
+
+class _WatchedBuilder(Builder):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.probing = False
+        self.appended = 0
+        self.effects = 0
+
+    def about_to_append(self) -> None:
+        if self.probing:
+            raise Staging
+
+    def append(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        blocks: Sequence[Block] = (),
+        **attributes: Any,
+    ) -> Operation:
+        self.about_to_append()
+        self.appended += 1
+        if self.appended > MOST_OPS:
+            raise LimitError(
+                f"the Program has grown past {MOST_OPS:,} ops, most likely by unrolling a loop",
+                "loop over a `range` or an array, and index arrays rather than Python lists in it",
+            )
+        self.effects += primitive.effect or any(output.home for output in outputs)
+        return super().append(primitive, inputs, outputs, blocks, **attributes)
+
+
+class Trace(Stage):
+    """With `exporting`, the Program is handed out: it is fed by name, and nothing guards it."""
+
+    builder: _WatchedBuilder
+
+    def __init__(
+        self,
+        program: Program,
+        strategy: Strategy | None = None,
+        history: History | None = None,
+        shared: Sequence[SharedMemory] = (),
+        exporting: bool = False,
+    ) -> None:
+        super().__init__(program)
+        self.builder = _WatchedBuilder(program)
+        self.strategy = strategy or Strategy()
+        self.exporting = exporting
+        self.startup = Program()
+        """Initialises the persistable variables of a Program that is handed out."""
+        self.definition: Location | None = None
+        """Where the traced function is, for refusals that no line of it causes."""
+        self.caller = user_location()
+        self.guards = Guards()
+        self.inputs = Inputs(self, history or History(), list(shared))
+        self.outside = Outside(self)
+        self.started = False
+        self.callables: dict[int, tuple[Any, Callable[..., Any]]] = {}
+
+        self.handlers: list[Callable[[], Any]] = []
+        """Each gives the exception types of an enclosing `except`."""
+        self.raising_ops = 0
+        self.host_ops = 0
+        self.python_writes = 0
+
+        self.depth = 0
+        self.chosen: dict[Variable, int] = {}
+        """The tags of the variants that are being dispatched on."""
+        self.loop_hints: dict[Hashable, Any] = {}
+        self.loop_position: tuple[int, ...] = ()
+        self.loop_numbers = itertools.count()
+        self.unrolled_copies = 1
+        self.python_iterations = 0
+        self.rolled_short_loop = False
+        self.has_rows = False
+
+        self.logged: list[Storage] = []
+        """Arrays of which a copy was appended to the caller's list."""
+        self.frozen: dict[int, Any] = {}
+        """Containers and objects that may be one and the same, and so cannot be changed."""
+        self._births: dict[int, tuple[Any, int]] = {}
+
+    def birth(self, value: Any) -> int:
+        """When the trace made this object; 0 if it did not."""
+        found = self._births.get(id(value))
+        return found[1] if found else 0
+
+    def new(self, value: Any) -> Any:
+        """Note that an object exists from now on, unless it is already known."""
+        if id(value) not in self._births and self.outside.find(value) is None:
+            self._births[id(value)] = (value, self.tick())
+        return value
+
+    def write(self, place: PythonPlace, value: Any) -> None:
+        self._before_write(place)
+        place.set(value)
+
+    def change(self, container: Any) -> None:
+        """Call before a list, dict, set or deque is changed."""
+        self.require_changeable(container)
+        self.note_contents(container)
+
+    def note_contents(self, container: Any) -> None:
+        self._before_write(Contents(container, self.birth(container)))
+
+    def require_changeable(self, value: Any) -> None:
+        if id(value) in self.frozen:
+            raise TranslationError(
+                f"this {type(value).__name__} is changed, but which other names see the change "
+                "cannot be told while tracing",
+                "copy it first, or change it by one name only",
+            )
+
+    def _before_write(self, place: PythonPlace) -> None:
+        if place.born < self.region_start:
+            self.journal.note(place)
+        self.python_writes += not place.born
+        self.outside.touch(place)
+
+    def packer(self) -> TracePacker:
+        from .results import TracePacker
+
+        return TracePacker(self)
+
+    def check(self, condition: Variable, error: Failure, *details: Variable) -> None:
+        known = self.knowledge.known(condition)
+        if known is not None and known:
+            return
+        self._may_raise(error.kind)
+        if not self.outside.pending():
+            super().check(condition, error, *details)
+            return
+        # A run that raises keeps the writes made before it.
+        failing = Block()
+        with self.builder.inside(failing):
+            self._flush()
+            super().check(self.builder.constant(np.False_), error, *details)
+        self.builder.append(structure.cond, [condition], [], [Block(), failing])
+
+    def host(
+        self, function: HostFunction, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> None:
+        self.host_ops += 1
+        for kind in function.raises:
+            self._may_raise(kind)
+        if self.outside.pending():
+            self._flush()
+        super().host(function, inputs, outputs)
+
+    def _flush(self) -> None:
+        packer = self.packer()
+        replay = packer.pending_writes()
+        run = functools.partial(_replay_now, replay)
+        super().host(HostFunction("write_objects", run), packer.variables, [])
+
+    def _may_raise(self, kind: type[BaseException]) -> None:
+        self.raising_ops += 1
+        if issubclass(kind, TranslationError):
+            return
+        for handler in self.handlers:
+            caught = handler()
+            if issubclass(kind, caught) or (kind is Exception and caught):
+                raise TranslationError(
+                    f"whether this raises {kind.__name__} depends on the data, and an enclosing "
+                    "`except` or `with` would catch it",
+                    "test for the condition with `if`, or catch it outside the compiled function",
+                )
+
+
+def _replay_now(replay: Callable[[Sequence[Any]], None], *values: Any) -> tuple[()]:
+    replay(values)
+    return ()
+
+
+def current_trace() -> Trace:
+    stage = current_stage()
+    assert isinstance(stage, Trace)
+    return stage
