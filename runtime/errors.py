@@ -27,13 +27,17 @@ def is_user_frame(frame: FrameType) -> bool:
 
 
 def user_location() -> Location | None:
-    """The innermost line of the user's code on the call stack."""
+    """The innermost line of the user's code on the call stack, past code that has no source."""
     frame: FrameType | None = sys._getframe(1)
+    innermost = None
     while frame is not None:
         if is_user_frame(frame):
-            return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+            location = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+            if not location.file.startswith("<") or location.file in linecache.cache:
+                return location
+            innermost = innermost or location
         frame = frame.f_back
-    return None
+    return innermost
 
 
 class TranslationError(Exception):

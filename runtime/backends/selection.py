@@ -39,8 +39,7 @@ def schedule_of(program: Program) -> Schedule:
 
 def compile_program(program: Program, backend: str) -> Runner:
     if backend == "cuda":
-        device = cuda.default_device()
-        return cuda.load(*lower(optimize(program)), device)
+        return cuda.load(*lower(optimize(program)))
     if backend == "cpu":
         try:
             return cpu.load(*lower(optimize(program)))

@@ -38,14 +38,10 @@ def is_late(value: Any) -> bool:
     return is_plain_object(value) or current_trace().outside.find(value) is not None
 
 
-def _apply(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
 def make_text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, which gives a str: now if possible, else when it is needed."""
     if is_late((args, kwargs)):
-        return Deferred(str, _apply, function, args, kwargs)
+        return Deferred(str, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
     return function(*args, **kwargs)
 
 

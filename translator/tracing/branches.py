@@ -56,7 +56,7 @@ def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
     contents = [[path.value if p is None else path.content(p) for p in places] for path in paths]
 
     roots: dict[Position, forms.Form] = {(k,): forms.NOTHING for k in range(len(places))}
-    for path, values in zip(paths, contents, strict=True):
+    for values in contents:
         for at, place, value in zip(roots, places, values, strict=True):
             roots[at] = forms.join(roots[at], merger.describe_place(place, value))
             require_one_form(place, roots[at])

@@ -123,7 +123,6 @@ class Trace(Stage):
         self.unrolled_copies = 1
         self.python_iterations = 0
         self.rolled_short_loop = False
-        self.has_rows = False
 
         self.logged: list[Storage] = []
         """Arrays of which a copy was appended to the caller's list."""
