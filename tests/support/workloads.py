@@ -1,0 +1,44 @@
+"""The benchmark workloads, as test programs."""
+
+import copy
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(__file__).parents[2] / "benchmarks" / "workloads"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.py"))
+"""Those that have ports to JAX and Numba."""
+MORE_NAMES = sorted(f"more/{path.stem}" for path in FOLDER.glob("more/*.py"))
+
+
+@functools.cache
+def load(name):
+    """A module with `run`, `make_inputs(size)` and `RTOL`."""
+    spec = importlib.util.spec_from_file_location(
+        f"workload_{Path(name).name}", FOLDER / f"{name}.py"
+    )
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def leaves(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [np.asarray(value)]
+
+
+def assert_workload_agrees(name, function):
+    """`function` gives what the workload's `run` gives, and leaves its arguments as that does."""
+    workload = load(name)
+    plain_inputs = workload.make_inputs("test")
+    inputs = copy.deepcopy(plain_inputs)
+    wanted, got = workload.run(*plain_inputs), function(*inputs)
+    for ours, theirs in zip(leaves((got, inputs)), leaves((wanted, plain_inputs)), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert np.linalg.norm(1.0 * ours - theirs) <= workload.RTOL * np.linalg.norm(1.0 * theirs)

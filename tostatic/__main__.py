@@ -1,0 +1,5 @@
+import sys
+
+from tostatic.cli import main
+
+sys.exit(main())

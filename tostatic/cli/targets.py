@@ -1,0 +1,132 @@
+"""Reads the command line's names of functions and descriptions of arguments."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from tostatic.translator.input_spec import InputSpec
+from tostatic.translator.static_function import StaticFunction
+
+
+class CommandError(Exception):
+    """Something that the user can mend, and needs no traceback for."""
+
+
+class UsageError(CommandError):
+    """The command line itself is wrong."""
+
+
+class Target(NamedTuple):
+    name: str
+    function: Any
+    owner: type | None = None
+    """The class, for a method that needs an instance."""
+
+    def bound(self) -> Any:
+        if self.owner is None:
+            return self.function
+        try:
+            return self.function.__get__(self.owner(), self.owner)
+        except Exception as error:
+            raise CommandError(
+                f"{self.name} needs an instance, and {self.owner.__name__}() failed: {error}\n"
+                "Make one in the file, and name its method as file.py:instance.method"
+            ) from error
+
+
+def parse_spec(text: str) -> Any:
+    """`float32[?,3]` is an InputSpec, and anything else a Python literal."""
+    array = re.fullmatch(r"\s*([a-z]\w*)\[(.*)\]\s*", text)
+    try:
+        if array is None:
+            return ast.literal_eval(text.strip())
+        sizes = [size.strip() for size in array[2].split(",")] if array[2].strip() else []
+        return InputSpec([None if x in ("?", "None") else int(x) for x in sizes], array[1])
+    except (SyntaxError, TypeError, ValueError):
+        raise UsageError(
+            f"cannot read the spec {text!r}: write an array as float32[?,3], "
+            "or give a Python literal such as 0.5 or \"'mean'\""
+        ) from None
+
+
+def find_targets(text: str) -> list[Target]:
+    place, _, name = text.rpartition(":")
+    if not place or not all(part.isidentifier() for part in name.split(".")):
+        place, name = text.removesuffix(":"), ""
+    module = _load(place)
+    if name:
+        return [_named(module, name, place)]
+    found = _decorated(module, module, "")
+    if not found:
+        raise CommandError(
+            f"nothing in {place} is decorated with to_static: name one as {place}:NAME"
+        )
+    return found
+
+
+def _load(place: str) -> ModuleType:
+    is_file = place.endswith(".py") or os.sep in place
+    if is_file and not Path(place).is_file():
+        raise CommandError(f"there is no file {place}")
+    sys.path.insert(0, str(Path(place).resolve().parent) if is_file else os.getcwd())
+    try:
+        # What the file prints as it loads is no part of the dump.
+        with contextlib.redirect_stdout(sys.stderr):
+            return (
+                _import_file(Path(place).resolve()) if is_file else importlib.import_module(place)
+            )
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if f.name == "<module>"]
+        where = f' (File "{frames[-1].filename}", line {frames[-1].lineno})' if frames else ""
+        raise CommandError(
+            f"cannot load {place}: {type(error).__name__}: {error}{where}"
+        ) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = path.stem if path.stem not in (*sys.modules, *sys.stdlib_module_names) else "_target"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _named(module: ModuleType, name: str, place: str) -> Target:
+    owner: Any = None
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise CommandError(f"{place} has no {name}")
+        owner, found = found, getattr(found, part)
+    if not callable(found) or isinstance(found, type):
+        raise CommandError(f"{name} in {place} is not a function or a method")
+    stored = inspect.getattr_static(owner, part, None)
+    needs_instance = isinstance(owner, type) and not isinstance(stored, staticmethod | classmethod)
+    return Target(name, found, owner if needs_instance else None)
+
+
+def _decorated(module: ModuleType, holder: Any, prefix: str) -> list[Target]:
+    found = []
+    for name, value in vars(holder).items():
+        value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        if not isinstance(value, StaticFunction | type) or value.__module__ != module.__name__:
+            continue
+        if isinstance(value, StaticFunction):
+            found.append(_named(module, prefix + name, module.__name__))
+        elif value.__qualname__ == prefix + name:
+            found += _decorated(module, value, f"{prefix}{name}.")
+    return found
