@@ -4,13 +4,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda13
 
-.PHONY: demo test lint bench gpu-check clean
+.PHONY: demo test test-slow test-peers lint bench gpu-check clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/poisson_solver.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal
+
+test-slow: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal -m slow
+
+test-peers: $(VENV)/.installed-peers
+	$(BIN)/python -m pytest -q tests/peers
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
