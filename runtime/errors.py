@@ -1,14 +1,19 @@
-"""Refusals, and the source locations that they and every op carry."""
+"""Refusals, and how an error comes to show the user's line."""
 
 from __future__ import annotations
 
+import functools
 import linecache
+import logging
 import sys
-from types import FrameType
-from typing import NamedTuple
+from collections.abc import Callable
+from types import FrameType, FunctionType, TracebackType
+from typing import Any, NamedTuple
 
 # NumPy and these standard modules call back into us on behalf of the user's line.
 _INTERMEDIARIES = frozenset({"tostatic", "numpy", "scipy", "contextlib", "functools"})
+# Raised by our own code, these are no message to the user, and a report needs their frames.
+_SIGNS_OF_A_BUG = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
 
 
 class Location(NamedTuple):
@@ -22,8 +27,12 @@ class Location(NamedTuple):
         return f"{heading}\n    {text}" if text else heading
 
 
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_user_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERMEDIARIES
+    return _package_of(frame) not in _INTERMEDIARIES
 
 
 def user_location() -> Location | None:
@@ -63,3 +72,50 @@ class TraceSignal(BaseException):
 
     It is no `Exception`, so that a handler in traced code does not swallow it.
     """
+
+
+def hide_own_frames(error: BaseException) -> None:
+    """Leaves in the traceback what that of the plain function would show.
+
+    Call it in an `except` clause, then a bare `raise`, which adds no frame of its own.
+    """
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    if not entries or logging.getLogger("tostatic").isEnabledFor(logging.DEBUG):
+        return
+    if isinstance(error, _SIGNS_OF_A_BUG) and _package_of(entries[-1].tb_frame) == "tostatic":
+        return
+    kept: TracebackType | None = None
+    innermost = True
+    for entry in reversed(entries):
+        frame = entry.tb_frame
+        innermost = innermost and _package_of(frame) != "tostatic"
+        # NumPy's frames belong to the story only where NumPy itself raised.
+        if innermost or is_user_frame(frame):
+            kept = TracebackType(kept, frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept
+
+
+def called_from(location: Location | None, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with the user's line as its caller in tracebacks, warnings and log records."""
+    if location is None:
+        return function
+    # A frame is the only thing that a traceback can show. This one has no column positions.
+    code = _call.__code__.replace(
+        co_filename=location.file,
+        co_name=location.function,
+        co_firstlineno=location.line,
+        co_linetable=_ONE_LINE,
+    )
+    return functools.partial(FunctionType(code, {}), function)
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+# Location table entries of kind 13, "no columns", each for one instruction on the first line.
+_ONE_LINE = bytes([0x80 | 13 << 3, 0]) * (len(_call.__code__.co_code) // 2)

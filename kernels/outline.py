@@ -1,0 +1,171 @@
+"""A schedule in words: its kernels, the source in each, and what keeps neighbours apart."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from . import ir
+from .footprint import Footprint, footprint
+from .index import Index, product
+
+_BARRIERS: dict[type, str] = {
+    ir.MatrixProduct: "a matrix product",
+    ir.Sort: "a sort",
+    ir.Nonzero: "a search for the true items of a mask",
+    ir.HostCall: "a host op",
+    ir.While: "a loop",
+    ir.If: "a branch",
+}
+
+
+def outline(schedule: ir.Schedule) -> list[str]:
+    numbers = {loop: number for number, loop in enumerate(ir.kernels_in(schedule.body), 1)}
+    return list(_block(schedule.body, numbers))
+
+
+def planned_memory(schedule: ir.Schedule) -> list[str]:
+    slots: dict[int, list[Index]] = {}
+    for statement in ir.walk(schedule.body):
+        if isinstance(statement, ir.Allocate):
+            size = statement.size * statement.buffer.dtype.itemsize
+            slots.setdefault(statement.buffer.slot, []).append(size)
+    arena = [
+        size
+        for sizes in slots.values()
+        for size in [x for x in sizes if not isinstance(x, int)][:1] or [max(sizes)]  # type: ignore[type-var]
+    ]
+    results = [
+        product(output.shape) * output.buffer.dtype.itemsize
+        for output in schedule.outputs
+        if isinstance(output, ir.Region)
+    ]
+    return [
+        f"temporaries: {_total(arena)} in {_counted(len(slots), 'reused buffer')}",
+        f"results: {_total(results)} in {_counted(len(results), 'array')}",
+    ]
+
+
+def source_line(file: str, line: int) -> str:
+    return f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}".rstrip()
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _total(sizes: Sequence[Index]) -> str:
+    fixed = sum(size for size in sizes if isinstance(size, int))
+    varying = sum(size for size in sizes if not isinstance(size, int))
+    scale = min(max(fixed.bit_length() - 1, 0) // 10, 3)
+    text = f"{fixed / 1024**scale:.1f} {'KMG'[scale - 1]}iB" if scale else f"{fixed} bytes"
+    if isinstance(varying, int):
+        return text
+    return f"{text} and {varying} bytes" if fixed else f"{varying} bytes"
+
+
+def _block(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> Iterator[str]:
+    previous: ir.Loop | None = None
+    between: list[ir.Statement] = []
+    for statement in statements:
+        if isinstance(statement, ir.Loop):
+            yield f"kernel {numbers[statement]}: {_extent(statement)}"
+            yield from _indented(source_line(*place) for place in statement.lines)
+            if previous is not None:
+                reason = _why_apart(previous, statement, between)
+                yield f"  not fused with kernel {numbers[previous]}: {reason}"
+            previous, between = statement, []
+            continue
+        if type(statement) in _BARRIERS:
+            between.append(statement)
+        yield from _other(statement, numbers)
+
+
+def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str]:
+    match statement:
+        case ir.While(_, count, proceed, body):
+            turns = "until the data ends it" if count is None else f"of {count} turns"
+            early = " at most" if count is not None and proceed is not None else ""
+            yield f"loop {turns}{early}:"
+            yield from _indented([*_block(body, numbers)] or ["scalar code"])
+        case ir.If(_, then, otherwise) if not _is_check(statement):
+            sides = [[*_block(side, numbers)] for side in (then, otherwise)]
+            for heading, lines in zip(
+                ("branch, if true:", "branch, if false:"), sides, strict=True
+            ):
+                if lines:
+                    yield heading
+                    yield from _indented(lines)
+        case ir.If(_, _, otherwise):
+            if details := [*_block(otherwise, numbers)]:
+                yield "only if a check fails:"
+                yield from _indented(details)
+        case ir.MatrixProduct(result, _, _, batch, rows, inner, columns):
+            left, right = _shape([*batch, rows, inner]), _shape([*batch, inner, columns])
+            yield f"matrix product: {result.dtype}{left} @ {result.dtype}{right}"
+        case ir.Sort(_, _, rows, length):
+            yield f"sort: the rows of {_shape([rows, length])}"
+        case ir.Nonzero(_, _, size):
+            yield f"positions of the true items among {size}"
+        case ir.HostCall(raises=False):
+            yield "host op"
+
+
+def _is_check(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.If) and any(
+        isinstance(each, ir.HostCall) and each.raises for each in statement.otherwise
+    )
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _shape(sizes: Iterable[Index]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def _extents(loop: ir.Loop) -> list[Index]:
+    """Of the loop, and of the deepest nest of loops inside it."""
+    inner = max(map(_extents, ir.kernels_in(loop.body)), key=len, default=[])
+    return [axis.extent for axis in loop.axes] + inner
+
+
+def _extent(loop: ir.Loop) -> str:
+    loops = [each for each in ir.walk([loop]) if isinstance(each, ir.Loop)]
+    folds = sum(len(each.reductions) for each in loops)
+    notes = [f"over {_shape(_extents(loop))}"]
+    notes += [_counted(folds, "reduction")] * bool(folds) + ["in order"] * loop.ordered
+    return ", ".join(notes)
+
+
+def _whole_footprint(loop: ir.Loop) -> Footprint:
+    total = Footprint()
+    for found in map(footprint, ir.walk([loop])):
+        total.reads += found.reads
+        total.writes += found.writes
+        total.uses |= found.uses
+    return total
+
+
+def _why_apart(first: ir.Loop, second: ir.Loop, between: Sequence[ir.Statement]) -> str:
+    if between:
+        what = "a check" if _is_check(between[0]) else _BARRIERS[type(between[0])]
+        return f"{what} runs between them"
+    earlier, later = _whole_footprint(first), _whole_footprint(second)
+    if not later.uses.isdisjoint(footprint(first).defines):
+        return "it needs that kernel's finished reduction"
+    if first.ordered or second.ordered:
+        return "the steps of one of them must run in order"
+    outermost = [[axis.extent for axis in itertools.islice(x.axes, 1)] for x in (first, second)]
+    if outermost[0] != outermost[1]:
+        return "their outer loops differ in length"
+    if not set(earlier.writes).isdisjoint(later.reads):
+        return "it reads that kernel's result, and one pass would be unsafe or too large"
+    if not set(later.writes).isdisjoint(earlier.buffers):
+        return "it overwrites what that kernel still needs at other positions"
+    if set(earlier.buffers).isdisjoint(later.buffers):
+        return "they share no array, so one pass would save no memory traffic"
+    return "they share inputs only, and one pass would not pay or would be too large"
