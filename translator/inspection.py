@@ -13,6 +13,10 @@ from .input_spec import InputSpec
 from .tracing.inputs import History
 
 
+class WrongArguments(TypeError):
+    """Too many or too few for the function's signature."""
+
+
 def trace_described(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], input_spec: Sequence[Any] = ()
 ) -> CompiledCall:
@@ -28,7 +32,10 @@ def trace_described(
         for k, value in enumerate(args[skipped:])
     ]
     call = Call(function, _stand_in(tuple(args)), _stand_in(dict(kwargs)), specs)
-    require_bindable(call)
+    try:
+        require_bindable(call)
+    except TypeError as error:
+        raise WrongArguments(*error.args) from None
     try:
         return trace_call(call, CompiledCall, History())
     except Refused as refused:

@@ -9,15 +9,11 @@ from collections.abc import Sequence
 
 import tostatic
 
-from .dump import STAGES, dump
+from . import doctor, dump, explain
 from .targets import CommandError, UsageError
 
-_EXAMPLES = """\
-examples:
-  tostatic dump solver.py                  the converted source of every decorated function
-  tostatic dump solver.py:solve --stage program --spec 'float64[?,?]' --spec 1e-8
-  tostatic dump models.mlp:Model.forward --stage cuda --spec 'float32[?,784]'
-"""
+_COMMANDS = {"dump": dump, "explain": explain, "doctor": doctor}
+"""Each module has SUMMARY, EXAMPLES, `add_arguments(parser)`, and `run(options)`, giving text."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,28 +21,26 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "tostatic",
         description="Look at what the compiler makes of a function.",
-        epilog=_EXAMPLES,
+        epilog=_examples([command.EXAMPLES[0] for command in _COMMANDS.values()]),
         formatter_class=layout,
     )
     parser.add_argument("--version", action="version", version=f"tostatic {tostatic.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    command = commands.add_parser(
-        "dump", help="print one stage of the translation", epilog=_EXAMPLES, formatter_class=layout
-    )
-    command.add_argument(
-        "target",
-        metavar="TARGET",
-        help="file.py:function, package.module:function or file.py:Class.method; "
-        "a bare file or module stands for all its decorated functions",
-    )
-    command.add_argument("--stage", choices=STAGES, default="code", help="(default: code)")
-    command.add_argument(
-        "--spec",
-        action="append",
-        default=[],
-        help="one for each argument: an array such as float32[?,3], or a Python literal",
-    )
+    for name, command in _COMMANDS.items():
+        command.add_arguments(
+            commands.add_parser(
+                name,
+                help=command.SUMMARY,
+                description=command.SUMMARY,
+                epilog=_examples(command.EXAMPLES),
+                formatter_class=layout,
+            )
+        )
     return parser
+
+
+def _examples(lines: Sequence[str]) -> str:
+    return "\n  ".join(["examples:", *lines])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,14 +49,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _with_attached_specs(sys.argv[1:] if arguments is None else arguments)
     )
     try:
-        print(dump(options.target, options.stage, options.spec), flush=True)
+        _print(_COMMANDS[options.command].run(options))
     except (CommandError, tostatic.TranslationError) as error:
         print(f"tostatic: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
     return 0
+
+
+def _print(text: str) -> None:
+    """Names in the user's source may lie outside the terminal's encoding."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _with_attached_specs(arguments: Sequence[str]) -> list[str]:

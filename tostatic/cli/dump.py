@@ -2,72 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+import argparse
+import os
+import sys
+from collections.abc import Callable
 
 from tostatic.kernels import cpu, cuda
 from tostatic.runtime.backends.selection import schedule_of
+from tostatic.runtime.drawing import draw
 from tostatic.runtime.ir.program import Program
 from tostatic.runtime.passes import optimize
-from tostatic.translator.compiled_call import CompiledCall
-from tostatic.translator.driver import Call, Refused, trace_call
-from tostatic.translator.input_spec import InputSpec
-from tostatic.translator.static_function import code_of, require_bindable
-from tostatic.translator.tracing.inputs import History
+from tostatic.translator.static_function import code_of
 
-from .targets import CommandError, Target, UsageError, find_targets, parse_spec
+from .targets import CommandError, Target, find_targets
+from .tracing import add_target_arguments, trace_target
+
+SUMMARY = "print one stage of the translation"
+EXAMPLES = (
+    "tostatic dump solver.py",
+    "tostatic dump solver.py:solve --stage program --spec 'float64[?,?]' --spec 1e-8",
+    "tostatic dump models.mlp:Model.forward --stage cuda --spec 'float32[?,784]'",
+    "tostatic dump norms.py:softmax --stage dot --spec 'float32[64,512]' | dot -Tsvg > softmax.svg",
+)
 
 _PRINTERS: dict[str, Callable[[Program], str]] = {
     "program": str,
     "optimized": lambda program: str(optimize(program)),
     "c": lambda program: cpu.render(schedule_of(program)),
     "cuda": lambda program: cuda.render(schedule_of(program)),
+    "dot": draw,
 }
-STAGES = ("code", *_PRINTERS)
+_LANGUAGES = {"c": "c", "cuda": "cuda", "dot": "graphviz"}
+"""Of the stages that do not read like Python. All three have `//` comments."""
 
 
-def dump(target: str, stage: str, spec_texts: Sequence[str]) -> str:
-    specs = [parse_spec(text) for text in spec_texts]
-    targets = find_targets(target)
-    texts = [_stage_of(each, stage, specs).rstrip("\n") for each in targets]
-    if len(targets) == 1:
-        return texts[0]
-    comment = "//" if stage in ("c", "cuda") else "#"
-    return "\n\n\n".join(
-        f"{comment} {x.name}\n{text}" for x, text in zip(targets, texts, strict=True)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_arguments(parser)
+    parser.add_argument(
+        "--stage",
+        choices=("code", *_PRINTERS),
+        default="code",
+        help="the default, code, needs no spec",
     )
 
 
-def _stage_of(target: Target, stage: str, specs: Sequence[Any]) -> str:
-    if stage != "code":
-        return _PRINTERS[stage](_program_of(target, specs))
+def run(options: argparse.Namespace) -> str:
+    targets = find_targets(options.target)
+    texts = [_stage_of(target, options).rstrip("\n") for target in targets]
+    if len(targets) > 1:
+        comment = "//" if options.stage in _LANGUAGES else "#"
+        texts = [f"{comment} {x.name}\n{text}" for x, text in zip(targets, texts, strict=True)]
+    return _highlighted("\n\n\n".join(texts), _LANGUAGES.get(options.stage, "python"))
+
+
+def _stage_of(target: Target, options: argparse.Namespace) -> str:
+    if options.stage != "code":
+        return _PRINTERS[options.stage](trace_target(target, options.spec).program)
     try:
         return code_of(target.function)
     except TypeError as error:
         raise CommandError(str(error)) from None
 
 
-def _program_of(target: Target, specs: Sequence[Any]) -> Program:
-    """The Program that a call would run, in which a float argument is an input."""
-    function = target.bound()
-    specs = specs or getattr(function, "_input_spec", ())
-    call = Call(function, _stand_in(specs), {}, specs)
-    try:
-        require_bindable(call)
-    except TypeError as error:
-        raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None
-    try:
-        return trace_call(call, CompiledCall, History()).program
-    except Refused as refused:
-        raise refused.error from None
+def _highlighted(text: str, language: str) -> str:
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    from pygments import formatters, highlight, lexers
 
-
-def _stand_in(spec: Any) -> Any:
-    if isinstance(spec, InputSpec):
-        # Tracing reads no element, so the memory is never touched.
-        return np.empty([2 if size is None else size for size in spec.shape], spec.dtype)
-    if isinstance(spec, dict):
-        return {key: _stand_in(part) for key, part in spec.items()}
-    return type(spec)(map(_stand_in, spec)) if isinstance(spec, list | tuple) else spec
+    coloured: str = highlight(
+        text, lexers.get_lexer_by_name(language), formatters.get_formatter_by_name("terminal")
+    )
+    return coloured.rstrip("\n")

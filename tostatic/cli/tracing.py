@@ -1,0 +1,54 @@
+"""Traces the call that a TARGET and its `--spec` options describe."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from tostatic.runtime.ops import structure
+from tostatic.translator.compiled_call import CompiledCall
+from tostatic.translator.inspection import WrongArguments, trace_described
+
+from .targets import CommandError, Target, UsageError, parse_spec
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        help="file.py:function, package.module:function or file.py:Class.method; "
+        "a bare file or module stands for all its decorated functions",
+    )
+    parser.add_argument(
+        "--spec",
+        action="append",
+        default=[],
+        help="one for each argument: an array such as float32[?,3], or a Python literal",
+    )
+
+
+def trace_target(target: Target, spec_texts: Sequence[str]) -> CompiledCall:
+    function = target.bound()
+    specs = [parse_spec(text) for text in spec_texts]
+    try:
+        call = trace_described(function, specs, {}, getattr(function, "_input_spec", ()))
+    except WrongArguments as error:
+        raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise CommandError(f"the specs do not suit {target.name}: {error}") from None
+    _require_no_certain_failure(call, target)
+    return call
+
+
+def _require_no_certain_failure(call: CompiledCall, target: Target) -> None:
+    """An exception met while tracing becomes a Program that raises it, which nobody came to see."""
+    for op in call.program.global_block().ops:
+        condition = op.inputs[0].producer if op.primitive is structure.check else None
+        if condition is None or condition.primitive is not structure.constant:
+            continue
+        if not condition.attributes["value"]:
+            failure = op.attributes["error"]
+            message = f": {failure.build()}" if len(op.inputs) == 1 else ""
+            raise CommandError(
+                f"with these specs, {target.name} raises {failure.name}{message}\n{op.location or ''}"
+            )
