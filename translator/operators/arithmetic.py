@@ -85,7 +85,8 @@ def _builtin_binary(name: str, left: Any, right: Any) -> Any:
         if result is NotImplemented and name not in ("eq", "ne"):
             raise _unsupported(name, left, right)
         return name == "ne" if result is NotImplemented else result
-    if name in ("eq", "ne") and not hasattr(left, "__len__") and type(left).__eq__ is object.__eq__:
+    equality: Any = type(left).__eq__
+    if name in ("eq", "ne") and not hasattr(left, "__len__") and equality is object.__eq__:
         return identical(left, right, name == "eq")
     for operand in (left, right):
         require_understood(operand, "an operand")

@@ -46,7 +46,8 @@ def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = base.__new__(cls, *args, **kwargs)
     if not (is_plain_object(instance) or isinstance(instance, tuple | BaseException)):
         raise TranslationError(
-            f"a {cls.__qualname__} cannot be made in compiled code, since it extends {base.__name__}",
+            f"a {cls.__qualname__} cannot be made in compiled code, "
+            f"since it extends {base.__name__}",
             "make it before the call",
         )
     return current_trace().new(instance)
@@ -64,7 +65,9 @@ def initialize_dataclass(
 ) -> None:
     """What the generated `__init__` does, with its factories and `__post_init__` converted."""
     outside = current_trace().outside
-    cls = next(base for base in type(instance).__mro__ if vars(base).get("__init__") is function)
+    cls: Any = next(
+        base for base in type(instance).__mro__ if vars(base).get("__init__") is function
+    )
     given = inspect.signature(function).bind(instance, *args, **kwargs).arguments
     stored, extras = {field.name for field in dataclasses.fields(cls)}, []
     for name, field in cls.__dataclass_fields__.items():

@@ -105,7 +105,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
     if found is None or isinstance(owner, (*MUTABLE_CONTAINERS, Tensor)):
         return adopt(getattr(owner, name))
     if isinstance(owner, FunctionType) and not hasattr(FunctionType, name):
-        return bound(_own_place(owner, name).read(), AttributeError, _missing(owner, name))
+        return bound(_own_value(owner, name), AttributeError, _missing(owner, name))
     if callable(getattr(type(owner), name, None)):
         return getattr(owner, name)
     read = f"getattr({found.source}, {name!r}, {outside.guards.constant(UNBOUND)})"

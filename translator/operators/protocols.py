@@ -76,7 +76,8 @@ def require_understood(value: Any, use: str) -> None:
         if python_type(value) is list:
             raise AliasingError(f"{name} is both appended to and read")
         raise TranslationError(
-            f"{name} is a {python_type(value).__qualname__}, which cannot be {use} in compiled code",
+            f"{name} is a {python_type(value).__qualname__}, "
+            f"which cannot be {use} in compiled code",
             "convert it to a NumPy array or a plain Python value before the call",
         )
 
@@ -117,7 +118,7 @@ def as_key(value: Any) -> Any:
         outside.require_identity(found.source, value)
     if user_method(value, "__hash__") and not _is_frozen(value):
         raise TranslationError(
-            f"a {type(value).__qualname__} with its own `__hash__` cannot be a key in compiled code",
+            f"a {type(value).__qualname__} with its own `__hash__` cannot be a key here",
             "use a number, a string or a tuple of them",
         )
     return concretely(value, "a dict key or set member")

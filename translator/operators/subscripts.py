@@ -124,6 +124,6 @@ def _change(owner: Any, name: str, key: Any, *value: Any) -> None:
         raise TypeError(f"{type(owner).__name__!r} object does not support item assignment")
     key = as_key(key) if isinstance(owner, dict) else concretely(key, "indexing a list")
     current_trace().change(owner)
-    if rows.has_rows(owner):
+    if isinstance(owner, list) and rows.has_rows(owner):
         owner[:] = rows.expanded(owner, "changing part of this list")
     getattr(container_base(owner), name)(owner, key, *value)

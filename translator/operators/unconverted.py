@@ -46,7 +46,8 @@ class _Proxy:
 
     def _refuse(self, *args: Any) -> Any:
         raise TranslationError(
-            f"a function that is not translated applies an operator to a {python_type(_unwrap(self)).__name__}",
+            f"a function that is not translated applies an operator to "
+            f"a {python_type(_unwrap(self)).__name__}",
             "define the function in a file, without `not_to_static`",
         )
 
@@ -87,14 +88,15 @@ def _prepare(container: Any, seen: set[int]) -> None:
     seen.add(id(container))
     if isinstance(container, MUTABLE_CONTAINERS):
         current_trace().note_contents(container)
-        if rows.has_rows(container):
+        if isinstance(container, list) and rows.has_rows(container):
             container[:] = rows.expanded(container, "code that is not translated")
     for item in container.values() if isinstance(container, dict) else container:
         if isinstance(item, (tuple, *MUTABLE_CONTAINERS)):
             _prepare(item, seen)
         elif isinstance(_wrap(item), _Proxy):
             raise TranslationError(
-                f"a function that is not translated is given a container that holds a {python_type(item).__name__}",
+                f"a function that is not translated is given a container that holds "
+                f"a {python_type(item).__name__}",
                 "define the function in a file, without `not_to_static`",
             )
 
@@ -128,7 +130,8 @@ def trace_as_it_is(function: FunctionType) -> Callable[..., Any]:
             writes and ("GLOBAL" in name or "DEREF" in name and target in code.co_freevars)
         ):
             raise TranslationError(
-                f"`{function.__qualname__}` is not translated, so it cannot import, or assign `{target}`",
+                f"`{function.__qualname__}` is not translated, "
+                f"so it cannot import, or assign `{target}`",
                 "define the function in a file, without `not_to_static`",
             )
 

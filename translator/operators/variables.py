@@ -97,14 +97,17 @@ class Globals:
         place = current_trace().outside.global_place(self._namespace, name)
         return place.read(appends)
 
-    def __getitem__(self, name: str, appends: bool = False) -> Any:
+    def __getitem__(self, name: str) -> Any:
+        return self._read(name, appends=False)
+
+    def _read(self, name: str, appends: bool) -> Any:
         value = self._load(name, appends)
         if value is UNBOUND:
             value = getattr(builtins, name, UNBOUND)
         return bound(value, NameError, f"name {name!r} is not defined")
 
     def receiver(self, name: str) -> Any:
-        return self.__getitem__(name, appends=True)
+        return self._read(name, appends=True)
 
     def __setitem__(self, name: str, value: Any) -> None:
         trace = current_trace()

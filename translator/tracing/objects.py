@@ -40,7 +40,7 @@ class Recipe(NamedTuple):
 
     @staticmethod
     def of(value: Any) -> Recipe:
-        settings = None
+        settings: Any = None
         if isinstance(value, collections.deque):
             settings = value.maxlen
         elif isinstance(value, collections.defaultdict):

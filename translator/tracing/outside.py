@@ -344,7 +344,7 @@ class Outside:
         ]
 
     def finish(self) -> None:
-        """Guard that what is written is not also reached by a path that the trace took for another."""
+        """Guard that the objects which are written are as distinct as the trace took them to be."""
         owners = {self._writes[place].owner for place in self._touched}
         found = self._by_real.values()
         kinds = {

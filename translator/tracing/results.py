@@ -100,7 +100,7 @@ class TracePacker(Packer):
 
         def make(values: Sequence[Any]) -> BaseException:
             args, attributes, cause = state(values)
-            made: BaseException = copy.copy(model) if model else base.__new__(kind, *args)  # type: ignore[call-overload]
+            made: BaseException = copy.copy(model) if model else base.__new__(kind, *args)
             base.__init__(made, *args)  # type: ignore[misc]
             vars(made).update(attributes)
             made.__cause__, made.__suppress_context__ = cause, suppress

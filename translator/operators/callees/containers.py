@@ -36,8 +36,8 @@ from ..ranges import StagedRange, to_index
 from .table import Handler, handles, rule
 
 _READERS = frozenset(
-    "__contains__ __iter__ __len__ copy count difference get index intersection isdisjoint issubset "
-    "issuperset items keys most_common symmetric_difference union values".split()
+    "__contains__ __iter__ __len__ copy count difference get index intersection isdisjoint "
+    "issubset issuperset items keys most_common symmetric_difference union values".split()
 )
 _TAKE_A_KEY = frozenset(
     "__contains__ __delitem__ add discard get move_to_end pop remove setdefault".split()

@@ -31,8 +31,8 @@ from .table import Handler, handles, rule
 _LOGGING = ("debug", "info", "warning", "error", "critical", "log")
 _RANDOM_RESULTS = {
     **dict.fromkeys(
-        "betavariate expovariate gammavariate gauss lognormvariate normalvariate paretovariate random "
-        "triangular uniform vonmisesvariate weibullvariate".split(),
+        "betavariate expovariate gammavariate gauss lognormvariate normalvariate paretovariate "
+        "random triangular uniform vonmisesvariate weibullvariate".split(),
         FLOAT64,
     ),
     **dict.fromkeys(("randint", "randrange"), INT64),
@@ -101,6 +101,7 @@ def _draw(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @rule
 def _methods_with_effects(callee: Any) -> Handler | None:
+    owner: Any
     if isinstance(callee, StandInMethod) and isinstance(callee.owner, HostObject):
         owner, name, kind = callee.owner, callee.name, callee.owner.python_type
     elif isinstance(callee, MethodType | BuiltinMethodType):

@@ -148,11 +148,15 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
             return _sorted_rows(packed, reverse)
     items = [*iterate(items)]
     keys = items if key is None else [*map(convert_call(key), items)]
-    pairs = [*zip(keys, items, strict=True)]
+    pairs: list[Any] = [*zip(keys, items, strict=True)]
     if is_late(keys) and len(items) <= _LONGEST_SORTING_NETWORK:
         return adopt([item for _, item in _sorting_network(pairs, reverse)])
-    order = functools.cmp_to_key(lambda a, b: -1 if truth(binary("lt", a[0], b[0])) else 0)
+    order = functools.cmp_to_key(_compare_keys)
     return adopt([item for _, item in sorted(pairs, key=order, reverse=reverse)])
+
+
+def _compare_keys(first: Any, second: Any) -> int:
+    return -1 if truth(binary("lt", first[0], second[0])) else 0
 
 
 def _require_no_nan(value: Any) -> None:

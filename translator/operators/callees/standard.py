@@ -175,7 +175,8 @@ def _copy_with(value: Any, part: Handler) -> Any:
         return value
     if any(user_method(value, name) for name in ("__getstate__", "__reduce__", "__reduce_ex__")):
         raise TranslationError(
-            f"a {type(value).__qualname__} defines how it is pickled, and cannot be copied in compiled code",
+            f"a {type(value).__qualname__} defines how it is pickled, "
+            "and cannot be copied in compiled code",
             "give it `__copy__` and `__deepcopy__`, or copy it before the call",
         )
     stored = own_attributes(value)

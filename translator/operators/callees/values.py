@@ -25,7 +25,8 @@ from .table import Handler, handles, rule
 
 _IMMUTABLE = (str, bytes, int, float, complex, range, frozenset, slice, np.generic, np.dtype)
 _GIVE_TEXT = frozenset(
-    "capitalize center format join ljust lower lstrip replace rjust rstrip strip title upper zfill".split()
+    "capitalize center format join ljust lower lstrip replace rjust rstrip strip "
+    "title upper zfill".split()
 )
 
 handles(bool, operator.truth)(lambda value=False: truth(value))
