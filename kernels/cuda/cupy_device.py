@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tostatic.kernels.ir import DType
 
-from .device import CudaUnavailableError, Device, Launch, Memory, View
+from .device import NO_MEMORY, CudaUnavailableError, Device, Launch, Memory, View
 from .nvrtc import INSTALL_ADVICE, compile_cubin, find_nvrtc
 
 
@@ -54,6 +54,7 @@ class CupyDevice:
 
     def __init__(self, cupy: Any, number: int) -> None:
         self._cupy = cupy
+        self._runtime = cupy.cuda.runtime
         self._number = number
         device = cupy.cuda.Device(number)
         self._architecture = f"sm_{device.compute_capability}"
@@ -63,14 +64,17 @@ class CupyDevice:
         return isinstance(value, self._cupy.ndarray)
 
     def memory_of(self, array: Any) -> Memory:
-        if array.size and array.data.device_id != self._number:
+        pointer, size = array.data, array.nbytes
+        if not size:
+            return NO_MEMORY
+        if pointer.device_id != self._number:
             raise ValueError(
-                f"an argument is on GPU {array.data.device_id}, "
-                f"but the current device is GPU {self._number}"
+                f"an array is on GPU {pointer.device_id}, but the current device is GPU "
+                f"{self._number}: make the call under `with array.device:`"
             )
         if not array.flags.c_contiguous:
             raise ValueError("a kernel's device array must be C-contiguous")
-        return Memory(np.uint64(array.data.ptr), array.nbytes, array.data)
+        return Memory(np.uint64(pointer.ptr), size, pointer)
 
     def array_in(self, memory: Memory, shape: tuple[int, ...], dtype: DType) -> Any:
         return self._cupy.ndarray(shape, dtype, memory.owner)
@@ -80,22 +84,43 @@ class CupyDevice:
         return Memory(np.uint64(pointer.ptr), size, pointer)
 
     def clear(self, memory: Memory, size: int) -> None:
-        memory.owner.memset_async(0, size)
+        stream = self._cupy.cuda.get_current_stream()
+        self._runtime.memsetAsync(int(memory.address), 0, size, stream.ptr)
 
     def copy(self, target: Memory, source: Memory, size: int, target_offset: int = 0) -> None:
-        (target.owner + target_offset).copy_from_device_async(source.owner, size)
+        start = int(target.address) + target_offset
+        self._move(start, int(source.address), size, self._runtime.memcpyDefault)
 
     def upload(self, target: Memory, source: NDArray[Any]) -> None:
-        self.array_in(target, source.shape, source.dtype).set(source)
+        kind = self._runtime.memcpyHostToDevice
         # The copy is asynchronous if `source` happens to lie in pinned memory.
-        self._cupy.cuda.get_current_stream().synchronize()
+        self._move(int(target.address), source.ctypes.data, source.nbytes, kind).synchronize()
 
     def download(self, target: NDArray[Any], source: Memory) -> None:
-        self.array_in(source, target.shape, target.dtype).get(out=target)
+        kind = self._runtime.memcpyDeviceToHost
+        self._move(target.ctypes.data, int(source.address), target.nbytes, kind).synchronize()
+
+    def _move(self, target: int, source: int, size: int, kind: int) -> Any:
+        """Gives the stream that the copy is on."""
+        stream = self._cupy.cuda.get_current_stream()
+        self._runtime.memcpyAsync(target, source, size, kind, stream.ptr)
+        return stream
 
     def load(self, source: str, names: Sequence[str]) -> list[Launch]:
         module = self._cupy.RawModule(path=str(compile_cubin(source, self._architecture).path))
-        return [module.get_function(name) for name in names]
+        # A `RawKernel` would look its function up again on every launch.
+        return [module.get_function(name).kernel for name in names]
+
+    def capture(self, launch_all: Callable[[], None]) -> Callable[[], object]:
+        # The caller's stream may be the default one, which cannot be captured.
+        with self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                launch_all()
+            finally:
+                graph = stream.end_capture()
+        replay: Callable[[], object] = graph.launch
+        return replay
 
     def matrix_product(self, result: Memory, left: View, right: View, dtype: DType) -> None:
         product = self.array_in(result, left.shape[:-1] + right.shape[-1:], dtype)
@@ -104,10 +129,13 @@ class CupyDevice:
     def sort(
         self, result: Memory, source: Memory, shape: tuple[int, int], dtype: DType, positions: bool
     ) -> None:
+        cupy = self._cupy
         # CuPy sorts one row much faster when it is not told that there are rows.
         rows = self.array_in(source, shape[1:] if shape[0] == 1 else shape, dtype)
-        ordered = self._cupy.argsort(rows) if positions else self._cupy.sort(rows)
-        self._copy_array(result, ordered)
+        if shape[0] == 1 and dtype.char in "fd":
+            # That sort goes by the bits, and so would put a NaN with its sign bit set first.
+            rows = cupy.where(cupy.isnan(rows), dtype.type(np.nan), rows)
+        self._copy_array(result, cupy.argsort(rows) if positions else cupy.sort(rows))
 
     def nonzero(self, result: Memory, mask: Memory, size: int, count: int) -> None:
         found = self._cupy.flatnonzero(self.array_in(mask, (size,), np.dtype(bool)))

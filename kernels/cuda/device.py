@@ -72,6 +72,9 @@ class Device(Protocol):
     def load(self, source: str, names: Sequence[str]) -> list[Launch]:
         """Compiles `source` and gives its kernels of these names."""
 
+    def capture(self, launch_all: Callable[[], None]) -> Callable[[], object]:
+        """Records the launches that `launch_all` makes, without running them. Gives their replay."""
+
     def matrix_product(self, result: Memory, left: View, right: View, dtype: DType) -> None: ...
 
     def sort(

@@ -21,6 +21,10 @@ _MOST_SCRATCH_BYTES = 2**28
 _GRID_LIMIT = 2**16
 
 
+def _nothing() -> None:
+    pass
+
+
 class Frame:
     """The host reads all cells at once, and again only after a kernel that may have changed one.
 
@@ -36,6 +40,8 @@ class Frame:
     ) -> None:
         self.device = device
         self.handlers = handlers
+        self.flush: Callable[[], None] = _nothing
+        """Makes the launches that were held back for a graph."""
         self.stale = False
         self.unchecked = False
         self._checks = checks
@@ -104,12 +110,29 @@ class Frame:
             self.device.download(array, memory)
         return array
 
-    def place(self, memory: Memory, array: NDArray[Any]) -> Memory:
-        """Copies a host array into `memory`, or into new memory if that is too small."""
-        if array.nbytes > memory.size:
-            memory = self.grow(memory, array.nbytes, keep=False)
-        if array.size:
+    def call(self, number: int, *arguments: Any) -> Any:
+        """Calls a handler. An array is given as its memory, shape and dtype."""
+        handler = self.handlers[number]
+        self.flush()
+        array = self.device.array_in if getattr(handler, "on_device", False) else self.fetch
+        return handler(*(array(*each) if type(each) is tuple else each for each in arguments))
+
+    def scalar(self, value: Any, dtype: ir.DType) -> Any:
+        """A handler's scalar result, on the host."""
+        if self.device.holds(value):
+            value = self.fetch(self.device.memory_of(value), (), value.dtype)
+        return to_host(value, dtype)
+
+    def place(self, memory: Memory, array: Any) -> Memory:
+        """Copies an array into `memory`, or into new memory if that is too small."""
+        source = self.device.memory_of(array) if self.device.holds(array) else None
+        size = array.nbytes if source is None else source.size
+        if size > memory.size:
+            memory = self.grow(memory, size, keep=False)
+        if size and source is None:
             self.device.upload(memory, np.ascontiguousarray(array))
+        elif size and source is not None and source.address != memory.address:
+            self.device.copy(memory, source, size)
         return memory
 
     def matrix_product(self, result: Memory, left: View, right: View, dtype: ir.DType) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from . import uses
 from .cupy_device import default_device
 from .device import NO_MEMORY, Device, Launch, Memory
 from .frame import Frame
+from .graphs import Graphs, LaunchQueue, graphs_are_wanted
 from .host_scalars import to_host
 from .plan import Plan, make_plan
 
@@ -25,14 +28,34 @@ def render(schedule: ir.Schedule) -> str:
 
 
 def load(
-    schedule: ir.Schedule, handlers: Sequence[Callable[..., Any]], device: Device | None = None
+    schedule: ir.Schedule,
+    handlers: Sequence[Callable[..., Any]],
+    device: Device | None = None,
+    on_device: Sequence[bool] | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
     """Without a `device`, each call runs on CuPy's current one.
 
     Device arrays are used in place. NumPy arrays are copied in, and back if they are written,
-    also when the run raises. Array outputs are on the device if any input is.
+    also when the run raises. `on_device` tells for each output whether it stays on the device, a
+    scalar as a 0-d array. Without it, the arrays stay there if any input is there.
+
+    A handler with a true attribute `on_device` is given device arrays on the buffers' own memory,
+    which it must neither write nor keep. Any handler may give device arrays back.
     """
-    return _LoadedSchedule(schedule, handlers, device)
+    if on_device is not None:
+        schedule = _with_scalars_stored(schedule, on_device)
+    return _LoadedSchedule(schedule, handlers, device, on_device)
+
+
+def _with_scalars_stored(schedule: ir.Schedule, on_device: Sequence[bool]) -> ir.Schedule:
+    """The stores join the last kernel, so the call need not wait for the device."""
+    body, outputs = list(schedule.body), list(schedule.outputs)
+    for place, (output, stays) in enumerate(zip(schedule.outputs, on_device, strict=True)):
+        if stays and not isinstance(output, ir.Region):
+            buffer = ir.Buffer("result", output.dtype, "output")
+            body.append(ir.Store(buffer, 0, output))
+            outputs[place] = ir.Region(buffer, ())
+    return replace(schedule, body=body, outputs=outputs)
 
 
 class _LoadedPlan:
@@ -41,6 +64,7 @@ class _LoadedPlan:
         self._device = device
         self.narrow = self._load(wide=False)
         self.wide = functools.cache(lambda: self._load(wide=True))
+        self._graphs = Graphs(device) if graphs_are_wanted() else None
 
     def _load(self, wide: bool) -> list[Launch]:
         module, signatures = self.plan.launches.module, self.plan.launches.signatures
@@ -49,16 +73,28 @@ class _LoadedPlan:
             _check_first_launch(kernels, number, signatures[number])
         return kernels
 
+    def run(self, frame: Frame, values: Sequence[Any]) -> tuple[Any, ...]:
+        if self._graphs is None:
+            return self.plan.run(frame, self.narrow, self.wide, *values)
+        queue = LaunchQueue(self._device, self._graphs)
+        frame.device, frame.flush = cast(Device, queue), queue.flush
+        wide = functools.cache(lambda: queue.deferred(self.wide()))
+        try:
+            return self.plan.run(frame, queue.deferred(self.narrow), wide, *values)
+        finally:
+            queue.flush()
+
 
 def _check_first_launch(kernels: list[Launch], number: int, expected: Sequence[ir.DType]) -> None:
     """CuPy passes any bytes that it is given. A plan's types never vary, so one check is enough."""
     kernel = kernels[number]
 
     def launch(grid: tuple[int], block: tuple[int], arguments: tuple[np.generic, ...]) -> None:
-        given = [getattr(argument, "dtype", None) for argument in arguments]
-        if list(map(str, given)) != list(map(str, expected)):
-            raise TypeError(f"kernel {number} takes {list(expected)}, but was given {given}")
-        kernels[number] = kernel
+        if kernels[number] is not kernel:
+            given = [getattr(argument, "dtype", None) for argument in arguments]
+            if list(map(str, given)) != list(map(str, expected)):
+                raise TypeError(f"kernel {number} takes {list(expected)}, but was given {given}")
+            kernels[number] = kernel
         kernel(grid, block, arguments)
 
     kernels[number] = launch
@@ -66,51 +102,64 @@ def _check_first_launch(kernels: list[Launch], number: int, expected: Sequence[i
 
 class _LoadedSchedule:
     def __init__(
-        self, schedule: ir.Schedule, handlers: Sequence[Callable[..., Any]], device: Device | None
+        self,
+        schedule: ir.Schedule,
+        handlers: Sequence[Callable[..., Any]],
+        device: Device | None,
+        on_device: Sequence[bool] | None,
     ) -> None:
         self._schedule = schedule
         self._handlers = handlers
         self._device = device
-        self._written = uses.written_inputs(schedule)
-        self._plans: dict[tuple[Device, tuple[ir.Local, ...]], _LoadedPlan] = {}
-        self._plan_for(device or default_device(), ())
+        self._on_device = on_device
+        written = uses.written_inputs(schedule)
+        self._written = [at for at, target in enumerate(schedule.inputs) if target in written]
+        self._plans: dict[tuple[Device, tuple[bool, ...]], _LoadedPlan] = {}
+        self._by_scalars: dict[tuple[Device, tuple[ir.Local, ...]], _LoadedPlan] = {}
+        self._plan_for(device or default_device(), (False,) * len(schedule.inputs))
 
-    def _plan_for(self, device: Device, device_scalars: tuple[ir.Local, ...]) -> _LoadedPlan:
-        key = device, device_scalars
-        if key not in self._plans:
-            self._plans[key] = _LoadedPlan(make_plan(self._schedule, device_scalars), device)
-        return self._plans[key]
+    def _plan_for(self, device: Device, resident: tuple[bool, ...]) -> _LoadedPlan:
+        inputs = itertools.compress(self._schedule.inputs, resident)
+        key = device, tuple(target for target in inputs if isinstance(target, ir.Local))
+        if key not in self._by_scalars:
+            self._by_scalars[key] = _LoadedPlan(make_plan(self._schedule, key[1]), device)
+        return self._plans.setdefault((device, resident), self._by_scalars[key])
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
-        device = self._device or default_device()
-        inputs = list(zip(self._schedule.inputs, arguments, strict=True))
-        resident = [target for target, argument in inputs if device.holds(argument)]
-        loaded = self._plan_for(device, tuple(x for x in resident if isinstance(x, ir.Local)))
+        schedule, device = self._schedule, self._device or default_device()
+        resident = tuple(map(device.holds, arguments))
+        loaded = self._plans.get((device, resident)) or self._plan_for(device, resident)
         launches = loaded.plan.launches
         frame = Frame(device, launches.cell_count, self._handlers, launches.checks)
-        values = [_take_in(frame, target, argument) for target, argument in inputs]
+        values = [
+            _in_place(device, target, argument) if held else _copied_in(frame, target, argument)
+            for target, argument, held in zip(schedule.inputs, arguments, resident, strict=True)
+        ]
         try:
-            results = loaded.plan.run(frame, loaded.narrow, loaded.wide, *values)
+            results = loaded.run(frame, values)
         except Exception:
             frame.check()  # the host may have stumbled only because it ran on past a failure
             raise
         finally:
-            for (target, argument), memory in zip(inputs, values, strict=True):
-                if target in self._written and not device.holds(argument):
-                    _copy_back(frame, argument, memory)
+            for place in self._written:
+                if not resident[place]:
+                    _copy_back(frame, arguments[place], values[place])
+        on_device = self._on_device or [any(resident)] * len(results)
         return tuple(
-            _hand_out(frame, output.buffer, result[0], result[1], on_device=bool(resident))
+            _hand_out(frame, output.buffer, result[0], result[1], stays)
             if isinstance(output, ir.Region)
             else result
-            for output, result in zip(self._schedule.outputs, results, strict=True)
+            for output, result, stays in zip(schedule.outputs, results, on_device, strict=True)
         )
 
 
-def _take_in(frame: Frame, target: ir.Local | ir.Buffer, argument: Any) -> Any:
-    if frame.device.holds(argument):
-        if argument.dtype != target.dtype:
-            raise TypeError(f"expected a device array of {target.dtype}, not {argument.dtype}")
-        return frame.device.memory_of(argument)
+def _in_place(device: Device, target: ir.Local | ir.Buffer, array: Any) -> Memory:
+    if array.dtype != target.dtype:
+        raise TypeError(f"expected a device array of {target.dtype}, not {array.dtype}")
+    return device.memory_of(array)
+
+
+def _copied_in(frame: Frame, target: ir.Local | ir.Buffer, argument: Any) -> Any:
     if isinstance(target, ir.Local):
         return to_host(argument, target.dtype)
     return frame.place(NO_MEMORY, np.asarray(argument, target.dtype))

@@ -20,7 +20,6 @@ from tostatic.kernels.index import Index, product
 from . import uses
 from .device import POINTER
 from .flattening import flattened
-from .host_scalars import to_host
 from .kernel import Group
 from .launches import Launches
 from .placement import Placement, fits_in_kernel, is_host_value
@@ -89,6 +88,7 @@ class _Planner:
             else script.numpy_scalar(output)
             for output in schedule.outputs
         ]
+        script.line("frame.flush()")  # before the temporaries go back to the pool
         script.line(f"return ({''.join(f'{output}, ' for output in outputs)})")
         inputs = [
             script.local(each) if isinstance(each, ir.Local) else script.memory(each)
@@ -339,22 +339,20 @@ class _Planner:
         self._fetch(local for local in uses.read_by(call) if local not in call.results)
         self._check()
         arguments = [
-            f"frame.fetch({script.memory(argument.buffer)}, {script.shape(argument.shape)}, "
+            f"({script.memory(argument.buffer)}, {script.shape(argument.shape)}, "
             f"{script.dtype(argument.buffer.dtype)})"
             if isinstance(argument, ir.Region)
             else script.numpy_scalar(argument)
             for argument in call.arguments
         ]
-        script.line(f"results = frame.handlers[{call.handler}]({', '.join(arguments)})")
+        script.line(f"results = frame.call({', '.join([str(call.handler), *arguments])})")
         for place, result in enumerate(call.results):
             if isinstance(result, ir.Region):
                 memory = script.memory(result.buffer)
                 script.line(f"{memory} = frame.place({memory}, results[{place}])")
             else:
                 value = f"results[{place}], {script.dtype(result.dtype)}"
-                script.line(
-                    f"{script.local(result)} = {script.constant(to_host, 'to_host')}({value})"
-                )
+                script.line(f"{script.local(result)} = frame.scalar({value})")
 
     def _library_call(self, call: ir.MatrixProduct | ir.Sort | ir.Nonzero) -> None:
         script = self.script

@@ -6,5 +6,6 @@ one thread at a time, so it says nothing about a GPU's rounding, memory model or
 """
 
 from .device import DeviceArray, DeviceFault, HostDevice
+from .emulation import emulated_gpu
 
-__all__ = ["DeviceArray", "DeviceFault", "HostDevice"]
+__all__ = ["DeviceArray", "DeviceFault", "HostDevice", "emulated_gpu"]

@@ -8,7 +8,8 @@ from pathlib import Path
 from tostatic.kernels.cache import cached_file
 
 _FOLDER = Path(__file__).parent
-_COMPILE = ["g++", "-std=c++17", "-fPIC", "-w", "-c", "-x", "c++", "-"]
+_LANGUAGE = ["-std=c++17", "-fPIC", "-w"]
+_COMPILE = ["g++", *_LANGUAGE, "-pipe", "-c", "-x", "c++", "-"]
 _KERNEL_OPTIONS = [
     "-Og",
     "-ffp-contract=off",
@@ -32,6 +33,7 @@ def _threads_source():
     return (_FOLDER / "threads.cpp").read_text()
 
 
+@functools.cache
 def _threads_object():
     command = [*_COMPILE, "-O2", "-fcf-protection=none"]
     return cached_file(
@@ -42,17 +44,34 @@ def _threads_object():
 
 
 @functools.cache
+def _precompiled_shim():
+    """Parsing `math.h` would take longer than compiling most kernels."""
+    command = ["g++", *_LANGUAGE, *_KERNEL_OPTIONS, "-x", "c++-header", _FOLDER / "shim.h"]
+    key = [*_LANGUAGE, *_KERNEL_OPTIONS, _shim_source(), _compiler_version()]
+    return cached_file(key, ".gch", lambda path: _run([*command, "-o", path])).with_suffix("")
+
+
+@functools.cache
+def _shim_source():
+    return (_FOLDER / "shim.h").read_text()
+
+
+@functools.cache
+def _compiler_version():
+    return subprocess.run(["g++", "--version"], capture_output=True, text=True, check=True).stdout
+
+
+@functools.cache
 def build_library(source, names):
-    entries = "".join(f"HOST_ENTRY({name})\n" for name in names)
-    text = "\n".join([(_FOLDER / "shim.h").read_text(), source, entries])
+    text = source + "".join(f"HOST_ENTRY({name})\n" for name in names)
 
     def build(path):
         kernels = path.with_suffix(".o")
-        _run([*_COMPILE, *_KERNEL_OPTIONS, "-o", kernels], text)
+        _run([*_COMPILE, *_KERNEL_OPTIONS, "-include", _precompiled_shim(), "-o", kernels], text)
         link = ["gcc", "-shared", "-Wl,-Bsymbolic,-z,now,-z,defs"]
         _run([*link, "-o", path, kernels, _threads_object(), "-lm"])
 
-    key = [*_COMPILE, *_KERNEL_OPTIONS, _threads_source(), text]
+    key = [*_COMPILE, *_KERNEL_OPTIONS, _threads_source(), _shim_source(), text]
     library = ctypes.CDLL(str(cached_file(key, ".so", build)))
     library.host_launch.restype = ctypes.c_char_p
     return library

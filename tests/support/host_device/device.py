@@ -89,6 +89,11 @@ class HostDevice:
             self._live[allocation.start] = allocation
         return Memory(np.uint64(allocation.start), size, allocation)
 
+    def require_allocated(self, address, size):
+        live = list(self._live.values())
+        if not any(each.start <= address and address + size <= each.stop for each in live):
+            raise DeviceFault(f"{size} bytes do not lie within one allocation")
+
     def holds(self, value):
         return isinstance(value, DeviceArray)
 
