@@ -20,7 +20,10 @@ def _declare(variable: Variable) -> str:
     note = " persistable" if variable.persistable else ""
     if variable.home is not None and variable.home is not variable:
         note += f" in {variable.home}"
-    return f"{variable}: {variable.type}{note}"
+    if variable.lod:
+        note += f" lod({', '.join(level.name for level in variable.lod)})"
+    type = variable.type if variable.table is None else f"selected_rows {variable.table}"
+    return f"{variable}: {type}{note}"
 
 
 def _attribute(value: object) -> str:
@@ -33,7 +36,8 @@ def _attribute(value: object) -> str:
 
 def _op_line(op: Operation) -> str:
     arguments = [variable.name for variable in op.inputs]
-    arguments += [f"{k}={_attribute(v)}" for k, v in op.attributes.items() if v is not None]
+    attributes = getattr(op.attributes.get("function"), "settings", op.attributes)
+    arguments += [f"{k}={_attribute(v)}" for k, v in attributes.items() if v is not None]
     line = f"{op.type}({', '.join(arguments)})"
     if op.outputs:
         line = f"{', '.join(map(_declare, op.outputs))} = {line}"
@@ -47,7 +51,8 @@ def _block_lines(label: str, block: Block, indent: str) -> Iterator[str]:
     yield f"{indent}{label}{parameters}:"
     for op in block.ops:
         yield f"{indent}  {_op_line(op)}"
-        for name, nested in zip(_BLOCK_LABELS.get(op.type, ()), op.blocks, strict=True):
+        labels = _BLOCK_LABELS.get(op.type, ("block",) * len(op.blocks))
+        for name, nested in zip(labels, op.blocks, strict=False):
             yield from _block_lines(name, nested, indent + "    ")
     word = "yield" if indent else "return"
     yield f"{indent}  {word} {', '.join(variable.name for variable in block.results)}".rstrip()

@@ -7,9 +7,11 @@ iteration or branch to the next travels as a Variable of its own beside its arra
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+import enum
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,6 +42,13 @@ class Type(NamedTuple):
         return f"{self.dtype}{sizes}"
 
 
+class VarType(enum.Enum):
+    """What a variable holds: an array, ragged or not, or a sparse table."""
+
+    LOD_TENSOR = "lod_tensor"
+    SELECTED_ROWS = "selected_rows"
+
+
 class Variable(Symbol):
     """One SSA value. An int64 scalar is also a symbol, usable in shapes and index maps.
 
@@ -48,6 +57,13 @@ class Variable(Symbol):
         is its own home, and so is shared by all its later versions: a write to one of them is
         seen by the caller, and is an effect. Those versions form a single line: once one is
         superseded, no later op uses it. Any other op's result is a snapshot.
+    table
+        For a sparse table, the dtype of its rows, its first capacity and its width. The value
+        itself is the table's handle, a float64 scalar, so that gradients can flow to it.
+    lod
+        For a ragged input, the inputs that hold the offsets of its levels, outermost first.
+    origin
+        Equal for a Variable and its counterparts in clones.
     """
 
     def __init__(self, name: str, type: Type, home: Variable | None = None) -> None:
@@ -56,6 +72,17 @@ class Variable(Symbol):
         self.home = home
         self.producer: Operation | None = None
         self.persistable = False
+        self.table: Type | None = None
+        self.lod: tuple[Variable, ...] = ()
+        self.origin = self.order
+
+    @property
+    def kind(self) -> VarType:
+        return VarType.LOD_TENSOR if self.table is None else VarType.SELECTED_ROWS
+
+    @property
+    def lod_level(self) -> int:
+        return len(self.lod)
 
     @property
     def type(self) -> Type:
@@ -75,13 +102,19 @@ class Operation:
     """Indices here, bare or in tuples, count as uses of their symbols."""
     blocks: list[Block] = field(default_factory=list)
     location: Location | None = None
+    is_optional: bool = False
+    """An effect that keeps its place in the chain, but may go if none of its results is used."""
+    trains: bool = False
+    """It computes a gradient or updates a parameter, so a clone for testing leaves it out."""
 
     def __repr__(self) -> str:
         return f"<{self.type} op>"
 
     @property
     def type(self) -> str:
-        return self.primitive.name
+        function: Any = self.attributes.get("function")
+        name: str = function.name if hasattr(function, "settings") else self.primitive.name
+        return name
 
     @property
     def has_effect(self) -> bool:
@@ -114,12 +147,66 @@ class Block:
     parameters: list[Variable] = field(default_factory=list)
     ops: list[Operation] = field(default_factory=list)
     results: list[Variable] = field(default_factory=list)
+    declared: dict[str, Variable] = field(default_factory=dict)
+    """The variables from `create_var` that have no value yet."""
+    program: Program | None = None
+    """Set for a global block, the only kind that is built by hand."""
 
     @property
     def vars(self) -> dict[str, Variable]:
         """The Variables that this block defines, by name."""
         defined = self.parameters + [output for op in self.ops for output in op.outputs]
-        return {variable.name: variable for variable in defined}
+        return {**self.declared, **{variable.name: variable for variable in defined}}
+
+    def create_var(
+        self,
+        name: str | None = None,
+        shape: Sequence[int | None] | None = None,
+        dtype: Any = None,
+        lod_level: int = 0,
+        persistable: bool = False,
+        type: VarType = VarType.LOD_TENSOR,
+    ) -> Any:
+        """A variable for `append_op` to assign. One that is read first is an input."""
+        create = _authoring("variables").create_var
+        return create(self._owner(), name, shape, dtype, lod_level, persistable, type)
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        dtype: Any = "float32",
+        name: str | None = None,
+        initializer: Any = None,
+        type: VarType = VarType.LOD_TENSOR,
+    ) -> Any:
+        """Like `static.create_parameter`, in this block's Program."""
+        create = _authoring("parameters").add_parameter
+        return create(self._owner(), shape, dtype, name, initializer, type)
+
+    def var(self, name: str) -> Any:
+        """The variable of this name, to compute with."""
+        return _authoring("variables").variable_named(self._owner(), name)
+
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Operation:
+        """Append an op, whose inputs and outputs are variables, or their names, by slot."""
+        op: Operation = _authoring("appending").append_op(
+            self._owner(), type, inputs or {}, outputs or {}, attrs or {}
+        )
+        return op
+
+    def _owner(self) -> Program:
+        if self.program is None:
+            raise ValueError(
+                "only a Program's global block is built by hand: for a branch or a loop, write a "
+                "function and call `ProgramTranslator().get_func(function)` on the variables"
+            )
+        return self.program
 
     def free_variables(self) -> set[Variable]:
         used = variables_in([size for value in self.parameters for size in value.shape])
@@ -139,16 +226,32 @@ class Block:
                 yield from block.walk()
 
 
+def _authoring(module: str) -> Any:
+    # Building by hand rests on the array functions, which are built from these classes.
+    return importlib.import_module(f"tostatic.runtime.authoring.{module}")
+
+
+class Revision:
+    """Stands for the contents of a Program. Clones share it until one of them is changed."""
+
+    for_test: Revision | None = None
+
+
 class Program:
     """A static function: its inputs are the global block's parameters, its outputs the results.
 
     Each run-time dimension of an input is an int64 input of its own.
     """
 
+    make_stage: ClassVar[Callable[[Program], Any]]
+    """Set by the translator, whose stages can also take in converted functions."""
+
     def __init__(self) -> None:
-        self._block = Block()
+        self._block = Block(program=self)
         self.stage: Any = None
-        """What appends to it under `program_guard`. Internal."""
+        """What appends to it when it is built by hand. Internal."""
+        self._revision = Revision()
+        self._revised: tuple[Any, ...] = ()
 
     def global_block(self) -> Block:
         return self._block
@@ -157,10 +260,30 @@ class Program:
     def blocks(self) -> list[Block]:
         return [self._block, *(block for op in self._block.walk() for block in op.blocks)]
 
+    def revision(self) -> Revision:
+        contents = self._contents()
+        if contents != self._revised:
+            self._revision, self._revised = Revision(), contents
+        return self._revision
+
+    def _contents(self) -> tuple[Any, ...]:
+        """What building by hand can change: it only appends, and renames."""
+        block = self._block
+        return (*block.parameters, *block.ops, *(x.name for op in block.ops for x in op.outputs))
+
     def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares no Variable or op with this Program, under the same names."""
-        copy = Program()
+        """A copy that shares no Variable or op with this Program, under the same names.
+
+        With `for_test`, it leaves out what `minimize` added, and its lookups add no rows.
+        """
+        copy, revision = Program(), self.revision()
         copy._block = _Cloner().block(self._block)
+        copy._block.program = copy
+        if for_test:
+            _drop_training(copy._block)
+            revision.for_test = revision.for_test or Revision()
+            revision = revision.for_test
+        copy._revision, copy._revised = revision, copy._contents()
         return copy
 
     def __str__(self) -> str:
@@ -190,6 +313,28 @@ def substitute_in(value: Any, values: Mapping[Symbol, Index]) -> Any:
     return value
 
 
+def _drop_training(block: Block) -> None:
+    """What is computed from a gradient goes too. Updated parameters are read as they were."""
+    current = {x: x for x in block.parameters if x.home is not None}
+    earlier: dict[Variable, Variable] = {}
+    dropped: set[Variable] = set()
+    ops, block.ops = block.ops, []
+    for op in ops:
+        op.replace_uses(earlier)
+        written = {output: output.home for output in op.outputs if output.home is not None}
+        if op.trains or (dropped and not dropped.isdisjoint(op.uses())):
+            earlier.update({output: current[home] for output, home in written.items()})
+            dropped.update(op.outputs)
+        else:
+            block.ops.append(op)
+            current.update({home: output for output, home in written.items()})
+    block.results = [earlier.get(x, x) for x in block.results if x in earlier or x not in dropped]
+    for op in block.walk():
+        function: Any = op.attributes.get("function")
+        if "is_test" in getattr(function, "settings", ()):
+            op.attributes["function"] = function.with_settings(is_test=True)
+
+
 class _Cloner:
     def __init__(self) -> None:
         self.copies: dict[Any, Any] = {}
@@ -205,18 +350,19 @@ class _Cloner:
                 (old.shape, old.lower, old.upper), self.copies
             )
             new.home = self.copies.get(old.home)
-            new.persistable = old.persistable
+            new.persistable, new.table, new.origin = old.persistable, old.table, old.origin
+            new.lod = tuple(self.copies[level] for level in old.lod)
         return [self.copies[old] for old in variables]
 
     def block(self, block: Block) -> Block:
-        copy = Block(self.define(block.parameters))
+        copy = Block(self.define(block.parameters), declared=dict(block.declared))
         for op in block.ops:
             inputs = [self.copies[variable] for variable in op.inputs]
             blocks = [self.block(nested) for nested in op.blocks]
             outputs = self.define(op.outputs)
             attributes = {key: substitute_in(x, self.copies) for key, x in op.attributes.items()}
             copy.ops.append(
-                Operation(op.primitive, inputs, outputs, attributes, blocks, op.location)
+                replace(op, inputs=inputs, outputs=outputs, attributes=attributes, blocks=blocks)
             )
             for output in outputs:
                 output.producer = copy.ops[-1]

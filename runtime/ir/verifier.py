@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tostatic.runtime.ops import structure
 
+from .named_functions import NamedFunction
 from .program import BOOL, INT64, Block, Operation, Program, Variable, variables_in
 
 
@@ -111,6 +112,13 @@ def _verify_types(op: Operation) -> None:
         _expect_alike(op.inputs[1:], carried, "a loop's entry")
         _expect_alike(body.results, [op.inputs[0], *carried], "a loop's body")
         _expect_alike(carried, op.outputs, "a loop's exit")
+    elif isinstance(function := op.attributes.get("function"), NamedFunction):
+        size = op.outputs[0] if op.outputs else 0
+        try:
+            types = function.result_types([variable.type for variable in op.inputs], size)
+        except TypeError as error:
+            raise MalformedProgramError(f"{op.type}: {error}") from error
+        _expect(types == [x.type for x in op.outputs], f"{op.outputs} should be {types}")
     elif not op.primitive.effect:
         try:
             type = op.primitive.infer(*(variable.type for variable in op.inputs), **op.attributes)

@@ -1,0 +1,1 @@
+"""Building a Program by hand: a thin layer that maps names and slots to SSA values."""

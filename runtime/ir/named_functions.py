@@ -1,0 +1,78 @@
+"""Host ops that are plain data, a name and settings, so that a Program with them can be saved."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tostatic.kernels.index import Index
+from tostatic.runtime.ops.structure import HostFunction
+
+from .program import INT64, Type
+
+_HOST_OPS: dict[str, HostOp] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class HostOp:
+    """One kind of named host op. Its name and the names of its settings are part of saved files.
+
+    settings
+        For each setting, a test of its values, all of which JSON can hold.
+    infer
+        `infer(*input_types, **settings)` gives a list of result types, or raises `TypeError`.
+    evaluate
+        `evaluate(*values, **settings)` gives the results. On `cuda`, it gets device arrays, which
+        it must not keep, and it may return them.
+    gradient
+        `gradient(grad, *inputs, **settings)` appends what passes the gradient of the one result on.
+    counts
+        The first result is a size found at run time, which `infer` gets ahead of the input types.
+    """
+
+    name: str
+    settings: Mapping[str, Callable[[Any], bool]]
+    infer: Callable[..., list[Type]]
+    evaluate: Callable[..., Sequence[Any]]
+    gradient: Callable[..., None] | None = None
+    counts: bool = False
+
+    def __post_init__(self) -> None:
+        if _HOST_OPS.setdefault(self.name, self) is not self:
+            raise ValueError(f"two host ops are named {self.name}")
+
+    def function(self, settings: Mapping[str, Any]) -> NamedFunction:
+        if set(settings) != set(self.settings):
+            raise ValueError(f"{self.name} has the settings {[*self.settings]}, not {[*settings]}")
+        for name, is_valid in self.settings.items():
+            if not is_valid(settings[name]):
+                raise ValueError(f"{settings[name]!r} is no valid `{name}` for {self.name}")
+        run: Any = functools.partial(self.evaluate, **settings)
+        run.on_device = True
+        return NamedFunction(self.name, run, settings=dict(settings), op=self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedFunction(HostFunction):
+    settings: dict[str, Any] = field(compare=False)
+    op: HostOp
+
+    def with_settings(self, **changes: Any) -> NamedFunction:
+        return self.op.function({**self.settings, **changes})
+
+    def result_types(self, inputs: Sequence[Type], size: Index) -> list[Type]:
+        """`size` is the first result, if the op `counts`."""
+        if self.op.counts:
+            return [Type(INT64), *self.op.infer(size, *inputs, **self.settings)]
+        return self.op.infer(*inputs, **self.settings)
+
+
+def named_function(name: str, settings: Mapping[str, Any]) -> NamedFunction:
+    """Rebuilds what was saved. Raises `ValueError` for an unknown name or a wrong setting."""
+    importlib.import_module("tostatic.runtime.sparse.ops")
+    if name not in _HOST_OPS:
+        raise ValueError(f"there is no host op named {name!r}")
+    return _HOST_OPS[name].function(settings)

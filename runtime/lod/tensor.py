@@ -1,0 +1,197 @@
+"""The `LoDTensor`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import transfers
+from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.staging.values import Staged
+from tostatic.runtime.tensor import Tensor
+
+Levels = Sequence[Sequence[int]]
+
+
+class LoDTensor:
+    """Sequences of different lengths: the rows of `values`, cut at the offsets in `lod`.
+
+    `lod` has a list of offsets for each level, outermost first. Those of the last level count
+    rows, and those of any other count the sequences of the next. `values` is not copied.
+    """
+
+    __slots__ = ("__weakref__", "_offsets", "_values")
+
+    def __init__(self, values: Any = None, lod: Levels = ()) -> None:
+        is_array = isinstance(values, np.ndarray | Tensor | Staged)
+        if values is None:
+            values = np.zeros(0, np.float32)
+        elif not (is_array or transfers.is_on_device(values)):
+            values = _from_python(values)
+        if values.dtype.kind not in "biufc":
+            raise TypeError(f"a LoDTensor holds numbers or bools, not {values.dtype}")
+        self._values: Any = values
+        self._offsets: tuple[Any, ...] = ()
+        """Where the values are. They are never written, so they are checked only once."""
+        self.set_lod(lod)
+        require_matching(self, "the LoDTensor")
+
+    @staticmethod
+    def _of(values: Any, offsets: Sequence[Any]) -> LoDTensor:
+        made = object.__new__(LoDTensor)
+        made._values, made._offsets = values, tuple(offsets)
+        return made
+
+    @property
+    def values(self) -> Any:
+        """All rows, one sequence after another: the array or Tensor that it was made from."""
+        return self._values
+
+    @property
+    def dtype(self) -> Any:
+        return self._values.dtype
+
+    def shape(self) -> list[Any]:
+        return list(self._values.shape)
+
+    def with_values(self, values: Any) -> LoDTensor:
+        """Other rows, as many as these, cut in the same way."""
+        made = LoDTensor(values)
+        made._offsets = made._placed(self._offsets)
+        require_matching(made, "the LoDTensor")
+        return made
+
+    def set(self, array: Any, place: CPUPlace | CUDAPlace | None = None) -> None:
+        """Copy `array` in: into the same memory, if it has the present shape, dtype and place."""
+        source, target = data_of(_at(LoDTensor(array)._values, place)), data_of(self._values)
+        kinds = [(x.shape, x.dtype, transfers.is_on_device(x)) for x in (source, target)]
+        if kinds[0] == kinds[1]:
+            self._values[...] = source
+        else:
+            self._values = source.copy()
+            self._offsets = self._placed(self._offsets)
+
+    def lod(self) -> list[list[int]]:
+        return [level.tolist() for level in self._offsets]
+
+    def set_lod(self, lod: Levels) -> None:
+        levels = _levels(lod, "offsets")
+        for number, level in enumerate(levels):
+            if not level.size or level[0] != 0 or (level[1:] < level[:-1]).any():
+                raise ValueError(
+                    f"offsets start at 0 and never fall, unlike those of level {number}, "
+                    f"{np.array2string(level, threshold=12, separator=', ')}: "
+                    "if these are lengths, use `create_lod_tensor`"
+                )
+            level.flags.writeable = False
+        for number, (outer, inner) in enumerate(zip(levels, levels[1:], strict=False)):
+            if outer[-1] != len(inner) - 1:
+                raise ValueError(
+                    f"level {number} covers {outer[-1]} sequences, but level {number + 1} has "
+                    f"{len(inner) - 1}: make the lengths of a level add up to the next one's count"
+                )
+        self._offsets = self._placed(levels)
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        return [(level[1:] - level[:-1]).tolist() for level in self._offsets]
+
+    def set_recursive_sequence_lengths(self, lengths: Levels) -> None:
+        levels = _levels(lengths, "lengths")
+        if any((level < 0).any() for level in levels):
+            raise ValueError("the length of a sequence cannot be negative")
+        self.set_lod([np.concatenate([[0], np.cumsum(level)]) for level in levels])  # type: ignore[misc]
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        return not self._offsets or self._values.shape[:1] == (int(self._offsets[-1][-1]),)
+
+    def _placed(self, levels: Sequence[Any]) -> tuple[Any, ...]:
+        on_device = transfers.is_on_device(data_of(self._values))
+        return tuple(x if isinstance(x, Staged) else transfers.moved(x, on_device) for x in levels)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(transfers.to_host(data_of(self._values)), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        is_staged = any(isinstance(level, Staged) for level in self._offsets)
+        return f"LoDTensor({self._values!r}, lod={[*self._offsets] if is_staged else self.lod()})"
+
+
+def data_of(values: Any) -> Any:
+    return values._data if isinstance(values, Tensor) else values
+
+
+def require_matching(tensor: LoDTensor, name: str) -> None:
+    """The offsets and the values are set one after the other, so each use checks that they fit."""
+    if not tensor._offsets:
+        return
+    template = (
+        "the offsets of {} cover {} rows, but its values have {}: "
+        "make the lengths of the last level add up to the number of rows"
+    )
+    values, covered = data_of(tensor._values), tensor._offsets[-1][-1]
+    rows = values.shape[0] if values.ndim else -1
+    if isinstance(rows, Staged) or isinstance(covered, Staged):
+        from tostatic.runtime.functions.checks import require
+
+        require(covered == rows, ValueError, template, name, covered, rows)
+    elif int(covered) != rows:
+        raise ValueError(template.format(name, int(covered), rows if values.ndim else "no axis"))
+
+
+def create_lod_tensor(
+    data: Any, recursive_seq_lens: Levels, place: CPUPlace | CUDAPlace | None = None
+) -> LoDTensor:
+    """A copy of `data`, cut into sequences of these lengths: a list for each level.
+
+    `data` is an array of rows, a LoDTensor, or a list with the items of each innermost sequence.
+    As in Paddle, numbers in such lists become rows of one column.
+    """
+    if isinstance(data, LoDTensor):
+        data = data.values
+    elif isinstance(data, list | tuple) and all(np.ndim(x) for x in data if type(x) is not list):
+        lengths = [len(sequence) for sequence in data]
+        if [lengths] != [level.tolist() for level in _levels(recursive_seq_lens, "lengths")[-1:]]:
+            raise ValueError(
+                f"the sequences have the lengths {lengths}, but `recursive_seq_lens` is "
+                f"{recursive_seq_lens}: end it with the lengths of the sequences"
+            )
+        items = [item for sequence in data for item in sequence]
+        data = _from_python(items) if items else np.zeros(0, np.int64)
+        data = data[:, None] if data.ndim == 1 else data
+    tensor = LoDTensor(_at(LoDTensor(data).values.copy(), place))
+    tensor.set_recursive_sequence_lengths(recursive_seq_lens)
+    require_matching(tensor, "the LoDTensor")
+    return tensor
+
+
+def _from_python(data: Any) -> Any:
+    """Python floats become float32, as in `to_tensor`."""
+    array = np.array(data)
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    is_default = array.dtype == np.float64 and not hasattr(first, "dtype")
+    return array.astype(np.float32) if is_default else array
+
+
+def _at(values: Any, place: CPUPlace | CUDAPlace | None) -> Any:
+    from tostatic.runtime.tensor_functions import on
+
+    require_place(place)
+    on_device = isinstance(place, CUDAPlace)
+    if place is None or transfers.is_on_device(data_of(values)) == on_device:
+        return values
+    with on(place):
+        return transfers.moved(data_of(values), on_device)
+
+
+def _levels(levels: Any, what: str) -> list[Any]:
+    arrays = [np.array(transfers.to_host(data_of(level))) for level in levels]
+    if any(x.ndim != 1 or (x.size and x.dtype.kind not in "iu") for x in arrays):
+        raise TypeError(
+            f"{what} come as one list of ints for each level, such as "
+            f"{[[0, 2, 5]] if what == 'offsets' else [[2, 3]]}, not {levels!r:.80}"
+        )
+    return [array.astype(np.int64) for array in arrays]

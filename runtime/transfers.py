@@ -1,0 +1,41 @@
+"""Moves arrays between the host and the current GPU, through the `Device` interface alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels import cuda
+from tostatic.kernels.cuda.device import NO_MEMORY
+from tostatic.kernels.ir import DType
+
+
+def is_on_device(value: Any) -> bool:
+    return hasattr(type(value), "__cuda_array_interface__")
+
+
+def to_host(array: Any) -> Any:
+    """A host array is given back as it is."""
+    return array.get() if is_on_device(array) else array
+
+
+def empty(shape: tuple[int, ...], dtype: DType, on_device: bool) -> Any:
+    if not on_device:
+        return np.empty(shape, dtype)
+    device, size = cuda.default_device(), math.prod(shape) * dtype.itemsize
+    return device.array_in(device.allocate(size) if size else NO_MEMORY, shape, dtype)
+
+
+def moved(array: Any, on_device: bool) -> Any:
+    """The array at that place, with no copy if it is there already."""
+    if is_on_device(array) == on_device:
+        return array
+    if not on_device:
+        return array.get()
+    result = empty(array.shape, array.dtype, on_device=True)
+    if array.size:
+        device = cuda.default_device()
+        device.upload(device.memory_of(result), np.asarray(array, order="C"))
+    return result
