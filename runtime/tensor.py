@@ -36,6 +36,10 @@ class Tensor:
         tensor._data = data
         return tensor
 
+    def _untracked(self) -> Any:
+        """The data, for code through which no gradient flows."""
+        return self._data
+
     def numpy(self) -> Any:
         """A copy of the contents, as a NumPy array on the host."""
         return self._data.get() if hasattr(type(self._data), "get") else self._data.copy()

@@ -226,6 +226,7 @@ _PARTS: Loops = {(dtype,): part_dtype(dtype) for dtype in DTYPES}
 
 cast = define("cast", _cast, _SAME, every=_cast_code, half=_cast_code)
 copy = define("copy", lambda x: x.copy(), _SAME, every="{0}", half="{0}")
+stop_gradient = define("stop_gradient", lambda x: x.copy(), _SAME, every="{0}", half="{0}")
 where = define("where", np.where, {(BOOL, x, x): x for x in DTYPES}, bool=_where_code)
 real = define("real", lambda z: z.real.copy(), _PARTS, every="{0}", half="{0}", complex="{0}.re")
 imag = define("imag", lambda z: z.imag.copy(), _PARTS, every="(ts_$T)0", complex="{0}.im")

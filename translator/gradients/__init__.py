@@ -1,0 +1,1 @@
+"""Gradients across the edge of a compiled call."""
