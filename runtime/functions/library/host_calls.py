@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,25 @@ def _for_host(value: Any, written: Sequence[Array]) -> Any:
     return Deferred(np.ndarray, restore, layout.transposed(value, order), _inverse(order))
 
 
+@dataclass(frozen=True)
+class LaidOut:
+    """`function`, giving its results with their axes in `orders`, then the arguments it wrote."""
+
+    function: Callable[..., Sequence[Any]]
+    places: list[list[int]]
+    """For each written array, where it stands among the leaves of the arguments."""
+    orders: list[tuple[int, ...]]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        real = leaves((args, kwargs))
+        shared = {id(real[k]): real[same[0]] for same in self.places for k in same}
+        positional, keywords = map_leaves(lambda x: shared.get(id(x), x), (args, kwargs))
+        values = list(self.function(*positional, **keywords))
+        for k, (value, order) in enumerate(zip(values, self.orders, strict=False)):
+            values[k] = np.transpose(value, order) if np.ndim(value) == len(order) > 1 else value
+        return values + [real[same[0]] for same in self.places]
+
+
 def run_on_host(
     name: str,
     function: Callable[..., Sequence[Any]],
@@ -95,22 +115,13 @@ def run_on_host(
     places = [[k for k, leaf in enumerate(flat) if leaf is array] for array in written]
     orders = [order_of(np.asarray(model)) for model, _ in expected]
 
-    def run(*real_args: Any, **real_kwargs: Any) -> list[Any]:
-        real = leaves((real_args, real_kwargs))
-        shared = {id(real[k]): real[same[0]] for same in places for k in same}
-        positional, keywords = map_leaves(lambda x: shared.get(id(x), x), (real_args, real_kwargs))
-        values = list(function(*positional, **keywords))
-        for k, (value, order) in enumerate(zip(values, orders, strict=False)):
-            values[k] = np.transpose(value, order) if np.ndim(value) == len(order) > 1 else value
-        return values + [real[same[0]] for same in places]
-
     results = [
         Result(np.asarray(model).dtype, tuple(sizes[axis] for axis in order), _kind(model))
         for (model, sizes), order in zip(expected, orders, strict=True)
     ]
     results += [Result(array.dtype, array.sizes) for array in written]
     args, kwargs = map_leaves(lambda value: _for_host(value, written), (tuple(args), dict(kwargs)))
-    staged = call_on_host(name, run, args, kwargs, results, raises)
+    staged = call_on_host(name, LaidOut(function, places, orders), args, kwargs, results, raises)
     for array, contents in zip(written, staged[len(expected) :], strict=True):
         array.write(contents.read())
     return [
