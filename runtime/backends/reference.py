@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import substitute
+from tostatic.runtime.errors import called_from
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable, substitute_in
 from tostatic.runtime.ops import structure
 
+from .device_ops import on_host
 from .failures import raise_failure
 
 
@@ -60,7 +62,8 @@ class Interpreter:
                 raise_failure(op, *_for_host(inputs[1:]))
             return
         elif op.primitive is structure.host:
-            results = op.attributes["function"].run(*_for_host(inputs))
+            function = called_from(op.location, op.attributes["function"].run)
+            results = [*map(on_host, function(*_for_host(inputs)))]
         else:
             results = [self._evaluate(op, inputs)]
         self._bind(op.outputs, results)
@@ -114,14 +117,15 @@ def _for_host(values: Sequence[Any]) -> list[Any]:
 
 def run(program: Program, *inputs: Any) -> tuple[Any, ...]:
     """The outputs, as NumPy scalars and new C-contiguous arrays."""
+    block = program.global_block()
     if any(hasattr(value, "__cuda_array_interface__") for value in inputs):
-        return _run_from_device(program, inputs)
-    return tuple(_for_host(Interpreter({}).run_block(program.global_block(), inputs)))
+        return run_from_device(program, [x.ndim > 0 for x in block.results], *inputs)
+    return tuple(_for_host(Interpreter({}).run_block(block, inputs)))
 
 
-def _run_from_device(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
+def run_from_device(program: Program, on_device: Sequence[bool], *inputs: Any) -> tuple[Any, ...]:
     """CuPy's own functions differ from NumPy's in corners, so the oracle runs on host copies."""
-    copies = [x.get() if hasattr(x, "__cuda_array_interface__") else x for x in inputs]
+    copies = [*map(on_host, inputs)]
     try:
         outputs = run(program, *copies)
     finally:
@@ -130,4 +134,5 @@ def _run_from_device(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]
         ):
             if parameter.home is not None and array is not copy:
                 array.set(copy)
-    return tuple(sys.modules["cupy"].asarray(value) if value.ndim else value for value in outputs)
+    upload = sys.modules["cupy"].asarray
+    return tuple(upload(x) if stays else x for x, stays in zip(outputs, on_device, strict=True))

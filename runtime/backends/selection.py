@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tostatic.kernels import cpu, cuda
@@ -37,14 +37,22 @@ def schedule_of(program: Program) -> Schedule:
     return lower(optimize(program))[0]
 
 
-def compile_program(program: Program, backend: str) -> Runner:
+def compile_program(
+    program: Program, backend: str, on_device: Sequence[bool] | None = None
+) -> Runner:
+    """`on_device` tells for each result whether it is left on the GPU, a scalar as a 0-d array.
+
+    Without it, the arrays are left there if any input is there.
+    """
     if backend == "cuda":
-        return cuda.load(*lower(optimize(program)))
+        return cuda.load(*lower(optimize(program)), on_device=on_device)
     if backend == "cpu":
         try:
             return cpu.load(*lower(optimize(program)))
         except cpu.NoCompilerError as error:
             _warn_once(str(error))
+    if on_device is not None:
+        return functools.partial(reference.run_from_device, program, on_device)
     return functools.partial(reference.run, program)
 
 

@@ -20,6 +20,7 @@ from tostatic.runtime.staging.values import Array, Scalar, View
 from tostatic.translator.input_spec import InputSpec
 
 from . import memory
+from .devices import Devices
 from .guards import Source
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Inputs:
         self.expressions: dict[Variable, str] = {}
         """How the guard function gets each input."""
         self.arrays: list[ArrayInput] = []
+        self.devices = Devices(trace)
         self.has_optional = False
         """Whether any input could have been a constant."""
         self._shared = {path: group for group in shared for path in group.paths}
@@ -219,7 +221,8 @@ class Inputs:
 
     def _member(self, real: Any, source: Source, group: SharedMemory) -> Array:
         self.guards.require(
-            f"{source}.shape == {real.shape} and {source}.dtype == {self.guards.constant(real.dtype)}",
+            f"{source}.shape == {real.shape} "
+            f"and {source}.dtype == {self.guards.constant(real.dtype)}",
             f"{source.path} is {Type(real.dtype, real.shape)}",
         )
         strides = self._fix_strides(real, source)
@@ -227,7 +230,7 @@ class Inputs:
         first = group.first
         if strides is None or misfit or (first is not None and first.real.dtype != real.dtype):
             raise TranslationError(
-                f"`{source.path}` shares written memory with an array of another dtype or alignment",
+                f"`{source.path}` shares written memory with another dtype or alignment",
                 "pass a copy of one of them",
             )
         window = View(real.shape, (offset + dot(strides, AXES[: real.ndim]),), strides)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +10,35 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tostatic.kernels import cuda
+
+_DLPACK_GPUS = (2, 13)
+"""DLPack's codes for CUDA's own and managed memory."""
+
 
 def is_device_array(value: Any) -> bool:
     return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def is_foreign_device_array(value: Any) -> bool:
+    """Whether it is another library's array on a GPU, which CuPy can take with no copy."""
+    kind = type(value)
+    if issubclass(kind, (np.ndarray, type, getattr(sys.modules.get("cupy"), "ndarray", type))):
+        return False
+    if hasattr(kind, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+    described = inspect.getattr_static(value, "__cuda_array_interface__", None)
+    return described is not None and hasattr(value, "__cuda_array_interface__")
+
+
+def as_device_array(value: Any) -> Any:
+    """A CuPy array on the memory of a foreign one. None for anything else."""
+    if not is_foreign_device_array(value):
+        return None
+    cuda.default_device()
+    cupy = sys.modules["cupy"]
+    # DLPack orders the two streams on the device, where the other protocol makes the host wait.
+    return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
 
 
 def array_module(array: Any) -> Any:
@@ -49,7 +76,10 @@ def _bounds(array: Any) -> tuple[int, int]:
 
 def overlaps(arrays: Sequence[Any], written: frozenset[int]) -> frozenset[tuple[int, int]]:
     """The pairs of positions in `arrays`, one at least in `written`, that share an element."""
-    owners = {id(array if array.base is None else _owner(array)) for array in arrays}
+    owners = {
+        id(array if type(array) is np.ndarray and array.base is None else _owner(array))
+        for array in arrays
+    }
     if len(owners) == len(arrays) and id(None) not in owners:
         return frozenset()
     spans = sorted((*_bounds(array), k) for k, array in enumerate(arrays) if array.size)
@@ -64,14 +94,18 @@ def overlaps(arrays: Sequence[Any], written: frozenset[int]) -> frozenset[tuple[
 
 
 def _owner(view: Any) -> Any:
-    """The array that allocated a view's memory; None if that is not known."""
+    """What allocated an array's memory; None if that is not known."""
+    if is_device_array(view):
+        # A CuPy array that is made from a pointer has no `base`, though the memory is another's.
+        block = view.data.mem
+        return block if type(block) is sys.modules["cupy"].cuda.memory.PooledMemory else None
     base = view.base
     return base if type(base) is type(view) and base.base is None else None
 
 
 def _shares(first: Any, second: Any) -> bool:
     if is_device_array(first) or is_device_array(second):
-        return True
+        return type(first) is type(second)
     try:
         return bool(np.shares_memory(first, second, max_work=10_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

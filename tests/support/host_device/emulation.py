@@ -216,7 +216,8 @@ def _replace_methods(gpu, patch):
     kind = gpu.cupy.ndarray
     real_getitem, real_reshape = kind.__getitem__, kind.reshape
 
-    def get(self, stream=None, order="C"):
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        assert out is None
         gpu.reads += 1
         return gpu.on_host(self).copy(order)
 

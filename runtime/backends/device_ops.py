@@ -1,0 +1,74 @@
+"""Host ops in a call on CuPy arrays: they get the arrays that the plain function would give them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.ir.program import Operation
+from tostatic.runtime.ops.structure import HostFunction
+
+_HANDING_OVER = ("list.extend", "write_objects")
+"""These put their arguments into the caller's objects."""
+
+
+def _is_numpy_routine(function: HostFunction) -> bool:
+    """NumPy passes such a call on to CuPy's routine of the same name."""
+    module = function.name.rpartition(".")[0]
+    return module in ("numpy", "numpy.linalg", "numpy.fft")
+
+
+def follows_device(op: Operation) -> bool:
+    function: HostFunction = op.attributes["function"]
+    runs_users_code = Exception in function.raises
+    return runs_users_code or function.name in _HANDING_OVER or _is_numpy_routine(function)
+
+
+def handler(op: Operation, on_device: Sequence[bool]) -> Callable[..., Any]:
+    """What runs in place of the op's function. `on_device` has an item for each of its inputs."""
+    function: HostFunction = op.attributes["function"]
+    if not any(on_device):
+        return function.run
+    if _is_numpy_routine(function):
+        return _Routine(function.run, on_device)
+    return _Handler(function.run, on_device)
+
+
+def on_host(value: Any) -> Any:
+    if not hasattr(value, "__cuda_array_interface__"):
+        return value
+    array = value.get()
+    return array if array.ndim else array[()]
+
+
+class _Handler:
+    on_device = True
+
+    def __init__(self, run: Callable[..., Any], places: Sequence[bool]) -> None:
+        self._run, self._places = run, places
+
+    def __call__(self, *values: Any) -> Any:
+        copy = sys.modules["cupy"].array
+        pairs = zip(values, self._places, strict=True)
+        return self._run(*(copy(value) if stays else on_host(value) for value, stays in pairs))
+
+
+class _Routine(_Handler):
+    """Where CuPy lacks the routine or an option, or gives other types, NumPy runs on the host."""
+
+    _is_usable = True
+
+    def __call__(self, *values: Any) -> Any:
+        if self._is_usable:
+            # A host op may write only copies of its own making, so these can be the buffers.
+            upload = sys.modules["cupy"].asarray
+            try:
+                return self._run(*(upload(x) if np.ndim(x) else x for x in values))
+            except Exception:  # noqa: BLE001
+                pass  # if the fault lies in the data, NumPy raises too
+        results = self._run(*map(on_host, values))
+        self._is_usable = False
+        return results

@@ -1,0 +1,189 @@
+"""Which values of a traced function would be CuPy's, and which NumPy's.
+
+One Program serves both kinds: this decides only where it runs, and what the caller gets back.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.backends import device_ops
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Variable
+from tostatic.runtime.ops import elementwise, structure
+from tostatic.runtime.staging.storage import Storage
+from tostatic.runtime.staging.values import Array, Scalar
+
+from . import memory
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+_UPLOADERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+
+
+def is_cupy_function(function: Any) -> bool:
+    owner = getattr(function, "__self__", None) if hasattr(function, "__func__") else None
+    modules = (getattr(function, "__module__", None), type(owner or function).__module__)
+    return any(str(module).partition(".")[0] in ("cupy", "cupyx") for module in modules)
+
+
+class Devices:
+    """A call is on the device if it is given a CuPy array, or calls one of CuPy's functions.
+
+    Then so is every array, unless it comes from host arrays alone, and every scalar out of one.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._calls_cupy = False
+        self._places: dict[Variable, bool] = {}
+        """Whether a transfer or a creation leaves its result on the device."""
+        self._uploaded: set[Storage] = set()
+
+    @property
+    def in_use(self) -> bool:
+        return self._calls_cupy or any(self._input_places().values())
+
+    def _input_places(self) -> dict[Variable, bool]:
+        if "cupy" not in sys.modules:
+            return {}
+        given = (entry for entry in self._trace.inputs.arrays if entry.real is not None)
+        return {entry.variable: memory.is_device_array(entry.real) for entry in given}
+
+    def holds(self, value: Any) -> bool:
+        """Whether the plain function would have a CuPy array here."""
+        is_numpy = isinstance(value, Array) or (isinstance(value, Scalar) and not value.weak)
+        if not is_numpy or not self.in_use:
+            return False
+        variable = value.storage.read() if isinstance(value, Array) else value.read()
+        return self._is_on_device(variable, self._input_places() | self._places, value.ndim > 0)
+
+    def _is_on_device(
+        self, variable: Variable, places: Mapping[Variable, bool], is_array: bool = False
+    ) -> bool:
+        is_array = is_array or variable.ndim > 0
+        has_host_arrays = not all(places.values())
+        from_array = from_host = False
+        pending, seen = [variable], {variable}
+        carried: dict[Variable, Variable] = {}
+        while pending:
+            each = pending.pop()
+            from_array = from_array or each.ndim > 0
+            if places.get(each) or (from_array and not has_host_arrays):
+                return True
+            from_host = from_host or each in places
+            for source in () if each in places else _sources(each, carried):
+                # A number that scales an array says nothing of where that array is.
+                if source not in seen and (source.ndim or not each.ndim or source in places):
+                    seen.add(source)
+                    pending.append(source)
+        return (is_array or from_array) and not from_host
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Stages a call of one of CuPy's functions."""
+        cupy = sys.modules["cupy"]
+        if function is cupy.get_array_module:
+            return cupy if any(map(self.holds, args)) else np
+        if function is cupy.asnumpy:
+            return self._as_numpy(*args, **kwargs)
+        self._calls_cupy = True
+        first = args[0] if args else None
+        uploads = any(function is getattr(cupy, name) for name in _UPLOADERS)
+        result = functions.call(function, tuple(args), kwargs)
+        if uploads and isinstance(first, Array) and not self.holds(first):
+            self._uploaded.add(first.storage)
+            return self._transferred(result, "K", on_device=True)
+        if isinstance(result, Array) and not any(isinstance(each, Array) for each in args):
+            self._places.setdefault(result.storage.read(), True)
+        return result
+
+    def attribute(self, owner: Array | Scalar, name: str) -> Any:
+        """One of `DEVICE_ATTRIBUTES` of a value that the device `holds`."""
+        if name == "get":
+            return _Getter(lambda *args, **kwargs: self._as_numpy(owner, *args, **kwargs))
+        raise TranslationError(
+            f"`{name}` of a CuPy array is not available in compiled code",
+            "use it outside the compiled function",
+        )
+
+    def _as_numpy(
+        self, a: Any, stream: Any = None, order: str = "C", out: Any = None, blocking: bool = True
+    ) -> Any:
+        if stream is not None or out is not None or not blocking:
+            raise TranslationError(
+                "a copy to the host takes no `stream`, `out` or `blocking` in compiled code",
+                "return the CuPy array, and copy it outside the compiled function",
+            )
+        if not self.holds(a):
+            return functions.call(np.asarray, (a,), {"order": order})
+        return self._transferred(a, order, on_device=False)
+
+    def _transferred(self, value: Any, order: str, on_device: bool) -> Array:
+        copy: Array = functions.call(np.array, (value,), {"order": order})
+        # Equal contents share a Variable, and this one needs a place of its own.
+        variable = self._trace.emit(elementwise.copy, copy.storage.read())
+        self._places[variable] = on_device
+        return Array(Storage(variable), copy.window)
+
+    def finish(self) -> tuple[bool, ...] | None:
+        """Whether each result of the Program stays on the device; None for a call on the host."""
+        if not self.in_use:
+            return None
+        self._refuse_mixed_inputs()
+        places = self._input_places() | self._places
+        block = self._trace.builder.program.global_block()
+        for op in block.walk():
+            if op.primitive is structure.host and device_ops.follows_device(op):
+                flags = tuple(self._is_on_device(x, places) for x in op.inputs)
+                function = op.attributes["function"]
+                op.attributes["function"] = replace(function, run=device_ops.handler(op, flags))
+        return tuple(self._is_on_device(variable, places) for variable in block.results)
+
+    def _refuse_mixed_inputs(self) -> None:
+        paths: dict[bool, str] = {}
+        for entry in self._trace.inputs.arrays:
+            if entry.array.storage not in self._uploaded:
+                paths.setdefault(memory.is_device_array(entry.real), entry.source.path)
+        if len(paths) > 1:
+            raise TranslationError(
+                f"`{paths[True]}` is on a GPU, but `{paths[False]}` is on the host",
+                "move one of them, with `cupy.asarray` or `cupy.asnumpy`",
+                self._trace.definition,
+            )
+
+
+DEVICE_ATTRIBUTES = frozenset({"get", "set", "device", "data", "toDlpack"})
+"""What CuPy's arrays have that NumPy's lack, or have with another meaning."""
+
+
+class _Getter(functions.BoundMethod):
+    def __init__(self, get: Callable[..., Any]) -> None:
+        self.name, self._get = "get", get
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._get(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return "<method get of a CuPy array>"
+
+
+def _sources(variable: Variable, carried: dict[Variable, Variable]) -> Iterator[Variable]:
+    """The values that it is made of. `carried` gains a loop's result for each of its parameters."""
+    op = variable.producer
+    if op is None:
+        yield from [carried[variable]] if variable in carried else []
+    elif op.primitive is structure.cond:
+        yield from (block.results[op.outputs.index(variable)] for block in op.blocks)
+    elif op.primitive is structure.while_loop:
+        (body,), place = op.blocks, op.outputs.index(variable) + 1
+        carried.update(zip(body.parameters[1:], op.outputs, strict=True))
+        yield from (op.inputs[place], body.results[place])
+    else:
+        yield from op.inputs
