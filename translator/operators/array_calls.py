@@ -31,7 +31,7 @@ def array_operand(value: Any, tensors: bool = True) -> Any:
     if value is None or isinstance(value, Staged | int | float | str | type | slice | Rows):
         return value
     if isinstance(value, Tensor):
-        return value if tensors else value._data
+        return value if tensors else value._untracked()
     if isinstance(value, Variant):
         value._refuse()
     if isinstance(value, StagedRange):

@@ -68,6 +68,8 @@ def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
         return python_type(owner)
     if isinstance(owner, Staged):
         return functions.attribute(owner, name)
+    if isinstance(owner, Tensor):
+        return adopt(getattr(owner, name))
     if isinstance(owner, Deferred | HostObject):
         if not callable(getattr(owner.python_type, name)):
             raise TranslationError(
@@ -102,7 +104,7 @@ def _module_attribute(module: ModuleType, name: str, appends: bool) -> Any:
 def _library_attribute(owner: Any, name: str) -> Any:
     outside = current_trace().outside
     found = outside.find(owner)
-    if found is None or isinstance(owner, (*MUTABLE_CONTAINERS, Tensor)):
+    if found is None or isinstance(owner, MUTABLE_CONTAINERS):
         return adopt(getattr(owner, name))
     if isinstance(owner, FunctionType) and not hasattr(FunctionType, name):
         return bound(_own_value(owner, name), AttributeError, _missing(owner, name))
@@ -221,7 +223,9 @@ def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, Array):
+    if isinstance(owner, Tensor):
+        setattr(owner, name, value)
+    elif isinstance(owner, Array):
         dispatch(functions.set_attribute, owner, name, value)
     elif isinstance(owner, ModuleType) and not is_library_module(owner.__name__):
         trace = current_trace()

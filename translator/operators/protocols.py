@@ -92,7 +92,7 @@ def adopt(value: Any) -> Any:
 
 
 def untensored(value: Any) -> Any:
-    return value._data if isinstance(value, Tensor) else value
+    return value._untracked() if isinstance(value, Tensor) else value
 
 
 def concretely(value: Any, purpose: str) -> Any:

@@ -151,9 +151,10 @@ class Outside:
     def _object(self, value: Any, source: Source) -> Any:
         if type(value) in (np.ndarray, np.memmap) or memory.is_device_array(value):
             return self._array(value, source)
-        if type(value) is Tensor:
-            data = self.guards.source(f"{source}._data", source.path)
-            return Tensor._wrap(self.take(value._data, data))
+        if isinstance(value, Tensor):
+            from tostatic.translator.gradients.traced_tape import take_tensor
+
+            return take_tensor(self.trace, value, source)
         if isinstance(value, MethodType):
             owner = self.member(value, source, "__self__")
             return MethodType(self.member(value, source, "__func__"), owner)
