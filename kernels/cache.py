@@ -35,7 +35,7 @@ def cached_file(key_parts: Sequence[str], suffix: str, build: Callable[[Path], N
     """
     key = _key_of([*key_parts, suffix])
     shard = f"{int(key, 16) % _SHARDS:02}"
-    preferred = _private_shard(_preferred_folder(), shard)
+    preferred = _private_shard(preferred_folder(), shard)
     if preferred is not None:
         if entry := _intact_entry(preferred, key, suffix):
             return entry
@@ -58,7 +58,7 @@ def _name_of(key: str, contents: bytes, suffix: str) -> str:
     return f"{key}-{hashlib.sha256(contents).hexdigest()[:16]}{suffix}"
 
 
-def _preferred_folder() -> Path:
+def preferred_folder() -> Path:
     if chosen := os.environ.get("TOSTATIC_CACHE_DIR"):
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"

@@ -1,7 +1,7 @@
 """The CPU back end: a Schedule becomes one C function, which Python calls as a builtin."""
 
 from .compiler import NoCompilerError
-from .loader import load
+from .loader import load, release_memory, thread_count
 from .source import render
 
-__all__ = ["NoCompilerError", "load", "render"]
+__all__ = ["NoCompilerError", "load", "release_memory", "render", "thread_count"]

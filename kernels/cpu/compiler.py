@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import platform
 import shlex
@@ -43,6 +44,7 @@ def compile_library(source: str, flags: Sequence[str]) -> Path:
     identity = f"{program} {status.st_size} {status.st_mtime_ns}"
 
     def build(output: Path) -> None:
+        logging.getLogger("tostatic").info("compiling %d bytes of C with %s", len(source), program)
         complaint = _run_compiler(command, source, output)
         if complaint is None:
             return

@@ -69,6 +69,12 @@ def load(
     return function
 
 
+def release_memory() -> None:
+    """Gives the blocks that are kept for later calls back to the system."""
+    if _CORE in _installed:
+        _installed[_CORE].free_kept_blocks()
+
+
 def _compile(source: str) -> Path:
     flags = ["-O3", "-ffp-contract=off"]
     if SEVERAL_TOTALS in source:
@@ -112,14 +118,19 @@ def _install(library: _Library, path: Path) -> None:
 def _table_of(core: ctypes.PyDLL) -> int:
     install = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("install", core))
     numpy_api = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    return int(install(numpy_api, _thread_count()))
+    return int(install(numpy_api, thread_count()))
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
+    """How many threads kernels are shared among. It is read once, at the first compilation."""
     if chosen := os.environ.get("TOSTATIC_NUM_THREADS", "").strip():
         if not chosen.isdecimal() or int(chosen) < 1:
             raise ValueError(f"TOSTATIC_NUM_THREADS must be a positive integer, not {chosen!r}")
         return min(int(chosen), 2**16)
+    # Dask and joblib set this in their workers, so that those do not compete for the processors.
+    inherited = os.environ.get("OMP_NUM_THREADS", "").strip()
+    if inherited.isdecimal() and int(inherited) > 0:
+        return min(int(inherited), 2**16)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:  # a container may see many more processors than it is allowed to keep busy
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text("ascii").split())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tostatic.kernels import scalar
 from tostatic.kernels.index import Index, product
@@ -80,7 +80,12 @@ class _RunWriter(Writer):
             else:
                 copied.append((position, output))
         self.statements(schedule.body)
-        self._put(copied)
+        last_readers = {
+            item.buffer.slot: position
+            for position, item in copied
+            if isinstance(item, Region) and item.buffer.role == "arena"
+        }
+        self._put(copied, moved=last_readers.values())
 
     def pointer(self, buffer: Buffer) -> str:
         if buffer.role != "arena":
@@ -134,12 +139,18 @@ class _RunWriter(Writer):
         self.line(f"TRY(support->read_scalar(call, {position}, {_type(local.dtype)}, &{cell}));")
         self.declare(local, scalar.load(local.dtype, cell))
 
-    def _put(self, items: Iterable[tuple[int, Operand | Region]]) -> None:
+    def _put(
+        self, items: Iterable[tuple[int, Operand | Region]], moved: Collection[int] = ()
+    ) -> None:
+        """The arrays at the positions in `moved` may take their slots' memory with them."""
         for position, item in items:
             if isinstance(item, Region):
                 start = f"call, {position}, {_type(item.buffer.dtype)}, {len(item.shape)}"
-                rest = f"{self._list(item.shape)}, {self.pointer(item.buffer)}"
-                self.line(f"TRY(support->put_copy({start}, {rest}));")
+                start += f", {self._list(item.shape)}"
+                if position in moved:
+                    self.line(f"TRY(support->put_slot({start}, &slots[{item.buffer.slot}]));")
+                else:
+                    self.line(f"TRY(support->put_copy({start}, {self.pointer(item.buffer)}));")
                 continue
             cell = self.fresh("cell")
             self.line(f"{scalar.memory_type_name(item.dtype)} {cell};")

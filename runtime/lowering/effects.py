@@ -6,6 +6,7 @@ import functools
 
 from tostatic.kernels import ir
 from tostatic.runtime.backends.failures import raise_failure
+from tostatic.runtime.errors import called_from
 from tostatic.runtime.ir.program import Block, Operation, Variable
 
 from .emission import emit_block
@@ -40,5 +41,5 @@ def lower_host(values: Values, op: Operation) -> None:
             results.append(region)
         else:
             results.append(scalars[output])
-    handler = values.handler(op.attributes["function"].run)
+    handler = values.handler(called_from(op.location, op.attributes["function"].run))
     values.emit(ir.HostCall(handler, arguments, results), guard=True)

@@ -116,7 +116,15 @@ static int put_scalar(Call *call, int position, Type type, const void *value) {
     return put(state, position, PyArray_Scalar(value, descriptors[type], NULL));
 }
 
-static void *allocate_output(void *context, size_t bytes) { return acquire(bytes, bytes, 1); }
+/* A slot whose memory the next new array is to have. */
+static _Thread_local Slot *donor;
+
+static void *allocate_output(void *context, size_t bytes) {
+    if (!donor || donor->bytes < (Integer)bytes) return acquire(bytes, bytes, 1);
+    void *data = donor->data;
+    *donor = (Slot){NULL, 0};
+    return data;
+}
 
 static void *allocate_zeros(void *context, size_t count, size_t item_bytes) {
     void *data = acquire(count * item_bytes, (double)count * item_bytes, 1);
@@ -172,8 +180,20 @@ static int put_copy(Call *call, int position, Type type, int rank, const Integer
     Array *array = put_array(call, position, type, rank, shape);
     if (!array) return 1;
     Integer bytes = size_of(array) * descriptors[type]->item_bytes;
-    if (bytes) memcpy(array->data, data, bytes);
+    if (bytes && array->data != data) memcpy(array->data, data, bytes);
     return 0;
+}
+
+static int put_slot(Call *call, int position, Type type, int rank, const Integer *shape,
+                    Slot *slot) {
+    double bytes = descriptors[type]->item_bytes;
+    for (int axis = 0; axis < rank; axis++) bytes *= shape[axis];
+    with_gil(call);
+    /* The array may live long, so it must not hold on to much more memory than it needs. */
+    donor = slot->bytes <= 2.5 * bytes ? slot : NULL;
+    int failed = put_copy(call, position, type, rank, shape, slot->data);
+    donor = NULL;
+    return failed;
 }
 
 static int begin_arguments(Call *call, int count) {
@@ -249,7 +269,8 @@ EXPORT Support *install(Object *numpy_capsule, int threads) {
     start_pool(threads);
     support = (Support){
         .read_scalar = read_scalar, .input_array = input_array, .read_array = read_array,
-        .put_scalar = put_scalar, .put_copy = put_copy, .put_empty = put_empty,
+        .put_scalar = put_scalar, .put_copy = put_copy, .put_slot = put_slot,
+        .put_empty = put_empty,
         .begin_arguments = begin_arguments, .call_handler = call_handler, .pause = pause_call,
         .acquire = acquire, .release = release, .reserve = reserve,
         .parallel = parallel, .stand_aside = stand_aside, .sort_with_numpy = sort_with_numpy,

@@ -42,7 +42,7 @@ static Header *take(_Atomic(Header *) *cell) {
     return block;
 }
 
-static void free_kept_blocks(void) {
+EXPORT void free_kept_blocks(void) {
     for (int size_class = 0; size_class < CLASSES; size_class++)
         for (int i = 0; i < KEPT_PER_CLASS; i++) free(take(&kept[size_class][i]));
 }

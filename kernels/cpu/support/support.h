@@ -50,6 +50,8 @@ typedef struct {
     /* These fill the arguments after `begin_arguments`, and otherwise the outputs. */
     int (*put_scalar)(Call *, int position, Type, const void *value);
     int (*put_copy)(Call *, int position, Type, int rank, const Integer *shape, const void *data);
+    /* Like `put_copy`, but it may take the memory out of the slot. */
+    int (*put_slot)(Call *, int position, Type, int rank, const Integer *shape, Slot *);
     void *(*put_empty)(Call *, int position, Type, int rank, const Integer *shape);
 
     int (*begin_arguments)(Call *, int count);
