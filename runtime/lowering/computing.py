@@ -30,7 +30,7 @@ def expression(values: Values, op: Operation) -> Node:
     """The element of an op that needs no loop of its own."""
     operands = [values.node(variable) for variable in op.inputs]
     if isinstance(op.primitive, Elementwise):
-        if op.primitive is elementwise.copy:
+        if op.primitive in (elementwise.copy, elementwise.stop_gradient):
             return operands[0]
         function = op.primitive.scalar_function(*(x.dtype for x in op.inputs), **op.attributes)
         return Call(function, tuple(operands), op.location)

@@ -37,7 +37,7 @@ def _link(
             needs[output] += [op, *variables_in(output.shape)]
         if not op.blocks:
             needs[op] += [*op.inputs, *op.symbols(), *op.outputs]
-            if op.has_effect:
+            if op.has_effect and not op.is_optional:
                 roots.append(op)
             continue
         needs[op] += [op.inputs[0], *(x for x in op.outputs if x.home is not None)]

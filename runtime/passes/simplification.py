@@ -111,7 +111,7 @@ def write_of_what_is_there(_: Rewriter, op: Operation) -> Variable | None:
     return base if same else None
 
 
-@rewrites(elementwise.copy)
+@rewrites(elementwise.copy, elementwise.stop_gradient)
 def copy_of_a_snapshot(_: Rewriter, op: Operation) -> Variable | None:
     """Values never change. The buffer plan copies where a later write makes it necessary."""
     return op.inputs[0] if op.inputs[0].home is None else None
