@@ -62,7 +62,7 @@ class Devices:
         is_numpy = isinstance(value, Array) or (isinstance(value, Scalar) and not value.weak)
         if not is_numpy or not self.in_use:
             return False
-        variable = value.storage.read() if isinstance(value, Array) else value.read()
+        variable = value.storage.get()[0] if isinstance(value, Array) else value.read()
         return self._is_on_device(variable, self._input_places() | self._places, value.ndim > 0)
 
     def _is_on_device(
