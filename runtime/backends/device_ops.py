@@ -24,7 +24,8 @@ def _is_numpy_routine(function: HostFunction) -> bool:
 def follows_device(op: Operation) -> bool:
     function: HostFunction = op.attributes["function"]
     runs_users_code = Exception in function.raises
-    return runs_users_code or function.name in _HANDING_OVER or _is_numpy_routine(function)
+    takes_cupy = function.name in _HANDING_OVER or function.name.startswith("cupy.")
+    return runs_users_code or takes_cupy or _is_numpy_routine(function)
 
 
 def handler(op: Operation, on_device: Sequence[bool]) -> Callable[..., Any]:
@@ -35,6 +36,13 @@ def handler(op: Operation, on_device: Sequence[bool]) -> Callable[..., Any]:
     if _is_numpy_routine(function):
         return _Routine(function.run, on_device)
     return _Handler(function.run, on_device)
+
+
+def dense(value: Any) -> Any:
+    """A host op's result as a C-contiguous array, which stays on the device if it is there."""
+    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return value if value.flags.c_contiguous else value.copy(order="C")
+    return np.asarray(value, order="C")
 
 
 def on_host(value: Any) -> Any:

@@ -20,7 +20,7 @@ from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar
 
-from . import memory
+from . import device_randomness, memory
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -29,8 +29,8 @@ _UPLOADERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortrana
 
 
 def is_cupy_function(function: Any) -> bool:
-    owner = getattr(function, "__self__", None) if hasattr(function, "__func__") else None
-    modules = (getattr(function, "__module__", None), type(owner or function).__module__)
+    owner = getattr(function, "__self__", function)  # a ufunc's method has no module of its own
+    modules = (getattr(function, "__module__", None), type(owner).__module__)
     return any(str(module).partition(".")[0] in ("cupy", "cupyx") for module in modules)
 
 
@@ -65,6 +65,10 @@ class Devices:
         variable = value.storage.get()[0] if isinstance(value, Array) else value.read()
         return self._is_on_device(variable, self._input_places() | self._places, value.ndim > 0)
 
+    def type_of(self, value: Any, otherwise: type) -> type:
+        kind: type = sys.modules["cupy"].ndarray if self.holds(value) else otherwise
+        return kind
+
     def _is_on_device(
         self, variable: Variable, places: Mapping[Variable, bool], is_array: bool = False
     ) -> bool:
@@ -96,7 +100,10 @@ class Devices:
         self._calls_cupy = True
         first = args[0] if args else None
         uploads = any(function is getattr(cupy, name) for name in _UPLOADERS)
-        result = functions.call(function, tuple(args), kwargs)
+        if str(getattr(function, "__module__", None)).startswith("cupy.random"):
+            result = device_randomness.draw(function, args, kwargs)
+        else:
+            result = functions.call(function, tuple(args), kwargs)
         if uploads and isinstance(first, Array) and not self.holds(first):
             self._uploaded.add(first.storage)
             return self._transferred(result, "K", on_device=True)
