@@ -1,10 +1,26 @@
+import os
 import re
 
 import pytest
 
-from support.host_device import HostDevice
+from support.host_device import HostDevice, emulated_gpu
+from support.real_gpu import real_gpu
 from tostatic.kernels import cuda
 from tostatic.kernels.cuda.nvrtc import find_nvrtc
+
+_IS_REAL = os.environ.get("TOSTATIC_TEST_GPU") == "real"
+"""`python -m gpu_check` sets this, and runs the tests that take the `gpu` fixture."""
+
+
+def pytest_collection_modifyitems(items):
+    if _IS_REAL:
+        items[:] = [item for item in items if "gpu" in item.fixturenames]
+
+
+@pytest.fixture
+def gpu():
+    with real_gpu() if _IS_REAL else emulated_gpu(both_orders=True) as found:
+        yield found
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import ctypes
 import functools
 import itertools
 import threading
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,6 +29,7 @@ _FUNCTIONS = """
     matmul dot sort argsort flatnonzero ascontiguousarray where isnan concatenate stack
     zeros ones full arange zeros_like ones_like linalg.solve linalg.inv linalg.det linalg.eigh
     linalg.cholesky linalg.norm fft.fft fft.rfft fft.irfft
+    random.seed random.randn random.uniform
 """.split()
 
 
@@ -37,6 +38,8 @@ class EmulatedGpu:
 
     `calls` names the eager CuPy functions that ran, and `streams` holds those that got work.
     """
+
+    device_count = 2
 
     def __init__(self, cupy, both_orders):
         self.cupy = cupy
@@ -50,6 +53,10 @@ class EmulatedGpu:
         self.host.launches = self.host.allocations = 0
         self.reads = self.uploads = self.replays = 0
         self.calls, self.streams = [], set()
+
+    def counts(self):
+        names = "launches", "allocations", "reads", "uploads"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def launches(self):
@@ -201,7 +208,7 @@ class _Device:
 
 def _replace_driver(gpu, patch):
     cuda = gpu.cupy.cuda
-    patch.setattr(cuda.runtime, "getDeviceCount", lambda: 2)
+    patch.setattr(cuda.runtime, "getDeviceCount", lambda: gpu.device_count)
     patch.setattr(cuda.runtime, "getDevice", lambda: gpu.current_device)
     patch.setattr(cuda.runtime, "memsetAsync", gpu.memset)
     patch.setattr(cuda.runtime, "memcpyAsync", gpu.memcpy)
@@ -245,6 +252,9 @@ def _replace_methods(gpu, patch):
 
     replacements = {name: by_numpy(name) for name in [*_METHODS, "__setitem__"]}
     replacements |= {"get": get, "set": set, "reshape": reshape, "__getitem__": getitem}
+    replacements["__dlpack__"] = lambda self, **options: kind(  # in place of a capsule
+        self.shape, self.dtype, self.data, self.strides
+    )
     for name in "item tolist tobytes __bool__ __int__ __float__ __complex__".split():
         replacements[name] = lambda self, name=name: getattr(self.get(), name)()
     for name, function in (replacements | {"__array_ufunc__": array_ufunc}).items():
@@ -265,9 +275,14 @@ def _replace_functions(gpu, patch):
             gpu.calls.append(path)
             return function(*args, **kwargs)
 
+        # The translator tells a library's function from the user's by its globals.
+        cells = replacement.__closure__
+        replacement = FunctionType(replacement.__code__, {"__name__": "cupy"}, name, None, cells)
+        owner = functools.reduce(getattr, modules, cupy)
+        replacement.__wrapped__ = getattr(owner, name)  # for its signature
         replacement.__name__ = replacement.__qualname__ = name
         replacement.__module__ = ".".join(["cupy", *modules])
-        patch.setattr(functools.reduce(getattr, modules, cupy), name, replacement)
+        patch.setattr(owner, name, replacement)
 
     def array(values, dtype=None, copy=True, order="K"):
         if hasattr(values, "__cuda_array_interface__") and not isinstance(values, cupy.ndarray):
@@ -279,10 +294,19 @@ def _replace_functions(gpu, patch):
 
     for path in _FUNCTIONS:
         twin = functools.reduce(getattr, path.split("."), np)
-        twin = functools.partial(twin, stable=True) if path.endswith("sort") else twin
+        twin = functools.partial(_like_thrust, twin) if path.endswith("sort") else twin
         replace(path, functools.partial(gpu.eagerly, twin))
+    replace("from_dlpack", lambda x: x.__dlpack__(stream=1, max_version=(1, 0), copy=None))
     replace("array", array)
     replace("asarray", lambda a, dtype=None, order=None: array(a, dtype, False, order))
+
+
+def _like_thrust(sort, values, axis=-1):
+    """One row of floats is sorted by its bits, which puts a NaN whose sign is set first."""
+    if values.ndim != 1 or values.dtype.char not in "fd":
+        return sort(values, axis, stable=True)
+    places = np.lexsort((values, ~(np.isnan(values) & np.signbit(values))))
+    return places if sort is np.argsort else values[places]
 
 
 def _from_interface(cupy, holder):
