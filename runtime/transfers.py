@@ -11,6 +11,8 @@ from tostatic.kernels import cuda
 from tostatic.kernels.cuda.device import NO_MEMORY
 from tostatic.kernels.ir import DType
 
+CACHE_LINE = 64
+
 
 def is_on_device(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")
@@ -22,9 +24,12 @@ def to_host(array: Any) -> Any:
 
 
 def empty(shape: tuple[int, ...], dtype: DType, on_device: bool) -> Any:
+    """It starts at a cache line, so that a row of a matrix spans as few of them as it can."""
+    size = math.prod(shape) * dtype.itemsize
     if not on_device:
-        return np.empty(shape, dtype)
-    device, size = cuda.default_device(), math.prod(shape) * dtype.itemsize
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    device = cuda.default_device()
     return device.array_in(device.allocate(size) if size else NO_MEMORY, shape, dtype)
 
 

@@ -1,0 +1,134 @@
+"""`SelectedRows`, the public face of a sparse table or a sparse gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import transfers
+from tostatic.runtime.lod.tensor import LoDTensor, data_of
+
+from .id_index import Integers
+from .table import Table
+
+
+class SelectedRows:
+    """Some rows of a matrix that is too large to hold: `values[k]` is the row with id `rows[k]`.
+
+    The values are copied, and those of a repeated id are summed. `height` is the number of rows of
+    the whole matrix, where that has a meaning: ids need not stay below it.
+    """
+
+    __slots__ = ("_table",)
+
+    def __init__(self, rows: Any, values: Any, height: int = 0) -> None:
+        ids = as_ids(rows, "`rows`")
+        values = data_of(LoDTensor(values).values)
+        if values.ndim != 2 or len(values) != len(ids) or not values.shape[1]:
+            raise ValueError(
+                f"`values` has one row for each of the {len(ids)} ids, and at least one column, "
+                f"but its shape is {values.shape}"
+            )
+        if values.dtype.kind != "f":
+            raise TypeError(f"a sparse table holds floats, not {values.dtype}: use `astype`")
+        if not isinstance(height, int | np.integer) or height < 0:
+            raise ValueError(f"`height` is an int of at least 0, not {height!r}")
+        self._table = table_of(ids, values if values.flags.c_contiguous else values.copy())
+        self._table.height = int(height)
+
+    @staticmethod
+    def _of(table: Table) -> SelectedRows:
+        made = object.__new__(SelectedRows)
+        made._table = table
+        return made
+
+    @property
+    def handle(self) -> np.float64:
+        """What a compiled Program takes in place of the table. Internal."""
+        return self._table.handle
+
+    @property
+    def dtype(self) -> Any:
+        return self._table.dtype
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def rows(self) -> Integers:
+        """The ids, in the order in which they first appeared."""
+        return self._table.index.ids.copy()
+
+    def height(self) -> int:
+        return self._table.height
+
+    def get_tensor(self) -> LoDTensor:
+        """The values, in the order of `rows()`. It shares their memory until the table grows."""
+        return LoDTensor(self._table.values())
+
+    def numpy(self) -> Any:
+        """A copy of the values on the host, in the order of `rows()`."""
+        values = self._table.values()
+        return values.get() if transfers.is_on_device(values) else values.copy()
+
+    def to_dense(self) -> Any:
+        """The whole matrix on the host, with zeros in the other rows."""
+        ids, height = self._table.index.ids, self._table.height
+        outside = ids[(ids < 0) | (ids >= height)]
+        if len(outside):
+            raise ValueError(
+                f"the id {outside[0]} is no row of a dense matrix of height {height}: "
+                "use `rows()` and `numpy()`"
+            )
+        dense = np.zeros((height, self._table.width), self.dtype)
+        dense[ids] = transfers.to_host(self._table.values())
+        return dense
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Its whole state as host arrays, for saving. The keys are part of saved files."""
+        with self._table.lock:
+            return {"ids": self.rows(), "values": self.numpy(), "height": np.array([self.height()])}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Any]) -> SelectedRows:
+        try:
+            (height,) = arrays["height"]
+            made = SelectedRows(arrays["ids"], arrays["values"], height)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"these are not the arrays of a sparse table: {error}") from None
+        if len(made) != len(arrays["ids"]):
+            raise ValueError("these are not the arrays of a sparse table: an id is repeated")
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SelectedRows.from_arrays, (self.to_arrays(),)
+
+    def __repr__(self) -> str:
+        table = self._table
+        return f"SelectedRows({len(table)} rows of {table.dtype}[{table.width}], height={table.height})"
+
+
+def table_of(ids: Integers, values: Any) -> Table:
+    """A table with a copy of the values. Distinct ids, the usual case, need no kernel."""
+    if not transfers.is_on_device(values):
+        table = Table(values.shape[1], values.dtype, len(ids))
+        table.index.insert(ids)
+        if len(table) == len(ids):
+            table.rows[1:] = values
+            return table
+    return Table.summing(ids, values)
+
+
+def as_ids(ids: Any, name: str) -> Integers:
+    """Ids of any shape and place, as a C-contiguous int64 vector on the host."""
+    array = np.asarray(transfers.to_host(data_of(ids)))
+    if array.size:
+        require_id_dtype(array.dtype, name)
+    return np.ascontiguousarray(array.reshape(-1), np.int64)
+
+
+def require_id_dtype(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind not in "iu" or dtype == np.uint64:
+        fix = "use `.view('int64')`" if dtype == np.uint64 else "make them int64"
+        raise TypeError(f"ids are integers that fit int64, but {name} is {dtype}: {fix}")

@@ -1,0 +1,200 @@
+"""Rows by id. The index is always on the host, and the rows are where they were last used."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels import cuda
+from tostatic.kernels.ir import DType
+from tostatic.runtime import transfers
+from tostatic.runtime.lod.row_kernels import put_rows, reduce_rows, take_rows
+
+from .drawing import Uniform
+from .id_index import Integers, new_index
+
+ZEROS = Uniform()
+
+_handles = itertools.count(1)
+_TABLES: weakref.WeakValueDictionary[float, Table] = weakref.WeakValueDictionary()
+
+
+class Table:
+    """An id's row is `rows[slot]`. Row 0 is all zeros, and stands for padding and unknown ids."""
+
+    def __init__(self, width: int, dtype: DType, capacity: int = 0, height: int = 0) -> None:
+        self.width, self.dtype, self.height = width, dtype, height
+        self.index = new_index(capacity)
+        self.rows: Any = transfers.empty((capacity + 1, width), dtype, on_device=False)
+        self.rows[0] = 0
+        self.gradient: Table | None = None
+        self.lock = threading.RLock()
+        self.handle = np.float64(next(_handles))
+        """What stands for it in a Program."""
+        _TABLES[self.handle] = self
+        self._born_in = _running.transaction
+
+    @staticmethod
+    def of(handle: Any) -> Table:
+        table = _TABLES.get(float(handle))
+        if table is None:
+            raise ValueError("the sparse table that this op uses no longer exists")
+        return table
+
+    @staticmethod
+    def summing(ids: Integers, values: Any, sources: Integers | None = None) -> Table:
+        """The sum of the rows of each id, where that of `ids[k]` is `values[sources[k]]`."""
+        table = Table(values.shape[1], values.dtype)
+        slots = table.index.insert(ids)
+        sources = np.arange(len(ids)) if sources is None else sources
+        picks, offsets = table.index.grouped(slots, sources)
+        table.rows = reduce_rows(values, offsets[:-1], offsets[1:], "add", picks)
+        return table
+
+    def __len__(self) -> int:
+        return self.index.size
+
+    @property
+    def on_device(self) -> bool:
+        return transfers.is_on_device(self.rows)
+
+    def values(self) -> Any:
+        """The rows in the order of `index.ids`, on the table's own memory."""
+        return self.rows[1 : len(self) + 1]
+
+    def move(self, on_device: bool) -> None:
+        with self.lock:
+            if on_device != self.on_device:
+                self.rows = transfers.moved(self.rows[: len(self) + 1], on_device)
+
+    def slots(self, ids: Integers, new_rows: Uniform | None, padding: int | None = None) -> Any:
+        """Unknown ids get `new_rows`, or with None slot 0. The caller holds the lock."""
+        slots, unknown = self.index.find(ids)
+        if unknown and new_rows is not None:
+            new = np.flatnonzero(slots == 0 if padding is None else (slots == 0) & (ids != padding))
+            slots[new] = self._insert(ids[new], new_rows)
+        if padding is not None:
+            slots[ids == padding] = 0
+        return slots
+
+    def look_up(self, ids: Integers, new_rows: Uniform | None, padding: int | None = None) -> Any:
+        with self.lock:
+            slots = self.slots(ids, new_rows, padding)
+            return take_rows(self.rows, slots)
+
+    def pool(
+        self, ids: Integers, offsets: Integers, new_rows: Uniform | None, padding: int | None
+    ) -> Any:
+        """The sum of the rows of each sequence, which are never gathered in memory."""
+        with self.lock:
+            slots = self.slots(ids, new_rows, padding)
+            return reduce_rows(self.rows, offsets[:-1], offsets[1:], "add", slots)
+
+    def put(self, ids: Integers, values: Any, scale: float | None = None) -> None:
+        """Assign the rows of distinct ids or, with a `scale`, add that multiple of `values`."""
+        with self.lock:
+            slots = self.slots(ids, ZEROS)
+            if self._is_journalled():
+                _on_failure(self._restore, slots, take_rows(self.rows, slots))
+            put_rows(self.rows, slots, transfers.moved(values, self.on_device), scale)
+
+    def add_gradient(self, gradient: Table) -> None:
+        with self.lock:
+            if self.gradient is None:
+                self.set_gradient(gradient)
+            else:
+                self.gradient.put(gradient.index.ids, gradient.values(), scale=1.0)
+
+    def set_gradient(self, gradient: Table | None) -> None:
+        if self._is_journalled():
+            _on_failure(setattr, self, "gradient", self.gradient)
+        self.gradient = gradient
+
+    def _insert(self, ids: Integers, new_rows: Uniform) -> Integers:
+        size = len(self)
+        try:
+            slots = self.index.insert(ids)
+            self._reserve(size, len(self))
+            drawn = new_rows.rows(self.index.ids[size:], self.width, self.dtype)
+            if self.on_device:
+                put_rows(self.rows, np.arange(size + 1, len(self) + 1), drawn)
+            else:
+                self.rows[size + 1 : len(self) + 1] = drawn
+        except BaseException:
+            self.index.truncate(size)  # out of memory, or interrupted: no id is left with no row
+            raise
+        if self._is_journalled() and len(self) > size:
+            _on_failure(self._truncate, size)
+        return slots
+
+    def _reserve(self, kept: int, size: int) -> None:
+        if size < len(self.rows):
+            return
+        shape = (max(size + 1, len(self.rows) * 3 // 2), self.width)
+        grown = transfers.empty(shape, self.dtype, self.on_device)
+        if self.on_device:
+            device, used = cuda.default_device(), (kept + 1) * self.width * self.dtype.itemsize
+            device.copy(device.memory_of(grown), device.memory_of(self.rows), used)
+        else:
+            grown[: kept + 1] = self.rows[: kept + 1]
+        self.rows = grown
+
+    def _is_journalled(self) -> bool:
+        return _running.transaction not in (None, self._born_in)
+
+    def _restore(self, slots: Integers, values: Any) -> None:
+        with self.lock:
+            put_rows(self.rows, slots, transfers.moved(values, self.on_device))
+
+    def _truncate(self, size: int) -> None:
+        with self.lock:
+            self.index.truncate(size)
+
+
+class Transaction:
+    def __init__(self) -> None:
+        self.undo: list[Callable[[], None]] = []
+        self.created: list[Table] = []
+        """Handles do not keep tables alive, so this does until the Scope has them."""
+
+
+class _Running(threading.local):
+    transaction: Transaction | None = None
+
+
+_running = _Running()
+
+
+def _on_failure(function: Callable[..., None], *arguments: Any) -> None:
+    assert _running.transaction is not None
+    _running.transaction.undo.append(functools.partial(function, *arguments))
+
+
+def keep_alive(table: Table) -> None:
+    if _running.transaction is None:
+        raise ValueError("a Program that creates sparse tables is run by an Executor")
+    _running.transaction.created.append(table)
+
+
+@contextlib.contextmanager
+def transaction() -> Iterator[None]:
+    """If the body raises, the tables that this thread changed in it are as they were before."""
+    current = Transaction()
+    outer, _running.transaction = _running.transaction, current
+    try:
+        yield
+    except BaseException:
+        for undo in reversed(current.undo):
+            undo()
+        raise
+    finally:
+        _running.transaction = outer
+        current.undo.clear()
+        current.created.clear()
