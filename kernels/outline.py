@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import linecache
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import ir
 from .footprint import Footprint, footprint
-from .index import Index, product
+from .index import Index, Symbol, maximum, product
 
 _BARRIERS: dict[type, str] = {
     ir.MatrixProduct: "a matrix product",
@@ -32,11 +32,7 @@ def planned_memory(schedule: ir.Schedule) -> list[str]:
         if isinstance(statement, ir.Allocate):
             size = statement.size * statement.buffer.dtype.itemsize
             slots.setdefault(statement.buffer.slot, []).append(size)
-    arena = [
-        size
-        for sizes in slots.values()
-        for size in [x for x in sizes if not isinstance(x, int)][:1] or [max(sizes)]  # type: ignore[type-var]
-    ]
+    arena = [functools.reduce(maximum, dict.fromkeys(sizes)) for sizes in slots.values()]
     results = [
         product(output.shape) * output.buffer.dtype.itemsize
         for output in schedule.outputs
@@ -78,8 +74,7 @@ def _block(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> I
                 yield f"  not fused with kernel {numbers[previous]}: {reason}"
             previous, between = statement, []
             continue
-        if type(statement) in _BARRIERS:
-            between.append(statement)
+        between.append(statement)
         yield from _other(statement, numbers)
 
 
@@ -151,15 +146,20 @@ def _whole_footprint(loop: ir.Loop) -> Footprint:
 
 
 def _why_apart(first: ir.Loop, second: ir.Loop, between: Sequence[ir.Statement]) -> str:
-    if between:
-        what = "a check" if _is_check(between[0]) else _BARRIERS[type(between[0])]
-        return f"{what} runs between them"
     earlier, later = _whole_footprint(first), _whole_footprint(second)
-    if not later.uses.isdisjoint(footprint(first).defines):
+    from_reduction: set[Symbol] = set(footprint(first).defines)
+    for found in map(footprint, between):
+        if not found.uses.isdisjoint(from_reduction):
+            from_reduction.update(found.defines)
+    if not later.uses.isdisjoint(from_reduction):
         return "it needs that kernel's finished reduction"
+    for statement in between:
+        if type(statement) in _BARRIERS:
+            what = "a check" if _is_check(statement) else _BARRIERS[type(statement)]
+            return f"{what} runs between them"
     if first.ordered or second.ordered:
         return "the steps of one of them must run in order"
-    outermost = [[axis.extent for axis in itertools.islice(x.axes, 1)] for x in (first, second)]
+    outermost = [[axis.extent for axis in x.axes[:1]] for x in (first, second)]
     if outermost[0] != outermost[1]:
         return "their outer loops differ in length"
     if not set(earlier.writes).isdisjoint(later.reads):

@@ -50,7 +50,7 @@ class _Drawing:
     def lines(self) -> Iterator[str]:
         yield "digraph program {"
         yield '  graph [fontname="Helvetica", labeljust=l];'
-        yield '  node [fontname="Helvetica", fontsize=11, shape=box, style=filled, fillcolor=white];'
+        yield '  node [fontname="Helvetica", shape=box, style=filled, fillcolor=white];'
         yield from self._block(self._program.global_block(), "return", "  ")
         yield from (f"  {edge};" for edge in self._edges)
         yield "}"

@@ -49,6 +49,5 @@ def _require_no_certain_failure(call: CompiledCall, target: Target) -> None:
         if not condition.attributes["value"]:
             failure = op.attributes["error"]
             message = f": {failure.build()}" if len(op.inputs) == 1 else ""
-            raise CommandError(
-                f"with these specs, {target.name} raises {failure.name}{message}\n{op.location or ''}"
-            )
+            cause = f"with these specs, {target.name} raises {failure.name}{message}"
+            raise CommandError(f"{cause}\n{op.location or ''}".rstrip())

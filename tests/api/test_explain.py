@@ -1,0 +1,63 @@
+import numpy as np
+
+from tostatic import InputSpec, to_static
+
+X = np.ones((40, 300))
+
+
+def explain(function, *args):
+    return to_static(function, backend="reference").explain(*args)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
+def test_a_kernel_lists_the_lines_fused_into_it():
+    text = explain(softmax, X)
+    assert "Kernels (1):" in text
+    assert "e = np.exp(x - x.max(axis=1, keepdims=True))" in text
+    assert "return e / e.sum(axis=1, keepdims=True)" in text
+    assert "results: 93.8 KiB in 1 array" in text
+    assert "x is float64[40, 300]" in text
+    assert repr(text) == text
+
+
+def test_specs_stand_for_arrays_and_nothing_is_built():
+    compiled = to_static(softmax)
+    assert "softmax(x: float32[?, 8])" in compiled.explain(InputSpec([None, 8]))
+    assert compiled.cache_info().misses == 0
+
+
+def test_why_neighbours_are_not_fused():
+    assert "finished reduction" in explain(lambda x: x / (x.sum() + 1), X)
+    assert "a matrix product runs between" in explain(lambda x: np.exp(np.exp(x) @ x.T), X)
+
+
+def test_host_ops_and_checks_have_their_lines():
+    def noisy(x, index):
+        print(x.sum())
+        return x[index[0]]
+
+    text = explain(noisy, X, np.array([1]))
+    assert "print at test_explain.py" in text
+    assert "IndexError at test_explain.py" in text
+
+
+def test_each_recompile_has_its_cause():
+    compiled = to_static(lambda x, mode: x if mode == "same" else -x, backend="reference")
+    compiled(X, "same"), compiled(X, "negated"), compiled(X.astype("float32"), "negated")
+    first, second = compiled.explain().partition("Recompiles:\n")[2].splitlines()
+    assert "mode" in first and "float64" in second
+
+
+def test_a_method():
+    class Model:
+        scale = 2.0
+
+        @to_static
+        def forward(self, x):
+            return x * self.scale
+
+    assert "return x * self.scale" in Model().forward.explain(X)
