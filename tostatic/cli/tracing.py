@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tostatic.runtime.ops import structure
 from tostatic.translator.compiled_call import CompiledCall
 from tostatic.translator.inspection import WrongArguments, trace_described
+from tostatic.translator.operators.calls import Transparent
 
 from .targets import CommandError, Target, UsageError, parse_spec
 
@@ -30,8 +31,11 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 def trace_target(target: Target, spec_texts: Sequence[str]) -> CompiledCall:
     function = target.bound()
     specs = [parse_spec(text) for text in spec_texts]
+    input_spec = getattr(function, "_input_spec", ())
+    if isinstance(function, Transparent):
+        function = function.__wrapped__
     try:
-        call = trace_described(function, specs, {}, getattr(function, "_input_spec", ()))
+        call = trace_described(function, specs, {}, input_spec)
     except WrongArguments as error:
         raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None
     except (TypeError, ValueError) as error:
