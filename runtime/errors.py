@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 import linecache
 import logging
+import re
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 # NumPy and these standard modules call back into us on behalf of the user's line.
-_INTERMEDIARIES = frozenset({"tostatic", "numpy", "scipy", "contextlib", "functools"})
+_INTERMEDIARIES = frozenset(
+    {"tostatic", "numpy", "scipy", "cupy", "contextlib", "functools", "collections", "copy"}
+    | {"_collections_abc", "dataclasses", "enum", "importlib", "_frozen_importlib"}
+)
 # Raised by our own code, these are no message to the user, and a report needs their frames.
 _SIGNS_OF_A_BUG = (AssertionError, AttributeError, KeyError, NameError, NotImplementedError)
 
@@ -49,19 +54,37 @@ def user_location() -> Location | None:
     return innermost
 
 
+def _is_installed(location: Location | None) -> bool:
+    return location is not None and bool(
+        re.search(r"[/\\](site|dist)-packages[/\\]", location.file)
+    )
+
+
+def _own_caller() -> Location | None:
+    """The line that called into an installed library, which is the one that the user can change."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        location = Location(frame.f_code.co_filename, line, frame.f_code.co_name)
+        if is_user_frame(frame) and not _is_installed(location):
+            return location
+    return None
+
+
 class TranslationError(Exception):
     """The function cannot be compiled so that it behaves as the plain function does."""
+
+    __module__ = "tostatic"
 
     def __init__(self, cause: str, fix: str = "", location: Location | None = None) -> None:
         super().__init__(cause, fix)
         self.cause = cause
         self.fix = fix
         self.location = location or user_location()
+        self._caller = _own_caller() if _is_installed(self.location) else None
 
     def __str__(self) -> str:
         lines = [self.cause]
         if self.location is not None:
-            lines.append(str(self.location))
+            lines += [f"{self._caller}"] * bool(self._caller) + [str(self.location)]
         if self.fix:
             lines.append(f"  Fix: {self.fix}")
         return "\n".join(lines)
@@ -79,6 +102,8 @@ def hide_own_frames(error: BaseException) -> None:
 
     Call it in an `except` clause, then a bare `raise`, which adds no frame of its own.
     """
+    if isinstance(error, TranslationError):
+        error.__class__ = TranslationError  # its subclasses steer the tracer, and are internal
     entries = []
     entry = error.__traceback__
     while entry is not None:
