@@ -67,7 +67,7 @@ def test_a_host_op_calls_the_function_that_is_running_it(backend):
 
 def test_fork_after_threads_have_run_and_while_one_compiles(tmp_path):
     script = """
-        import os, threading, time
+        import os, signal, threading, time
         import numpy as np, tostatic
 
         @tostatic.to_static
@@ -80,6 +80,7 @@ def test_fork_after_threads_have_run_and_while_one_compiles(tmp_path):
         thread.start()
         time.sleep(0.05)
         if os.fork() == 0:
+            signal.alarm(60)  # a deadlocked child must not outlive the test
             os._exit(int(total(x) != x.size or total(x.astype("int32")) != x.size))
         print(os.wait()[1])
         thread.join()
