@@ -65,17 +65,10 @@ class Packer:
         return lambda values: [item for run in runs for item in run(values)]
 
     def _run(self, item: Any) -> Maker:
-        if not isinstance(item, Rows):
-            make = self.pack(item)
-            return lambda values: (make(values),)
-        position = self.position(item.array.read())
-        if item.kind == "array":
-            return lambda values: [
-                row.copy() if row.ndim else np.array(row) for row in values[position]
-            ]
-        if item.kind == "python":
-            return lambda values: values[position].tolist()
-        return itemgetter(position)
+        if isinstance(item, Rows):
+            return item.maker(self)
+        make = self.pack(item)
+        return lambda values: (make(values),)
 
     def other(self, value: Any) -> Maker:
         return lambda values: value

@@ -41,6 +41,9 @@ class RolledLoop:
 
 
 class Stage:
+    tape: Any = None
+    """What gradients need to know of the trace."""
+
     def __init__(self, program: Program) -> None:
         self.builder = Builder(program)
         self.journal = Journal()

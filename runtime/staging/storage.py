@@ -34,7 +34,7 @@ class Storage(Place):
         """For the caller's memory: where it was found."""
         self.aliases: set[Storage] = set()
         self.origins: tuple[Variable, Any, tuple[Any, ...]] | None = None
-        """A tag, a merged array, and which array of the caller it is if the tag is 0, 1 and so on."""
+        """A tag, a merged array, and the arrays of the caller that the tag chooses among."""
         self.spoiled = Spoiled(self)
         self.shared_by_cache = False
         self.written = False

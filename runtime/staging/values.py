@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from tostatic.runtime.ops import structure
 
 from .stage import Stage, active_stage, current_stage
 from .storage import Storage
+
+if TYPE_CHECKING:
+    from .packing import Maker, Packer
 
 BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and_ or_ xor divmod".split()
 COMPARISONS = "lt le gt ge eq ne".split()
@@ -214,7 +218,7 @@ class View:
         axes = AXES[: len(self.shape)]
         if len(self.map) != len(axes) or set(self.map) != set(axes):
             return None
-        order = tuple(axes.index(index) for index in self.map)  # type: ignore[arg-type]
+        order = tuple(axes.index(index) for index in self.map)
         return order if tuple(self.shape[axis] for axis in order) == base_shape else None
 
 
@@ -305,11 +309,43 @@ class Rows:
 
     array: Array
     kind: str
+    repeats: bool = False
+    """Whether two of the items may be one and the same array."""
+
+    @property
+    def count(self) -> Index:
+        return self.array.sizes[0]
+
+    @property
+    def columns(self) -> tuple[Rows, ...]:
+        """The runs of numbers or arrays that hold the items' parts."""
+        return (self,)
+
+    def map(self, function: Callable[[Array], Array]) -> Rows:
+        """The items that `function` selects or copies, along the first axis of each column."""
+        return Rows(function(self.array), self.kind, self.repeats)
 
     def item(self, position: Any) -> Any:
+        if self.kind != "array":
+            return Scalar(self.array[position].read(), weak=self.kind == "python")
+        row = self.array[position, ...]
+        if not self.repeats:
+            return row
+        # A write to it would have to reach the other rows that are the same array.
+        detached = Array.new(snapshot(row.read()))
+        detached.storage.may_alias(row.storage)
+        return detached
+
+    def maker(self, packer: Packer) -> Maker:
+        """What gives the items after a run."""
+        position = packer.position(self.array.read())
         if self.kind == "array":
-            return self.array[position, ...]
-        return Scalar(self.array[position].read(), weak=self.kind == "python")
+            return lambda values: [
+                row.copy() if row.ndim else np.array(row) for row in values[position]
+            ]
+        if self.kind == "python":
+            return lambda values: values[position].tolist()
+        return operator.itemgetter(position)
 
 
 class Deferred:

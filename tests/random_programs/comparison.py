@@ -6,7 +6,6 @@ import itertools
 import runpy
 from typing import NamedTuple
 
-import numpy as np
 from random_programs.generator import make_calls
 
 import tostatic
@@ -28,9 +27,7 @@ def _observe(function, args):
     if not isinstance(result, tuple):
         return result, args
     result = [[*x.values()] if isinstance(x, dict) else x for x in result]
-    arrays = [x for x in (*result, *args) if isinstance(x, np.ndarray)]
-    sharing = [np.shares_memory(x, arg) for x in arrays for arg in args[:-1]]
-    return result, args, sharing
+    return result, args, [x is arg for x in result for arg in args[:-1]]
 
 
 def compare(source, seed, backend, folder):

@@ -17,11 +17,11 @@ from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
-from . import text
+from . import lists, text
 from .array_calls import array_operand
 from .conditions import Truth, choose, convert_all, convert_not, negation, truth
 from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
-from .ranges import StagedRange
+from .ranges import StagedRange, to_index
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -69,6 +69,9 @@ def _builtin_binary(name: str, left: Any, right: Any) -> Any:
         if isinstance(left, Deferred) or isinstance(right, Deferred):
             left, right = concretely((left, right), "comparing this text")
     for sequence, other in ((left, right), (right, left)):
+        if name == "mul" and type(sequence) is list and python_type(other) is int:
+            if packed := lists.repeated(sequence, to_index(other)):
+                return adopt(packed)
         if isinstance(sequence, list | tuple) and isinstance(other, Scalar):
             if name == "mul" and other.dtype.kind in "iub":
                 return adopt(sequence * concretely(other, "repeating a list"))

@@ -67,7 +67,7 @@ def _holds_tensor(value: Any) -> bool:
     return (
         any(map(_holds_tensor, value))
         if isinstance(value, list | tuple)
-        else isinstance(value, Tensor)
+        else isinstance(value, Tensor) or (isinstance(value, Rows) and value.kind == "tensor")
     )
 
 

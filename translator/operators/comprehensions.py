@@ -63,7 +63,12 @@ class Generator:
         if current_trace().strategy.unroll:
             return None
         found, done = Accumulator(default[0] if default else UNDEFINED), Accumulator(False)
-        self.push(lambda item: (found.set(item), done.set(True)), Variables(), lambda: done.value)
+
+        def take(item: Any) -> None:
+            found.set(item)
+            done.set(True)
+
+        self.push(take, Variables(), lambda: done.value)
         current_trace().rolled_short_loop = True
         if not default:
             choose(done.value, lambda: None, lambda: next(iter(())))

@@ -127,12 +127,12 @@ def indexed(value: Any, lists_too: bool = False) -> Indexed | None:
         return value.rest()
     is_table = lists_too and type(value) in (list, tuple) and len(value) >= SHORTEST_ROLLED_LIST
     if rows.has_rows(value) or (is_table and not current_trace().strategy.unroll):
-        packed = lists.as_rows(value, numbers_only=not rows.has_rows(value))
+        packed = lists.as_rows(value, scalars_only=not rows.has_rows(value))
         if packed is not None:
             return Indexed(
-                packed.array.sizes[0],
+                packed.count,
                 lambda position: packed.item(from_index(position)),
-                (value,) if isinstance(value, list) else (),
+                () if isinstance(value, tuple) else (value,),
             )
     return None
 
@@ -154,6 +154,8 @@ def iterate(value: Any) -> Iterator[Any]:
     require_understood(value, "iterated over")
     if isinstance(value, list):
         return adopt(_live_items(value))  # type: ignore[no-any-return]
+    if rows.has_rows(value):
+        return iterate(adopt([*value]))
     if isinstance(value, Scalar):
         raise TypeError(f"'{value.python_type.__name__}' object is not iterable")
     return adopt(iter(value))  # type: ignore[no-any-return]

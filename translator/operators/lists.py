@@ -2,45 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tostatic.kernels.index import Index, at_least
+import numpy as np
+
+from tostatic.kernels.index import Index, at_least, maximum
 from tostatic.runtime import functions
-from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import INT64
+from tostatic.runtime.ir.program import INT64, Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index, snapshot
-from tostatic.translator.tracing import forms, rows
+from tostatic.translator.tracing import forms, records, rows
 from tostatic.translator.tracing.branches import branch
-from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.merging import Merger
+from tostatic.translator.tracing.places import container_base, fill
 from tostatic.translator.tracing.trace import current_trace
 
 from .protocols import adopt, concretely
 
 _LONGEST_SWITCH = 64
 _LONGEST_LOOP_UNROLLED_FOR_AN_INDEX = 32
+_LONGEST_REPEATED_LIST = 1_000
 
 
 def as_rows(
-    items: Sequence[Any], numbers_only: bool = False, also: Sequence[Any] = ()
+    items: Sequence[Any],
+    numbers_only: bool = False,
+    also: Sequence[Any] = (),
+    scalars_only: bool = False,
 ) -> Rows | None:
-    """All the items as one `Rows` that could hold `also` too, if they are alike."""
-    if len(items) == 1 and isinstance(items[0], Rows) and not also:
-        return items[0]
+    """All the items as one `Rows` that could hold `also` too, if they are alike.
+
+    `scalars_only` admits None and tuples as well as numbers, and numbers of several types.
+    """
     everything = [*items, *also]
-    if not everything or any(isinstance(item, Variant) for item in everything):
+    if not everything:
         return None
-    merger = Merger(current_trace())
+    is_packed = len(everything) == 1 and isinstance(everything[0], Rows)
+    merger = Merger(current_trace(), by_value=not (numbers_only or scalars_only))
     row = forms.row_form([merger.describe_row(item) for item in everything])
-    if row is None or (numbers_only and isinstance(row, forms.ArrayForm)):
+    if (
+        row is None
+        or (numbers_only and not isinstance(row, forms.Number))
+        or (scalars_only and not records.holds_only_scalars(row))
+    ):
         return None
-    packed = Array.new(snapshot(rows.pack(items, row)))
-    for item in items if isinstance(row, forms.ArrayForm) else ():
-        packed.storage.may_alias((item.array if isinstance(item, Rows) else item).storage)
-    return Rows(packed, rows.kind_of(row))
+    if is_packed:
+        return everything[0]  # type: ignore[no-any-return]
+    packing = records.Packing()
+    return _from_columns(row, packing.columns(items, row), packing)
+
+
+def _from_columns(row: forms.Form, columns: Sequence[Variable], packing: records.Packing) -> Rows:
+    arrays = [Array.new(snapshot(column)) for column in columns]
+    packed = records.from_columns(row, arrays, packing.repeats())
+    for column in packed.columns:
+        for source in packing.arrays if column.kind == "array" else ():
+            column.array.storage.may_alias(source.storage)
+    return packed
+
+
+def repeated(items: Sequence[Any], count: Index) -> list[Any] | None:
+    """`items * count` with no Python object for each item, if it is long or its length varies."""
+    is_short = isinstance(count, int) and count <= _LONGEST_REPEATED_LIST
+    if type(items) is not list or len(items) != 1 or is_short or rows.has_rows(items):
+        return None
+    packed = as_rows(items, scalars_only=True)
+    if packed is None:
+        return None
+    times = from_index(maximum(count, 0))
+    return [packed.map(lambda column: functions.call(np.broadcast_to, (column, times), {}).copy())]
 
 
 def checked_position(position: Index, length: Index, message: str) -> Index:
@@ -83,30 +116,41 @@ def _prefer_unrolling(position: Index) -> None:
         _concrete(position)
 
 
+def _follows_from_counters(position: Index) -> bool:
+    """Whether unrolling enclosing loops, of any length, might make the position a constant."""
+    trace = current_trace()
+    counted = (loop.parameters for loop in trace.loops if loop.count is not None)
+    unknowns = trace.knowledge.unknowns(trace.builder.index(position))
+    return all(x.type == (INT64, ()) for x in unknowns) and unknowns <= set().union(*counted)
+
+
 def _concrete(position: Index) -> int:
     fix = "use an array in place of the list, or a list of at most 64 items"
     return int(Scalar(position, weak=True).concrete("indexing this list", fix))
 
 
 def get_item(items: Sequence[Any], position: Index) -> Any:
+    if isinstance(position, int) and not rows.has_rows(items):
+        return items[position]
+    name = next((x.__name__ for x in (tuple, collections.deque) if isinstance(items, x)), "list")
+    items = [*items]
     if not rows.has_rows(items):
-        if isinstance(position, int):
-            return items[position]
         _prefer_unrolling(position)
-        packed = as_rows(items, numbers_only=True)
+        packed = as_rows(items, scalars_only=True)
+        if not items:
+            raise IndexError(f"{name} index out of range")
         if packed is None and not _can_switch(items):
             return items[_concrete(position)]
     elif isinstance(position, int) and _is_plain_up_to(items, position):
         return items[position]
     else:
         packed = as_rows(items)
-    name = "tuple" if isinstance(items, tuple) else "list"
     position = checked_position(position, rows.length(items), f"{name} index out of range")
     return _switch(items, position) if packed is None else packed.item(from_index(position))
 
 
 def _is_plain_up_to(items: Sequence[Any], position: int) -> bool:
-    passed = items[: position + 1] if position >= 0 else items[position:]
+    passed = [*items][: position + 1] if position >= 0 else [*items][position:]
     return not any(isinstance(item, Rows) for item in passed)
 
 
@@ -137,54 +181,114 @@ def _switch(items: Sequence[Any], position: Index) -> Any:
 
 
 def get_slice(items: Sequence[Any], key: slice) -> Any:
-    packed = as_rows(items) if rows.has_rows(items) else None
+    if rows.is_queue(items):
+        raise TypeError("sequence index must be integer, not 'slice'")
+    packed = None
+    if rows.has_rows(items):
+        packed = as_rows(items)
+    elif type(items) is list and _has_unknown_bound(key):
+        packed = as_rows(items, scalars_only=True)
     if packed is None:
         plain = rows.expanded(items, "slicing this list") if rows.has_rows(items) else items
         return adopt(plain[concretely(key, "slicing a list")])
-    return adopt([Rows(packed.array[key], packed.kind)])
+    return adopt([packed.map(lambda column: column[key])])
+
+
+def _has_unknown_bound(key: slice) -> bool:
+    unknowns = current_trace().knowledge.unknowns
+    bounds = [x for x in (key.start, key.stop, key.step) if isinstance(x, Scalar)]
+    for bound in bounds:
+        _prefer_unrolling(functions.to_index(bound))
+    return any(unknowns(bound.read()) for bound in bounds)
 
 
 def set_item(items: list[Any], position: Index, value: Any) -> None:
-    trace = current_trace()
-    if not isinstance(position, int) and not rows.has_rows(items):
-        _prefer_unrolling(position)
-    elif isinstance(position, int) and _is_plain_up_to(items, position):
-        trace.change(items)
+    is_plain = not rows.has_rows(items)
+    if isinstance(position, int) and (is_plain or _is_plain_up_to(items, position)):
+        current_trace().change(items)
         list.__setitem__(items, position, value)
         return
-    packed = as_rows(items, also=[value])
-    if packed is None or (packed.kind == "array" and not rows.has_rows(items)):
+    if is_plain:
+        _prefer_unrolling(position)
+    packed = as_rows(
+        items, also=[value], scalars_only=is_plain and _follows_from_counters(position)
+    )
+    if packed is None:
         expanded = rows.expanded(items, "assigning to an item of this list")
         expanded[position if isinstance(position, int) else _concrete(position)] = value
-        trace.change(items)
-        list.__setitem__(items, slice(None), expanded)
+        replace(items, expanded)
         return
     position = checked_position(position, rows.length(items), "list assignment index out of range")
-    # The old rows may still be another list's, or an item that was taken out earlier.
-    updated = Array.new(packed.array.read())
-    functions.set_item(updated, from_index(position), value)
-    for alias in (packed.array, value) if packed.kind == "array" else ():
-        updated.storage.may_alias(alias.storage)
-    _replace(items, Rows(updated, packed.kind))
+    packing, row = records.Packing(), records.form_of(packed)
+    packing.note(packed)
+    columns = []
+    for column, cell in zip(packed.columns, packing.cells(value, row), strict=True):
+        # The old rows may still be another list's, or an item that was taken out earlier.
+        updated = Array.new(column.array.read())
+        functions.set_item(updated, from_index(position), cell)
+        columns.append(updated.read())
+    replace(items, [_from_columns(row, columns, packing)])
 
 
-def pop(items: list[Any], position: Index = -1) -> Any:
-    if isinstance(position, int) and _is_plain_up_to(items, position) and items:
-        current_trace().change(items)
-        return list.pop(items, position)
+def _packed(items: Sequence[Any]) -> Rows:
     packed = as_rows(items)
-    if packed is None or position not in (0, -1):
-        raise TranslationError(
-            "only the first or last item can be popped from a list whose length depends on the data",
-            "keep the items in an array, with a count beside it",
-        )
-    taken = checked_position(position, rows.length(items), "pop from empty list")
-    _replace(items, Rows(packed.array[1:] if position == 0 else packed.array[:-1], packed.kind))
+    if packed is None:
+        raise rows.mixed_items_error()
+    return packed
+
+
+def _part(packed: Rows, start: Index | None, stop: Index | None) -> Rows:
+    key = slice(*(None if bound is None else from_index(bound) for bound in (start, stop)))
+    return packed.map(lambda column: column[key])
+
+
+def pop(items: Any, position: Index = -1) -> Any:
+    is_plain = not rows.has_rows(items)
+    base: Any = container_base(items)
+    if not base.__len__(items):
+        raise IndexError(f"pop from empty {base.__name__}")
+    if isinstance(position, int) and (is_plain or _is_plain_up_to(items, position)):
+        current_trace().change(items)
+        item = base.__getitem__(items, position)
+        base.__delitem__(items, position)
+        return item
+    if is_plain:
+        _prefer_unrolling(position)
+    packed = _packed(items)
+    message = "pop from empty list" if position in (0, -1) else "pop index out of range"
+    taken = checked_position(position, packed.count, message)
+    before = [] if position == 0 else [_part(packed, None, -1 if position == -1 else taken)]
+    after = [] if position == -1 else [_part(packed, 1 if position == 0 else taken + 1, None)]
+    replace(items, before + after)
     return packed.item(from_index(taken))
 
 
-def _replace(items: list[Any], packed: Rows) -> None:
-    trace = current_trace()
-    trace.change(items)
-    trace.has_rows = True
-    list.__setitem__(items, slice(None), [packed])
+def insert(items: Any, position: Index, value: Any) -> None:
+    if not items or position == 0:
+        replace(items, [value, *items])
+    elif isinstance(position, int) and not rows.has_rows(items):
+        replace(items, [*[*items][:position], value, *[*items][position:]])
+    else:
+        if not rows.has_rows(items):
+            _prefer_unrolling(position)
+        packed = _packed(items)
+        replace(items, [_part(packed, None, position), value, _part(packed, position, None)])
+
+
+def backwards(items: Sequence[Any]) -> list[Any]:
+    flipped: Callable[[Array], Array] = lambda column: column[::-1]  # noqa: E731
+    return [x.map(flipped) if isinstance(x, Rows) else x for x in [*items][::-1]]
+
+
+def keep_newest(queue: Any, items: list[Any], at_end: bool) -> None:
+    """Fill a deque, dropping from the other end what its `maxlen` has no room for."""
+    limit = queue.maxlen
+    if limit is None or at_least(limit, rows.length(items)):
+        replace(queue, items if limit is None or len(items) <= limit else [_packed(items)])
+    elif limit:
+        replace(queue, [_part(_packed(items), *((-limit, None) if at_end else (None, limit)))])
+
+
+def replace(items: Any, contents: list[Any]) -> None:
+    current_trace().change(items)
+    fill(items, contents)

@@ -17,7 +17,7 @@ from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from . import lists
+from . import list_methods, lists
 from .array_calls import array_operand
 from .iterables import iterate
 from .protocols import adopt, as_key, concretely, require_understood, user_method
@@ -122,8 +122,11 @@ def _change(owner: Any, name: str, key: Any, *value: Any) -> None:
             getattr(owner, name)(key, *value)
             return
         raise TypeError(f"{type(owner).__name__!r} object does not support item assignment")
+    if not value and (method := list_methods.find(owner, name, (key,))):
+        method(owner, key)
+        return
     key = as_key(key) if isinstance(owner, dict) else concretely(key, "indexing a list")
     current_trace().change(owner)
-    if isinstance(owner, list) and rows.has_rows(owner):
-        owner[:] = rows.expanded(owner, "changing part of this list")
+    if rows.has_rows(owner):
+        lists.replace(owner, rows.expanded(owner, "changing part of this list"))
     getattr(container_base(owner), name)(owner, key, *value)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tostatic.runtime.ir.program import Block, Variable
@@ -97,10 +98,16 @@ def for_each_option(
     if known in variant.options:
         return function(variant.options[known])
 
+    region_start = trace.region_start
+
     def run(number: int) -> Any:
         trace.chosen[variant.tag] = number
+        option = variant.options[number]
+        # No other path can advance this iterator, so this one need not rewind it.
+        takes_over = isinstance(option, Iterator) and trace.birth(option) > region_start
         try:
-            return function(variant.options[number])
+            with trace.taking_over(option) if takes_over else contextlib.nullcontext():
+                return function(option)
         finally:
             del trace.chosen[variant.tag]
 

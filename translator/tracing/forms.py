@@ -7,7 +7,8 @@ is how a loop knows that it has reached its fixed point.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +16,15 @@ import numpy as np
 
 from tostatic.kernels.index import Index
 from tostatic.kernels.ir import DType
+from tostatic.runtime.ir.program import INT64
+from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar
+from tostatic.translator.input_spec import is_supported
 
 from .markers import Marker
+from .parts import DeferredRecipe
+
+_MOST_KINDS_OF_ROW = 16
 
 
 class Form:
@@ -46,6 +53,17 @@ class ArrayForm(Form):
     """The caller's arrays that it may be. If there are any, a tag says which."""
 
 
+@dataclass(frozen=True)
+class Window(Form):
+    """A view of an older array that stays one: only its sizes and offsets travel."""
+
+    storage: Storage
+    steps: tuple[Index, ...]
+    """Its index map, less the offsets."""
+    strides: tuple[Index, ...]
+    writeable: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Same(Form):
     """One value, from outside the branch or loop. `widened` is its form if it has to travel."""
@@ -53,6 +71,8 @@ class Same(Form):
     value: Any
     widened: Number | ArrayForm | None = None
     keeps_identity: bool = False
+    window: Window | None = None
+    """Its form if it has to travel, and keeps its identity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +88,7 @@ class ListForm(Form):
     """The `head` items, then `length` (None: any number of) items of the form `tail`."""
 
     head: tuple[Form, ...]
-    tail: Number | ArrayForm | None = None
+    tail: Form | None = None
     length: Index | None = 0
 
 
@@ -84,12 +104,21 @@ def equivalent(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     if isinstance(first, Scalar):
-        return first.weak == second.weak and first.expression == second.expression
+        return first.weak == second.weak and bool(first.expression == second.expression)
     if isinstance(first, Array):
-        return first.storage is second.storage and first.window == second.window
+        return first.storage is second.storage and bool(first.window == second.window)
     if isinstance(first, float | complex | np.generic):
-        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+        return bool(np.asarray(first).tobytes() == np.asarray(second).tobytes())
     return isinstance(first, int | str | bytes | range | np.dtype) and bool(first == second)
+
+
+def of_number(value: Any) -> Same | None:
+    """The form of a number that is fixed while tracing; None for anything else."""
+    if type(value) not in (bool, int, float, complex) and not isinstance(value, np.generic):
+        return None
+    dtype, weak = np.asarray(value).dtype, not isinstance(value, np.generic)
+    fits = is_supported(dtype) and (type(value) is not int or dtype == INT64)
+    return Same(value, Number(dtype, weak) if fits else None)
 
 
 def join(first: Form, second: Form) -> Form:
@@ -117,6 +146,9 @@ def unite(first: Form, second: Form) -> Form | None:
     if isinstance(first, Same) and isinstance(second, Same):
         if equivalent(first.value, second.value):
             return first
+    one, other = (form.window if isinstance(form, Same) else form for form in (first, second))
+    if isinstance(one, Window) and one == other:
+        return one
     if any(isinstance(form, Same) and form.keeps_identity for form in (first, second)):
         return None
     if isinstance(first, Composite) and isinstance(second, Composite):
@@ -177,8 +209,68 @@ def _absorbs(strong: Number, form: Form) -> bool:
     return isinstance(constant, int) and limits.min <= constant <= limits.max
 
 
-def row_form(forms: Sequence[Form]) -> Number | ArrayForm | None:
-    """The form that all of these have as rows of one array, if there is one."""
+def parts_of(form: Form) -> Sequence[Form]:
+    if isinstance(form, ListForm):
+        return form.head if form.tail is None else (*form.head, form.tail)
+    if isinstance(form, Composite):
+        return form.parts
+    return form.options if isinstance(form, Choice) else ()
+
+
+def walk(form: Form) -> Iterator[Form]:
+    yield form
+    for part in parts_of(form):
+        yield from walk(part)
+
+
+def count_options(form: Form) -> int:
+    return sum(len(each.options) for each in walk(form) if isinstance(each, Choice))
+
+
+def row_form(forms: Sequence[Form]) -> Form | None:
+    """The form that all of these have as items of a list of run-time length, if there is one.
+
+    The numbers and arrays in it are stored in columns, so no size in it may vary.
+    """
+    row: Form | None = _leaf_row(forms)
+    if row is not None:
+        return row
+    row = NOTHING
+    for form in forms:
+        row = join(row, _by_value(form))
+        if count_options(row) > _MOST_KINDS_OF_ROW:
+            return None
+    return row if all(map(_fits_in_columns, walk(row))) else None
+
+
+def _by_value(form: Form) -> Form:
+    """With every number and array in it travelling. The form itself, if that is so already."""
+    leaf = widened(form)
+    if isinstance(leaf, ArrayForm):
+        order = tuple(range(len(leaf.shape)))
+        is_plain = leaf.writeable and not leaf.origins and leaf.order == order
+        return leaf if is_plain else ArrayForm(leaf.dtype, leaf.shape, order)
+    parts = tuple(map(_by_value, parts_of(form)))
+    if all(new is old for new, old in zip(parts, parts_of(form), strict=True)):
+        return leaf or form
+    if isinstance(form, ListForm):
+        return replace(form, head=parts[: len(form.head)])
+    if isinstance(form, Composite):
+        return Composite(form.recipe, parts)
+    return functools.reduce(join, parts)
+
+
+def _fits_in_columns(form: Form) -> bool:
+    if isinstance(form, ArrayForm):
+        return None not in form.shape
+    if isinstance(form, ListForm):
+        return form.length is not None
+    if isinstance(form, Composite):
+        return not isinstance(form.recipe, DeferredRecipe)
+    return not isinstance(form, Window)
+
+
+def _leaf_row(forms: Sequence[Form]) -> Number | ArrayForm | None:
     row = widened(forms[0])
     if isinstance(row, Number):
         # Python numbers adapt to a NumPy scalar wherever in the list that is.
@@ -206,7 +298,10 @@ def _unite_lists(first: ListForm, second: ListForm) -> ListForm | None:
     if tail is None:
         return None
     # A list that is all tail is the easiest to index.
-    while kept and (longer := row_form([tail, first.head[kept - 1], second.head[kept - 1]])):
+    while kept:
+        longer = row_form([tail, first.head[kept - 1], second.head[kept - 1]])
+        if longer is None or count_options(longer) > count_options(tail):
+            break
         tail, kept = longer, kept - 1
     totals = {None if f.length is None else f.length + len(f.head) - kept for f in (first, second)}
     length = totals.pop() if len(totals) == 1 else None
@@ -227,10 +322,14 @@ def portable(form: Form) -> Form:
     if isinstance(form, Composite):
         return Composite(form.recipe, tuple(map(portable, form.parts)))
     if isinstance(form, ListForm):
-        if form.head or form.tail is None or portable(form.tail) is NOTHING:
+        if form.head or form.tail is None or not all(map(_is_portable, walk(form.tail))):
             return NOTHING
         return form if isinstance(form.length, int | None) else NOTHING
     if isinstance(form, Choice):
         leaves = (option for option in form.options if isinstance(option, Number | ArrayForm))
         return Choice(tuple(map(portable, leaves)))
-    return form
+    return NOTHING if isinstance(form, Window) else form
+
+
+def _is_portable(form: Form) -> bool:
+    return portable(form) is not NOTHING

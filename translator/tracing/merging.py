@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, Symbol
+from tostatic.kernels.index import Index, Symbol, substitute
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import AXES, INT64, Block, Type, Variable, variables_in
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, from_index
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, View, from_index
 from tostatic.runtime.tensor import Tensor
-from tostatic.translator.input_spec import is_supported
 
-from . import forms, rows
-from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same
+from . import forms, records, rows
+from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same, Window
 from .markers import UNDEFINED, Variant
-from .objects import Recipe, is_plain_object
+from .objects import is_plain_object
+from .parts import Items, ObjectRecipe, put_together, take_apart
 from .places import Contents, PythonPlace
-from .trace import Trace
+from .trace import Trace, current_trace
 
 Position = tuple[Hashable, ...]
 """A path from a merged place down to one part of its value."""
@@ -44,6 +44,8 @@ class Arrival:
         default_factory=lambda: collections.defaultdict(set)
     )
     options: set[tuple[Position, int]] = field(default_factory=set)
+    repeating: set[Position] = field(default_factory=set)
+    """Runs of items in a list, among which one array may stand twice."""
 
 
 @dataclass
@@ -53,12 +55,17 @@ class Sharing:
     pairs: set[frozenset[Position]] = field(default_factory=set)
     older: set[tuple[Position, Storage]] = field(default_factory=set)
     options: set[tuple[Position, int]] = field(default_factory=set)
+    locked: set[Position] = field(default_factory=set)
+    """Frozen objects, and runs of items that may repeat: a change could not reach all names."""
     twins: dict[Position, Position] = field(default_factory=dict)
     """Positions that hold one and the same object on every path."""
 
     def add(self, arrival: Arrival, start: int) -> bool:
         """Whether the arrival shares anything that was not known."""
-        known = len(self.pairs) + len(self.older)
+        known = len(self.pairs) + len(self.older) + len(self.locked)
+        frozen = current_trace().frozen
+        self.locked |= arrival.repeating
+        self.locked |= {at for at, held in arrival.objects.items() if frozen.keys() & map(id, held)}
         holders = collections.defaultdict(set)
         for position, things in (*arrival.objects.items(), *arrival.storages.items()):
             for thing in things:
@@ -69,7 +76,7 @@ class Sharing:
             for thing in (*arrival.objects[position], *storages):
                 self.pairs |= {frozenset((position, x)) for x in holders[id(thing)] - {position}}
         self.options |= arrival.options
-        return len(self.pairs) + len(self.older) > known
+        return len(self.pairs) + len(self.older) + len(self.locked) > known
 
     def find_twins(self, arrivals: Sequence[Arrival]) -> None:
         first: dict[Hashable, Position] = {}
@@ -81,11 +88,15 @@ class Sharing:
 
 
 class Merger:
-    """Whatever is made after the merger itself counts as inside the branch or loop."""
+    """Whatever is made after the merger itself counts as inside the branch or loop.
 
-    def __init__(self, trace: Trace) -> None:
+    With `by_value`, so does every container and object that the trace has made.
+    """
+
+    def __init__(self, trace: Trace, by_value: bool = False) -> None:
         self.trace, self.builder = trace, trace.builder
         self.start = trace.tick()
+        self._objects_start = 0 if by_value else self.start
         self._first_symbol = Symbol("").order
 
     def is_outer(self, *indices: Index) -> bool:
@@ -111,24 +122,24 @@ class Merger:
             return Same(value, number) if self.is_outer(value.expression) else number
         if isinstance(value, Array):
             return self._describe_array(value)
-        if type(value) in (bool, int, float, complex) or isinstance(value, np.generic):
-            dtype, weak = np.asarray(value).dtype, not isinstance(value, np.generic)
-            fits = is_supported(dtype) and (type(value) is not int or dtype == INT64)
-            return Same(value, Number(dtype, weak) if fits else None)
+        if constant := forms.of_number(value):
+            return constant
+        if type(value) is Items:
+            return self._describe_list(value)
         if isinstance(value, tuple):
             return Composite(type(value), tuple(map(self.describe, value)))
         if isinstance(value, Tensor):
             return Composite(Tensor, (self.describe(value._data),))
         if isinstance(value, Deferred) and not self.is_outer(*value.variables):
             return self._describe_container(value)
-        if self.trace.birth(value) > self.start and is_plain_object(value):
+        if self.trace.birth(value) > self._objects_start and is_plain_object(value):
             return self._describe_container(value)
         return Same(value)
 
     def _describe_container(self, value: Any) -> Form:
         if type(value) is list:
             return self._describe_list(value)
-        recipe, parts = _take_apart(value)
+        recipe, parts = take_apart(value)
         return Composite(recipe, tuple(map(self.describe, parts)))
 
     def _describe_list(self, items: list[Any]) -> Form:
@@ -145,6 +156,10 @@ class Merger:
     def describe_row(self, item: Any) -> Form:
         if not isinstance(item, Rows):
             return self.describe(item)
+        if isinstance(item, records.Records):
+            if not self.is_outer(*(n for each in item.columns for n in each.array.sizes[1:])):
+                raise rows.mixed_items_error()
+            return item.form
         if item.kind != "array":
             return Number(item.array.dtype, item.kind == "python")
         shape = tuple(size if self.is_outer(size) else None for size in item.array.sizes[1:])
@@ -160,7 +175,16 @@ class Merger:
             array.writeable,
             tuple(self._origins(array)),
         )
-        return Same(array, form, self.trace.strategy.exact) if is_outer else form
+        exact = self.trace.strategy.exact
+        view = self._window(array) if exact and storage.born < self.start else None
+        return Same(array, form, exact, view) if is_outer else view or form
+
+    def _window(self, array: Array) -> Window | None:
+        strides = array.window.strides
+        steps = tuple(a - b for a, b in zip(array.window.map, _offsets(array), strict=True))
+        if not array.ndim or strides is None or not self.is_outer(*steps, *strides):
+            return None
+        return Window(array.storage, steps, strides, array.writeable)
 
     def _origins(self, array: Array) -> Sequence[Array]:
         if self.trace.exporting:
@@ -181,8 +205,18 @@ class Merger:
             tags = [variable(Type(INT64), "origin")] if form.origins else []
             shape = tuple(sizes[axis] for axis in form.order or range(len(sizes)))
             return [*varying, *tags, variable(Type(form.dtype, shape))]
+        if isinstance(form, Window):
+            offsets = [variable(Type(INT64), "offset") for _ in form.steps]
+            return [*(self.builder.size() for _ in form.strides), *offsets]
+        if isinstance(form, ListForm):
+            declared = [each for part in form.head for each in self.declare(part)]
+            if form.tail is None:
+                return declared
+            length: Any = self.builder.size() if form.length is None else form.length
+            columns = [variable(rows.column_type(x, length)) for x in records.leaves(form.tail)]
+            return declared + [length] * (form.length is None) + columns
         declared = [variable(Type(INT64), "choice")] if isinstance(form, Choice) else []
-        return declared + [each for part in _parts(form) for each in self.declare(part)]
+        return declared + [each for part in forms.parts_of(form) for each in self.declare(part)]
 
     def flatten(self, form: Form, value: Any, at: Position, arrival: Arrival) -> list[Variable]:
         """The Variables that carry `value`, matching `declare(form)`."""
@@ -198,6 +232,8 @@ class Merger:
             arrival.objects[at].append(value)
             _note_storage(value, at, arrival)
             return self._flatten_array(form, value)
+        if isinstance(form, Window):
+            return [*map(self.builder.index, (*value.sizes, *_offsets(value)))]
         if isinstance(form, Choice):
             own = self.describe(value)
             chosen = next(k for k, x in enumerate(form.options) if forms.unite(x, own) is x)
@@ -207,18 +243,22 @@ class Merger:
                 self.builder.index(chosen),
                 *self._flatten_each(form.options, values, at, arrival),
             ]
-        if not isinstance(value, tuple | Tensor | Deferred):
+        if not isinstance(value, tuple | Tensor | Deferred | Items):
             arrival.objects[at].append(value)
         if isinstance(form, Composite):
-            return self._flatten_each(form.parts, _take_apart(value)[1], at, arrival)
+            return self._flatten_each(form.parts, take_apart(value)[1], at, arrival)
         assert isinstance(form, ListForm)
         kept = len(form.head)
         flat = self._flatten_each(form.head, value[:kept], at, arrival)
         if form.tail is not None:
-            for item in value[kept:] if isinstance(form.tail, ArrayForm) else ():
-                _note_storage(item.array if isinstance(item, Rows) else item, (*at, kept), arrival)
-            packed = rows.pack(value[kept:], form.tail)
-            flat += [self.builder.index(packed.shape[0])] * (form.length is None) + [packed]
+            packing = records.Packing()
+            packed = packing.columns(value[kept:], form.tail)
+            for number, leaf in enumerate(records.leaves(form.tail), kept):
+                for array in packing.arrays if isinstance(leaf, ArrayForm) else ():
+                    _note_storage(array, (*at, number), arrival)
+            if packing.repeats():
+                arrival.repeating.add((*at, kept))
+            flat += [self.builder.index(packed[0].shape[0])] * (form.length is None) + packed
         return flat
 
     def _flatten_each(
@@ -315,6 +355,8 @@ class _Rebuilder:
         ):
             value = self.built.setdefault(self.sharing.twins.get(at, at), value)
             self.built[at] = value
+            if at in self.sharing.locked:
+                self.trace.frozen[id(value)] = value
         return value
 
     def _build_each(self, parts: Sequence[Form], at: Position) -> list[Any]:
@@ -330,14 +372,15 @@ class _Rebuilder:
             return Scalar(variable, form.weak)
         if isinstance(form, ArrayForm):
             return self._array(form)
+        if isinstance(form, Window):
+            return self._window(form)
         if isinstance(form, Composite):
-            return _put_together(self.trace, form.recipe, self._build_each(form.parts, at))
+            value = put_together(form.recipe, self._build_each(form.parts, at))
+            return self.trace.new(value) if isinstance(form.recipe, ObjectRecipe) else value
         if isinstance(form, ListForm):
             items = self._build_each(form.head, at)
             if form.tail is not None:
-                packed = self.built[(*at, len(items))] = self._array(_tail_array(form))
-                items.append(Rows(packed, rows.kind_of(form.tail)))
-                self.trace.has_rows = True
+                items.append(self._tail(form, form.tail, at))
             return self.trace.new(items)
         if isinstance(form, Choice):
             tag = next(self.variables)
@@ -351,17 +394,32 @@ class _Rebuilder:
             )
         return UNDEFINED
 
+    def _tail(self, form: ListForm, row: Form, at: Position) -> Rows:
+        if form.length is None:
+            next(self.variables)
+        arrays = [Array.new(self._next_array()) for _ in records.leaves(row)]
+        first = len(form.head)
+        self.built.update(((*at, number), array) for number, array in enumerate(arrays, first))
+        return records.from_columns(row, arrays, (*at, first) in self.sharing.locked)
+
+    def _window(self, form: Window) -> Array:
+        sizes = tuple(next(self.variables) for _ in form.strides)
+        map = tuple(step + next(self.variables) for step in form.steps)
+        return Array(form.storage, View(sizes, map, form.strides), form.writeable)
+
+    def _next_array(self) -> Variable:
+        variable = next(self.variables)
+        known: Mapping[Any, Index] = self.known
+        shape = tuple(known.get(size, size) for size in variable.shape)
+        if shape == variable.shape:
+            return variable
+        return self.trace.emit(structure.view, variable, map=AXES[: len(shape)], shape=shape)
+
     def _array(self, form: ArrayForm) -> Array:
         for _ in range(form.shape.count(None)):
             next(self.variables)
         tag = next(self.variables) if form.origins else None
-        variable = next(self.variables)
-        shape = tuple(self.known.get(size, size) for size in variable.shape)  # type: ignore[arg-type]
-        if shape != variable.shape:
-            variable = self.trace.emit(
-                structure.view, variable, map=AXES[: len(shape)], shape=shape
-            )
-        array = Array.new(variable, form.order)
+        array = Array.new(self._next_array(), form.order)
         array.writeable = form.writeable
         if form.order is None:
             array.window = replace(array.window, strides=None)
@@ -392,6 +450,11 @@ def _note_storage(array: Array, at: Position, arrival: Arrival) -> None:
     arrival.aliases[at] |= array.storage.aliases
 
 
+def _offsets(array: Array) -> list[Index]:
+    origin = dict.fromkeys(AXES[: array.ndim], 0)
+    return [substitute(index, origin) for index in array.window.map]
+
+
 def _dense_order(array: Array) -> tuple[int, ...] | None:
     """The order of its axes in memory, if NumPy would find it contiguous in some order."""
     strides = array.window.strides
@@ -410,79 +473,16 @@ def _dense_order(array: Array) -> tuple[int, ...] | None:
     return tuple(reversed(order))
 
 
-def _tail_array(form: ListForm) -> ArrayForm:
-    assert form.tail is not None
-    shape = (form.length, *(form.tail.shape if isinstance(form.tail, ArrayForm) else ()))
-    return ArrayForm(form.tail.dtype, shape, tuple(range(len(shape))))
-
-
-def _parts(form: Form) -> Sequence[Form]:
-    if isinstance(form, ListForm):
-        return form.head if form.tail is None else (*form.head, _tail_array(form))
-    if isinstance(form, Composite):
-        return form.parts
-    return form.options if isinstance(form, Choice) else ()
-
-
-@dataclass(frozen=True)
-class _ObjectRecipe:
-    recipe: Recipe
-    keys: tuple[Any, ...] | None
-    """Of a dict or set."""
-
-
-@dataclass(frozen=True)
-class _DeferredRecipe:
-    python_type: type
-    make: Callable[..., Any]
-
-
-def _take_apart(value: Any) -> tuple[Hashable, Sequence[Any]]:
-    if isinstance(value, tuple):
-        return type(value), value
-    if isinstance(value, Tensor):
-        return Tensor, (value._data,)
-    if isinstance(value, Deferred):
-        parts = [Array.new(x) if x.shape else Scalar(x) for x in value.variables]
-        return _DeferredRecipe(value.python_type, value.make), parts
-    recipe = Recipe.of(value)
-    found, count = recipe.parts(value), len(recipe.attributes)
-    items = found[count] if len(found) > count else []
-    if isinstance(value, dict | set):
-        values = items.values() if isinstance(value, dict) else ()
-        return _ObjectRecipe(recipe, tuple(items)), (*found[:count], *values)
-    if any(isinstance(item, Rows) for item in items):
-        raise rows.mixed_items_error()
-    return _ObjectRecipe(recipe, None), (*found[:count], *items)
-
-
-def _put_together(trace: Trace, recipe: Hashable, parts: list[Any]) -> Any:
-    if recipe is Tensor:
-        if isinstance(parts[0], Variant):
-            return Variant(parts[0].tag, {k: Tensor._wrap(x) for k, x in parts[0].options.items()})
-        return Tensor._wrap(parts[0])
-    if isinstance(recipe, type):
-        return tuple.__new__(recipe, parts)
-    if isinstance(recipe, _DeferredRecipe):
-        return Deferred(recipe.python_type, recipe.make, parts)
-    assert isinstance(recipe, _ObjectRecipe)
-    count = len(recipe.recipe.attributes)
-    items: Any = parts[count:]
-    if recipe.keys is not None:
-        is_dict = issubclass(recipe.recipe.kind, dict)
-        items = dict(zip(recipe.keys, items, strict=True)) if is_dict else recipe.keys
-    return trace.new(recipe.recipe.build([*parts[:count], items]))
-
-
 def require_one_form(place: PythonPlace | None, form: Form) -> None:
     """A container that already existed stays one object, so its contents cannot be a choice."""
     if not isinstance(place, Contents):
         return
-    if isinstance(place.container, list):
+    container = place.container
+    if isinstance(container, list) or rows.is_queue(container):
         if isinstance(form, Choice):
             raise rows.mixed_items_error()
     elif isinstance(form, Choice) or isinstance(form, ListForm) and form.tail is not None:
         raise TranslationError(
-            f"which items this {type(place.container).__name__} holds depends on the data",
+            f"which items this {type(container).__name__} holds depends on the data",
             "give it all its keys or items beforehand, or collect the values in a list",
         )

@@ -260,7 +260,7 @@ def _reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
         elif isinstance(item, Tensor):
             pending.append(item._data)
         elif isinstance(item, Rows):
-            pending.append(item.array)
+            pending += (column.array for column in item.columns)
         elif isinstance(item, MUTABLE_CONTAINERS):
             contents = Contents(item, 0).get()
             pending += contents.values() if isinstance(contents, dict) else contents

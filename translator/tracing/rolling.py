@@ -70,6 +70,7 @@ class Roll:
         trace = self.trace
         trace.builder.about_to_append()
         length, outer = len(trace.builder.block.ops), (trace.loop_position, trace.loop_numbers)
+        frozen = {**trace.frozen}
         try:
             self._take_hints()
             for _ in range(_MOST_ATTEMPTS):
@@ -83,6 +84,7 @@ class Roll:
             )
         except (TranslationError, PeelFirst):
             trace.builder.truncate(length)
+            trace.frozen = frozen
             raise
         finally:
             trace.loop_position, trace.loop_numbers = outer
@@ -166,7 +168,8 @@ class Roll:
             old = self.forms.get(place) or self._describe_entry(place)
             new = forms.join(old, self.merger.describe_place(place, path.content(place)))
             require_one_form(place, new)
-            if new is not old:
+            # A list of rows or a variant has one form before and after, though its value changes.
+            if new is not old or (place not in self.forms and self.merger.declare(new)):
                 self.forms[place], widened = new, True
         return widened
 
@@ -258,7 +261,7 @@ def _drop_parameters(body: Block, pairs: list[tuple[Variable, Variable]]) -> Non
     body.replace_uses({parameter: entry for entry, parameter in pairs if not parameter.producer})
 
 
-def _coarse_type(value: Any) -> Hashable:
+def _coarse_type(value: Any) -> object:
     if isinstance(value, Staged):
         return value.python_type if not value.ndim else (value.dtype, value.ndim)
     if type(value) in (tuple, list):

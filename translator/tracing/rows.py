@@ -5,6 +5,7 @@ Such a list is still the user's own list object, with `Rows` standing in for run
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,29 +25,38 @@ from .trace import current_trace
 
 def mixed_items_error() -> TranslationError:
     return TranslationError(
-        "this list grows or shrinks with the data, so its items must all be numbers of one type, "
-        "or arrays of one dtype and shape",
-        "keep one list for each kind of value, or write into an array made beforehand",
+        "this list grows or shrinks with the data, so its items must be alike: numbers, arrays of "
+        "one shape, or tuples, dicts and lists of those",
+        "pad the items to one shape, or write into an array made beforehand",
     )
+
+
+def is_queue(value: Any) -> bool:
+    return type(value) is collections.deque
 
 
 def has_rows(value: Any) -> bool:
     return (
-        isinstance(value, list)
+        (isinstance(value, list) or is_queue(value))
         and current_trace().has_rows
-        and any(type(item) is Rows for item in value)
+        and any(isinstance(item, Rows) for item in value)
     )
 
 
 def length(items: Sequence[Any]) -> Index:
     total: Index = 0
     for item in items:
-        total = total + (item.array.sizes[0] if isinstance(item, Rows) else 1)
+        total = total + (item.count if isinstance(item, Rows) else 1)
     return total
 
 
 def kind_of(row: Number | ArrayForm) -> str:
     return "array" if isinstance(row, ArrayForm) else "python" if row.weak else "numpy"
+
+
+def column_type(row: Number | ArrayForm, length: Index) -> Type:
+    shape: Any = row.shape if isinstance(row, ArrayForm) else ()
+    return Type(row.dtype, (length, *shape))
 
 
 def _cast(variable: Variable, dtype: DType) -> Variable:
@@ -65,12 +75,11 @@ def as_variable(value: Any, dtype: DType) -> Variable:
 def pack(items: Sequence[Any], row: Number | ArrayForm) -> Variable:
     """The items as one array. Appending to `Rows` costs constant time."""
     trace = current_trace()
-    shape: Any = row.shape if isinstance(row, ArrayForm) else ()
     plain = next((k for k, x in enumerate(items) if isinstance(x, Staged | Rows)), len(items))
     if plain:
         packed = trace.builder.constant(np.array(items[:plain], row.dtype))
     else:
-        packed = trace.placeholder(Type(row.dtype, (0, *shape)))
+        packed = trace.placeholder(column_type(row, 0))
     for item in items[plain:]:
         if not isinstance(item, Rows):
             packed = trace.emit(structure.append, packed, as_variable(item, row.dtype))
@@ -89,9 +98,9 @@ def expanded(items: Sequence[Any], purpose: str) -> list[Any]:
         if not isinstance(item, Rows):
             found.append(item)
             continue
-        count = item.array.sizes[0]
+        count: Any = item.count
         if not isinstance(count, int):
             fix = "use `len`, indexing, a `for` loop, `np.array` or `np.stack` on this list"
             count = Scalar(count, weak=True).concrete(purpose, fix)
-        found += [item.item(position) for position in range(count)]  # type: ignore[arg-type]
+        found += [item.item(position) for position in range(count)]
     return found

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +131,10 @@ class Trace(Stage):
         """Containers and objects that may be one and the same, and so cannot be changed."""
         self._births: dict[int, tuple[Any, int]] = {}
 
+        from tostatic.translator.gradients.traced_tape import TracedTape
+
+        self.tape = TracedTape(self)
+
     def birth(self, value: Any) -> int:
         """When the trace made this object; 0 if it did not."""
         found = self._births.get(id(value))
@@ -140,6 +145,15 @@ class Trace(Stage):
         if id(value) not in self._births and self.outside.find(value) is None:
             self._births[id(value)] = (value, self.tick())
         return value
+
+    @contextlib.contextmanager
+    def taking_over(self, iterator: Any) -> Iterator[None]:
+        """For a while, an iterator counts as made in the current branch; then it is used up."""
+        self._births[id(iterator)] = (iterator, self.tick())
+        try:
+            yield
+        finally:
+            self.frozen[id(iterator)] = iterator
 
     def write(self, place: PythonPlace, value: Any) -> None:
         self._before_write(place)
@@ -158,7 +172,7 @@ class Trace(Stage):
             raise TranslationError(
                 f"this {type(value).__name__} is changed, but which other names see the change "
                 "cannot be told while tracing",
-                "copy it first, or change it by one name only",
+                "copy it first, change it by one name only, or use an array in its place",
             )
 
     def _before_write(self, place: PythonPlace) -> None:

@@ -4,13 +4,14 @@ A callee is staged, pure, structural, a journalled mutator or a host op. Anythin
 never frozen into a constant.
 """
 
-from . import containers, effects, introspection, iterators, reductions, standard, values
+from . import containers, effects, heaps, introspection, iterators, reductions, standard, values
 from .table import find, unknown
 
 __all__ = [
     "containers",
     "effects",
     "find",
+    "heaps",
     "introspection",
     "iterators",
     "reductions",

@@ -25,7 +25,7 @@ from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import lists, subscripts
+from .. import list_methods, lists, subscripts
 from ..arithmetic import binary
 from ..comprehensions import collect, mapped
 from ..conditions import choose, truth
@@ -104,7 +104,9 @@ def _defaultdict(factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
 
 @handles(collections.deque)
 def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    return current_trace().new(collections.deque(iterate(iterable), concretely(maxlen, "`maxlen`")))
+    queue = current_trace().new(collections.deque((), concretely(maxlen, "`maxlen`")))
+    call_method(queue, "extend", (to_list(iterable),), {})
+    return queue
 
 
 def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -113,6 +115,8 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
         return dispatch(subscripts.get_builtin_item, owner, *args)
     if name == "__setitem__":
         return subscripts.set_builtin_item(owner, *args)
+    if not kwargs and (method := list_methods.find(owner, name, args)):
+        return method(owner, *args)
     if isinstance(owner, list | tuple) and name in ("count", "index") and len(args) == 1:
         return _search(owner, name, args[0])
     if isinstance(owner, list) and name == "pop":
@@ -120,13 +124,12 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
     if isinstance(owner, list) and name == "sort":
         from .reductions import sorted_list
 
-        return subscripts.set_builtin_item(owner, slice(None), sorted_list(owner, **kwargs))
+        return lists.replace(owner, sorted_list(owner, **kwargs))
     args = _arguments(owner, name, args)
     if name not in _READERS and not isinstance(owner, tuple):
         current_trace().change(owner)
     if name not in _KEEP_ROWS and rows.has_rows(owner):
-        current_trace().change(owner)
-        owner[:] = rows.expanded(owner, f"`list.{name}`")
+        lists.replace(owner, rows.expanded(owner, f"`list.{name}`"))
     base = tuple if isinstance(owner, tuple) else container_base(owner)
     result = getattr(base, name)(owner, *args, **kwargs)
     is_new = name not in ("get", "pop", "popleft", "setdefault") and result is not owner
@@ -177,8 +180,9 @@ def _log(owner: AppendOnlyList, name: str, value: Any) -> None:
     pending = [*value]
     while pending:
         item = untensored(pending.pop())
-        item = item.array if isinstance(item, Rows) else item
-        if isinstance(item, Array):
+        if isinstance(item, Rows):
+            pending += (column.array for column in item.columns)
+        elif isinstance(item, Array):
             current_trace().logged.append(item.storage)
         elif isinstance(item, tuple):
             pending += item

@@ -14,7 +14,7 @@ from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError, user_location
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
-from tostatic.runtime.staging.values import Rows, Scalar, Staged, from_index
+from tostatic.runtime.staging.values import Scalar, Staged, from_index
 from tostatic.translator.tracing import forms, rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
@@ -22,10 +22,10 @@ from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import lists
+from .. import list_methods
 from ..arithmetic import binary
 from ..calls import convert_call
-from ..comprehensions import Accumulator, mapped
+from ..comprehensions import Accumulator, collect, mapped
 from ..conditions import Truth, choose, convert_not, negation, truth
 from ..iterables import iterate
 from ..loops import for_each
@@ -138,16 +138,11 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
     from .containers import to_list
 
     items, reverse = to_list(iterable), bool(concretely(reverse, "`reverse`"))
-    if (
-        key is None
-        and (rows.has_rows(items) or len(items) > _LONGEST_SORTING_NETWORK)
-        and is_late(items)
-    ):
-        packed = lists.as_rows(items, numbers_only=True)
-        if packed is not None and packed.kind != "array" and packed.array.dtype.kind != "c":
-            return _sorted_rows(packed, reverse)
-    items = [*iterate(items)]
-    keys = items if key is None else [*map(convert_call(key), items)]
+    keys = items if key is None else collect("list", mapped(items, convert_call(key)))
+    if (rows.has_rows(keys) or len(keys) > _LONGEST_SORTING_NETWORK) and is_late(keys):
+        if packed := list_methods.sorted_rows(items, keys, reverse):
+            return adopt([packed])
+    items, keys = [*iterate(items)], [*iterate(keys)]
     pairs: list[Any] = [*zip(keys, items, strict=True)]
     if is_late(keys) and len(items) <= _LONGEST_SORTING_NETWORK:
         return adopt([item for _, item in _sorting_network(pairs, reverse)])
@@ -168,14 +163,6 @@ def _require_no_nan(value: Any) -> None:
             ordered = functions.call(np.all, (functions.binary("eq", part, part),), {})
             failure = Failure(TranslationError, lambda: TranslationError(cause, fix, location))  # noqa: B023
             current_trace().check(ordered.read(), failure)
-
-
-def _sorted_rows(packed: Rows, reverse: bool) -> Any:
-    _require_no_nan(packed.array)
-    step = -1 if reverse else 1
-    ordered = functions.call(np.sort, (packed.array[::step],), {"kind": "stable"})[::step]
-    current_trace().has_rows = True
-    return adopt([Rows(ordered, packed.kind)])
 
 
 def _sorting_network(pairs: list[Any], reverse: bool) -> list[Any]:

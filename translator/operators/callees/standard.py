@@ -167,7 +167,7 @@ def _copy_with(value: Any, part: Handler) -> Any:
     if isinstance(value, Array | Tensor):
         return value.copy(order="K")
     if isinstance(value, Rows):
-        return Rows(part(value.array), value.kind)
+        return value.map(part)
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(part, value))
     if not is_plain_object(value):

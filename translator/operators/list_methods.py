@@ -1,0 +1,126 @@
+"""The methods of lists and deques, where a length, a position or an order depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.functions.checks import refuse_unless
+from tostatic.runtime.staging.values import Rows, Scalar, from_index
+from tostatic.translator.tracing import forms, records, rows
+from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+from .comprehensions import Accumulator, collect
+from .conditions import choose, truth
+from .loops import for_each
+from .ranges import to_index
+
+
+def find(owner: Any, name: str, args: Sequence[Any]) -> Callable[..., Any] | None:
+    """What to call with the owner and `args`; None if the container's own method will do."""
+    is_queue = rows.is_queue(owner)
+    if not (is_queue or isinstance(owner, list)) or not hasattr(owner, name):
+        return None
+    takes_position = name in ("insert", "pop", "__delitem__") and not is_queue
+    if takes_position and args and isinstance(args[0], Scalar):
+        return _METHODS[name]
+    if name == "remove" and len(args) == 1:
+        return _remove
+    if is_queue and name in _QUEUE_METHODS:
+        return _QUEUE_METHODS[name] if rows.has_rows(owner) or "extend" in name else None
+    if not rows.has_rows(owner) or (name == "__delitem__" and type(args[0]) is slice):
+        return None
+    return _METHODS.get(name) if name != "index" or len(args) == 1 else None
+
+
+def _index(items: Any, wanted: Any) -> Any:
+    from .arithmetic import binary
+
+    passed, found = Accumulator(0), Accumulator(False)
+
+    def visit(item: Any) -> None:
+        found.set(truth(item is wanted or binary("eq", item, wanted)))
+        passed.set(binary("add", passed.value, 1))
+
+    def fail() -> None:
+        raise ValueError("the value is not in the list")
+
+    for_each(items, visit, Variables(), lambda: found.value)
+    choose(found.value, lambda: None, fail)
+    return binary("sub", passed.value, 1)
+
+
+def _delete(items: Any, position: Any) -> None:
+    lists.pop(items, to_index(position))
+
+
+def _remove(items: Any, wanted: Any) -> None:
+    _delete(items, _index(items, wanted))
+
+
+def _extend(queue: Any, iterable: Any, at_end: bool) -> None:
+    added = [*iterable] if type(iterable) in (list, tuple) else collect("list", iterable)
+    items = [*queue, *added] if at_end else [*lists.backwards(added), *queue]
+    if rows.has_rows(items):
+        lists.keep_newest(queue, items, at_end)
+    else:
+        lists.replace(queue, items if at_end else items[: queue.maxlen])
+
+
+def _rotate(queue: Any, steps: Any = 1) -> None:
+    packed = lists.as_rows(queue)
+    if packed is None:
+        raise rows.mixed_items_error()
+    lists.replace(queue, [packed.map(lambda x: functions.call(np.roll, (x, steps, 0), {}))])
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__delitem__": _delete,
+    "index": _index,
+    "insert": lambda items, position, value: lists.insert(items, to_index(position), value),
+    "pop": lambda items, position=-1: lists.pop(items, to_index(position)),
+    "reverse": lambda items: lists.replace(items, lists.backwards(items)),
+}
+_QUEUE_METHODS: dict[str, Callable[..., Any]] = {
+    "append": lambda queue, item: _extend(queue, [item], at_end=True),
+    "appendleft": lambda queue, item: _extend(queue, [item], at_end=False),
+    "extend": lambda queue, items: _extend(queue, items, at_end=True),
+    "extendleft": lambda queue, items: _extend(queue, items, at_end=False),
+    "popleft": lambda queue: lists.pop(queue, 0),
+    "rotate": _rotate,
+}
+
+
+def sorted_rows(items: list[Any], their_keys: list[Any], reverse: bool) -> Rows | None:
+    """The items in Python's stable order, if their keys are real numbers or tuples of those."""
+    keys = lists.as_rows(their_keys, scalars_only=True)
+    if keys is None or not _is_ordered_by_columns(keys):
+        return None
+    packed = lists.as_rows(items, scalars_only=not rows.has_rows(items))
+    if packed is None:
+        return None
+    step = -1 if reverse else 1
+    order = functions.call(np.arange, (from_index(packed.count),), {})[::step]
+    for column in reversed(keys.columns):
+        values = column.array[order]
+        if values.dtype.kind == "f":
+            # Where a NaN ends up depends on the details of Python's own algorithm.
+            fix = "use `np.sort`, which puts NaN last"
+            refuse_unless((values == values).all().read(), "`sorted` is given a NaN", fix)
+        order = order[functions.call(np.argsort, (values,), {"kind": "stable"})]
+    current_trace().has_rows = True
+    return packed.map(lambda column: column[order[::step]])
+
+
+def _is_ordered_by_columns(keys: Rows) -> bool:
+    form = records.form_of(keys)
+    return all(
+        isinstance(each, forms.Composite)
+        or (isinstance(each, forms.Number) and each.dtype.kind != "c")
+        for each in forms.walk(form)
+    )

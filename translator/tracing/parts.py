@@ -1,0 +1,69 @@
+"""Takes apart the values that cross a branch or loop by their parts, and makes their like."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tostatic.runtime.staging.values import Array, Deferred, Scalar
+from tostatic.runtime.tensor import Tensor
+
+from .markers import Variant
+from .objects import Recipe
+
+
+@dataclass(frozen=True)
+class ObjectRecipe:
+    recipe: Recipe
+    keys: tuple[Any, ...] | None
+    """Of a dict or set."""
+
+
+@dataclass(frozen=True)
+class DeferredRecipe:
+    python_type: type
+    make: Callable[..., Any]
+
+
+def take_apart(value: Any) -> tuple[Hashable, Sequence[Any]]:
+    """A recipe and the parts. A deque's items are one part, which is a list."""
+    if isinstance(value, tuple):
+        return type(value), value
+    if isinstance(value, Tensor):
+        return Tensor, (value._data,)
+    if isinstance(value, Deferred):
+        parts = [Array.new(x) if x.shape else Scalar(x) for x in value.variables]
+        return DeferredRecipe(value.python_type, value.make), parts
+    recipe = Recipe.of(value)
+    found, count = recipe.parts(value), len(recipe.attributes)
+    if isinstance(value, dict | set):
+        values = found[count].values() if isinstance(value, dict) else ()
+        return ObjectRecipe(recipe, tuple(found[count])), (*found[:count], *values)
+    if len(found) > count:
+        return ObjectRecipe(recipe, None), (*found[:count], Items(found[count]))
+    return ObjectRecipe(recipe, None), found
+
+
+class Items(list[Any]):
+    """What a deque, or an instance of a subclass of list, holds."""
+
+
+def put_together(recipe: Hashable, parts: list[Any]) -> Any:
+    if recipe is Tensor:
+        if isinstance(parts[0], Variant):
+            return Variant(parts[0].tag, {k: Tensor._wrap(x) for k, x in parts[0].options.items()})
+        return Tensor._wrap(parts[0])
+    if isinstance(recipe, type):
+        return tuple.__new__(recipe, parts)
+    if isinstance(recipe, DeferredRecipe):
+        return Deferred(recipe.python_type, recipe.make, parts)
+    assert isinstance(recipe, ObjectRecipe)
+    if recipe.keys is None:
+        if parts and len(parts) > len(recipe.recipe.attributes) and type(parts[-1]) is Variant:
+            parts[-1]._refuse()
+        return recipe.recipe.build(parts)
+    count = len(recipe.recipe.attributes)
+    is_dict = issubclass(recipe.recipe.kind, dict)
+    items = dict(zip(recipe.keys, parts[count:], strict=True)) if is_dict else recipe.keys
+    return recipe.recipe.build([*parts[:count], items])

@@ -1,0 +1,394 @@
+"""Runs of list items that are more than one number or array each, such as `(row, column)`.
+
+Every number and array in the items' form gets a column, and so does the tag of every choice. An
+item is rebuilt from the columns when it is read, so a dict or list among the items is a frozen
+copy: no change to it could reach the list.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import refuse_unless
+from tostatic.runtime.ir.program import BOOL, INT64, Type, Variable
+from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.runtime.staging.values import Array, Rows, Scalar
+from tostatic.runtime.tensor import Tensor
+
+from . import forms, rows
+from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same
+from .markers import UNDEFINED, Variant
+from .objects import is_plain_object
+from .parts import ObjectRecipe, put_together, take_apart
+from .trace import current_trace
+
+Leaf = Number | ArrayForm
+_TAG = Number(INT64, weak=True)
+
+
+def leaves(form: Form) -> list[Leaf]:
+    """The form of each column's rows. There is always one, which at least counts the items."""
+    return _leaves(form) or [Number(BOOL, weak=True)]
+
+
+def _leaves(form: Form) -> list[Leaf]:
+    if isinstance(form, Leaf):
+        return [form]
+    if isinstance(form, ListForm) and form.tail is not None:
+        assert form.length is not None
+        types = [rows.column_type(leaf, form.length) for leaf in leaves(form.tail)]
+        runs = [ArrayForm(x.dtype, x.shape, tuple(range(len(x.shape)))) for x in types]
+        return [*(leaf for part in form.head for leaf in _leaves(part)), *runs]
+    inner = [leaf for part in forms.parts_of(form) for leaf in _leaves(part)]
+    return [_TAG, *inner] if isinstance(form, Choice) else inner
+
+
+def from_columns(form: Form, arrays: Sequence[Array], repeats: bool = False) -> Rows:
+    current_trace().has_rows = True
+    if isinstance(form, Leaf):
+        return Rows(arrays[0], rows.kind_of(form), repeats)
+    return Records(form, arrays)
+
+
+def holds_only_scalars(form: Form) -> bool:
+    """Whether items of this form can be copied with nothing lost: numbers, None and tuples."""
+    return all(
+        isinstance(each, Number | Choice)
+        or (isinstance(each, Same) and each.value is None)
+        or _is_tuple(each)
+        for each in forms.walk(form)
+    )
+
+
+def _is_tuple(form: Form) -> bool:
+    recipe = form.recipe if isinstance(form, Composite) else None
+    return isinstance(recipe, type) and issubclass(recipe, tuple)
+
+
+def form_of(run: Rows) -> Form:
+    if isinstance(run, Records):
+        return run.form
+    if run.kind != "array":
+        return Number(run.array.dtype, run.kind == "python")
+    return ArrayForm(run.array.dtype, run.array.sizes[1:], tuple(range(run.array.ndim - 1)))
+
+
+class Records(Rows):
+    """Its `kind` is "tensor" if each item is a Tensor, and else "record"."""
+
+    def __init__(self, form: Form, arrays: Sequence[Array]) -> None:
+        self.form = form
+        is_tensor = isinstance(form, Composite) and form.recipe is Tensor
+        object.__setattr__(self, "kind", "tensor" if is_tensor else "record")
+        self._columns = tuple(
+            Rows(array, rows.kind_of(leaf), repeats=True)
+            for array, leaf in zip(arrays, leaves(form), strict=True)
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.count} staged items>"
+
+    @property
+    def count(self) -> Index:
+        return self._columns[0].count
+
+    @property
+    def columns(self) -> tuple[Rows, ...]:
+        return self._columns
+
+    @property
+    def array(self) -> Array:
+        """What `np.array` makes of the items."""
+        if self.kind == "tensor":
+            return self._columns[0].array
+        return _as_array(self.form, (column.array for column in self._columns), 1)
+
+    def map(self, function: Callable[[Array], Array]) -> Rows:
+        return Records(self.form, [function(column.array) for column in self._columns])
+
+    def item(self, position: Any) -> Any:
+        return _staged_item(self.form, (column.item(position) for column in self._columns))
+
+    def maker(self, packer: Packer) -> Maker:
+        positions = [packer.position(column.array.read()) for column in self._columns]
+        items = _items_maker(self.form, packer)
+        return lambda values: items([values[position] for position in positions], values)
+
+
+def _take(cells: Iterator[Any], count: int) -> list[Any]:
+    return [*itertools.islice(cells, count)]
+
+
+def _frozen(value: Any) -> Any:
+    trace = current_trace()
+    trace.frozen[id(value)] = trace.new(value)
+    return value
+
+
+def _staged_item(form: Form, cells: Iterator[Any]) -> Any:
+    if isinstance(form, Leaf):
+        return next(cells)
+    if isinstance(form, Choice):
+        tag = next(cells).read()
+        return Variant(tag, {k: _staged_item(x, cells) for k, x in enumerate(form.options)})
+    if isinstance(form, Composite):
+        value = put_together(form.recipe, [_staged_item(part, cells) for part in form.parts])
+        return _frozen(value) if isinstance(form.recipe, ObjectRecipe) else value
+    if isinstance(form, ListForm):
+        items = [_staged_item(part, cells) for part in form.head]
+        if form.tail is not None:
+            items.append(from_columns(form.tail, _take(cells, len(leaves(form.tail))), True))
+        return _frozen(items)
+    return form.value if isinstance(form, Same) else UNDEFINED
+
+
+ItemsMaker = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+"""Gives the items from the real columns, and from the values that a `Maker` takes."""
+
+
+def _items_maker(form: Form, packer: Packer) -> ItemsMaker:
+    """It works a column at a time, and holds no staged value."""
+    if isinstance(form, Number) and form.weak:
+        return lambda columns, values: columns[0].tolist()
+    if isinstance(form, Number):
+        return lambda columns, values: [*columns[0]]
+    if isinstance(form, ArrayForm):
+        return lambda columns, values: [x.copy() if x.ndim else np.array(x) for x in columns[0]]
+    if not isinstance(form, Choice | Composite | ListForm):
+        constant = packer.pack(form.value if isinstance(form, Same) else None)
+        return lambda columns, values: [constant(values)] * len(columns[0])
+    tail = form.tail if isinstance(form, ListForm) else None
+    parts = form.head if isinstance(form, ListForm) else forms.parts_of(form)
+    widths = [len(_leaves(part)) for part in parts]
+    starts = [*itertools.accumulate(widths, initial=isinstance(form, Choice))]
+    makers = [_items_maker(part, packer) for part in parts]
+    run = None if tail is None else _items_maker(tail, packer)
+    recipe = form.recipe if isinstance(form, Composite) else None
+    is_choice = isinstance(form, Choice)
+
+    def make(columns: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        made = [
+            maker(columns[start : start + width] or columns[:1], values)
+            for maker, start, width in zip(makers, starts, widths, strict=False)
+        ]
+        if is_choice:
+            return [made[tag][k] for k, tag in enumerate(columns[0].tolist())]
+        items = [[each[k] for each in made] for k in range(len(columns[0]))]
+        if recipe is not None:
+            return [put_together(recipe, item) for item in items]
+        if run is not None:
+            for k, item in enumerate(items):
+                item += run([column[k] for column in columns[starts[-1] :]], values)
+        return items
+
+    return make
+
+
+def _as_array(form: Form, columns: Iterator[Array], axis: int) -> Array:
+    """`axis` is how many axes of each column count items."""
+    if isinstance(form, Leaf):
+        return next(columns)
+    fix = "give all its items the same type and shape"
+    if isinstance(form, Choice) and all(isinstance(each, Number) for each in form.options):
+        tags, *options = _take(columns, len(form.options) + 1)
+        dtype = np.result_type(*(option.dtype for option in options))
+        result, has_dtype = options[0].astype(dtype), False
+        for number, option in enumerate(options):
+            result = _where(tags == number, option.astype(dtype), result)
+            has_dtype = has_dtype | (tags == number).any() if option.dtype == dtype else has_dtype
+        condition = has_dtype.read() if isinstance(has_dtype, Scalar) else has_dtype
+        refuse_unless(condition, "the dtype of this list's array depends on the data", fix)
+        return result  # type: ignore[no-any-return]
+    parts = forms.parts_of(form) if _is_tuple(form) else getattr(form, "head", ())
+    blocks = [_as_array(x, columns, axis)[(*[slice(None)] * axis, None)] for x in parts]
+    if isinstance(form, ListForm) and form.tail is not None:
+        blocks.append(_as_array(form.tail, columns, axis + 1))
+    if len({block.sizes[axis + 1 :] for block in blocks}) != 1:
+        raise TranslationError("the items of this list cannot be made into one array", fix)
+    return functions.call(np.concatenate, (blocks, axis), {})  # type: ignore[no-any-return]
+
+
+def _where(condition: Any, chosen: Any, other: Any) -> Array:
+    return functions.call(np.where, (condition, chosen, other), {})  # type: ignore[no-any-return]
+
+
+class _Misfit(Exception):
+    """The value is not of the form."""
+
+
+class Packing:
+    """Puts items into columns, and notes the arrays that the columns then hold copies of."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._repeats = False
+
+    def repeats(self) -> bool:
+        """Whether one array may be among the items twice."""
+        storages = {array.storage for array in self.arrays}
+        return (
+            self._repeats
+            or len(storages) < len(self.arrays)
+            or any(not storage.aliases.isdisjoint(storages) for storage in storages)
+        )
+
+    def columns(self, items: Sequence[Any], form: Form) -> list[Variable]:
+        try:
+            return self._columns(items, form)
+        except _Misfit:
+            raise rows.mixed_items_error() from None
+
+    def cells(self, item: Any, form: Form) -> list[Any]:
+        """What one item puts in each column."""
+        try:
+            return self._cells(form, item) or [False]
+        except _Misfit:
+            raise rows.mixed_items_error() from None
+
+    def _columns(self, items: Sequence[Any], form: Form) -> list[Variable]:
+        table = [
+            self._run(item, form) if isinstance(item, Rows) else self._cells(form, item) or [False]
+            for item in items
+        ]
+        return [rows.pack([row[k] for row in table], leaf) for k, leaf in enumerate(leaves(form))]
+
+    def note(self, run: Rows) -> None:
+        held = [column for column in run.columns if column.kind == "array"]
+        self.arrays += [column.array for column in held]
+        self._repeats |= any(column.repeats for column in held)
+
+    def _run(self, run: Rows, form: Form) -> list[Rows]:
+        self.note(run)
+        converted = _converted(form_of(run), iter(run.columns), form, run.count)
+        return converted or _blank_columns(leaves(form), run.count)
+
+    def _cells(self, form: Form, value: Any) -> list[Any]:
+        if value is UNDEFINED:
+            return _blanks(form)
+        if isinstance(value, Variant):
+            return self._variant_cells(form, value)
+        if isinstance(form, Choice):
+            return self._choice_cells(form, value)
+        if isinstance(form, Same) and forms.equivalent(form.value, value):
+            return []
+        if isinstance(form, Number):
+            is_staged = isinstance(value, Scalar)
+            own = Number(value.dtype, value.weak) if is_staged else forms.of_number(value)
+            if own is not None and forms.unite_leaves(form, own) is form:
+                return [value]
+        if isinstance(form, ArrayForm) and isinstance(value, Array):
+            if (value.dtype, value.sizes) == (form.dtype, form.shape):
+                self.arrays.append(value)
+                return [value]
+        if isinstance(form, ListForm) and isinstance(value, list):
+            return self._list_cells(form, value)
+        if isinstance(form, Composite) and (
+            isinstance(value, tuple | Tensor) or is_plain_object(value)
+        ):
+            recipe, parts = take_apart(value)
+            if recipe == form.recipe:
+                cells = self._each(form.parts, parts)
+                if not isinstance(value, tuple | Tensor):
+                    _frozen(value)
+                return cells
+        raise _Misfit
+
+    def _each(self, parts: Sequence[Form], values: Sequence[Any]) -> list[Any]:
+        if len(parts) != len(values):
+            raise _Misfit
+        return [cell for pair in zip(parts, values, strict=True) for cell in self._cells(*pair)]
+
+    def _list_cells(self, form: ListForm, items: list[Any]) -> list[Any]:
+        kept = len(items) if form.tail is None else len(form.head)
+        cells = self._each(form.head, items[:kept])
+        if form.tail is not None:
+            if rows.length(items[kept:]) != form.length:
+                raise _Misfit
+            cells += map(Array.new, self._columns(items[kept:], form.tail))
+        _frozen(items)
+        return cells
+
+    def _choice_cells(self, form: Choice, value: Any) -> list[Any]:
+        # An object that is an option by its identity need not be copied and frozen.
+        for option in sorted(form.options, key=lambda each: not isinstance(each, Same)):
+            try:
+                chosen = self._cells(option, value)
+            except _Misfit:
+                continue
+            parts = [chosen if each is option else _blanks(each) for each in form.options]
+            return [form.options.index(option), *itertools.chain(*parts)]
+        raise _Misfit
+
+    def _variant_cells(self, form: Form, variant: Variant) -> list[Any]:
+        cells, tag = None, Scalar(variant.tag, weak=True)
+        for number, option in variant.options.items():
+            own = [
+                Array.new(rows.as_variable(cell, leaf.dtype))
+                for cell, leaf in zip(self._cells(form, option), _leaves(form), strict=True)
+            ]
+            pairs = zip(own, cells or own, strict=True)
+            cells = own if cells is None else [_where(tag == number, *pair) for pair in pairs]
+        return cells or []
+
+
+def _blanks(form: Form) -> list[Any]:
+    return [
+        False if isinstance(leaf, Number) else _placeholder(rows.column_type(leaf, 0), 1)
+        for leaf in _leaves(form)
+    ]
+
+
+def _placeholder(type: Type, skipped_axes: int = 0) -> Array:
+    return Array.new(current_trace().placeholder(Type(type.dtype, type.shape[skipped_axes:])))
+
+
+def _blank_columns(blank: Sequence[Leaf], count: Index) -> list[Rows]:
+    return [Rows(_placeholder(rows.column_type(x, count)), rows.kind_of(x)) for x in blank]
+
+
+def _converted(old: Form, columns: Iterator[Rows], new: Form, count: Index) -> list[Rows]:
+    """The columns of a run of items, for a form that is at least as wide as theirs."""
+    if old is new:
+        return _take(columns, len(_leaves(old)))
+    if old is NOTHING:
+        return _blank_columns(_leaves(new), count)
+    if isinstance(new, Choice):
+        return _converted_choice(old, columns, new, count)
+    if type(old) is not type(new) or len(forms.parts_of(old)) != len(forms.parts_of(new)):
+        raise _Misfit
+    if isinstance(old, Leaf):
+        return [next(columns)]
+    if isinstance(old, ListForm) and isinstance(new, ListForm):
+        if len(old.head) != len(new.head):
+            raise _Misfit
+        if old.tail is not None and new.tail is not None:
+            head = _converted(ListForm(old.head), columns, ListForm(new.head), count)
+            if forms.join(old.tail, new.tail) is not old.tail and not isinstance(new.tail, Leaf):
+                raise _Misfit
+            return head + _take(columns, len(leaves(old.tail)))
+    pairs = zip(forms.parts_of(old), forms.parts_of(new), strict=True)
+    return [column for one, other in pairs for column in _converted(one, columns, other, count)]
+
+
+def _converted_choice(old: Form, columns: Iterator[Rows], new: Choice, count: Index) -> list[Rows]:
+    old_tags = next(columns).array if isinstance(old, Choice) else None
+    tags = _placeholder(Type(INT64, (count,)))
+    found: dict[int, list[Rows]] = {}
+    for number, option in enumerate(old.options if isinstance(old, Choice) else (old,)):
+        fitting = (k for k, x in enumerate(new.options) if forms.unite(x, option) is x)
+        target = next((k for k in fitting if k not in found), None)
+        if target is None:
+            raise _Misfit
+        found[target] = _converted(option, columns, new.options[target], count)
+        tags = _where(True if old_tags is None else old_tags == number, target, tags)
+    if old_tags is not None and [*found] == [*range(len(found))]:
+        tags = old_tags
+    parts = [found.get(k) or _blank_columns(_leaves(x), count) for k, x in enumerate(new.options)]
+    return [Rows(tags, "python"), *itertools.chain(*parts)]
