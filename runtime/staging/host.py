@@ -9,6 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, substitute
 from tostatic.kernels.ir import DType
+from tostatic.runtime.backends.device_ops import dense
 from tostatic.runtime.errors import Location, TranslationError, user_location
 from tostatic.runtime.ir.program import Type, Variable, variables_in
 from tostatic.runtime.ops.structure import HostFunction
@@ -79,7 +80,7 @@ def _checked(
         raise TranslationError(cause, fix, location)
     values: list[Any] = []
     for value, result in zip(returned, results, strict=True):
-        array = np.asarray(value, order="C")
+        array = dense(value)
         wanted = [None if size is None else substitute(size, sizes) for size in result.shape]
         if (array.dtype, array.ndim) != (result.dtype, len(wanted)) or any(
             size not in (None, actual) for size, actual in zip(wanted, array.shape, strict=True)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.tensor import Tensor
 
@@ -58,7 +56,7 @@ class Packer:
 
     def array(self, array: Array) -> Maker:
         position = self.position(array.read())
-        return itemgetter(position) if array.ndim else lambda values: np.array(values[position])
+        return itemgetter(position) if array.ndim else lambda values: values[position][...].copy()
 
     def list(self, items: Sequence[Any]) -> Maker:
         runs = [self._run(item) for item in items]

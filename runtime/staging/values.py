@@ -340,9 +340,7 @@ class Rows:
         """What gives the items after a run."""
         position = packer.position(self.array.read())
         if self.kind == "array":
-            return lambda values: [
-                row.copy() if row.ndim else np.array(row) for row in values[position]
-            ]
+            return lambda values: [row[...].copy() for row in values[position]]
         if self.kind == "python":
             return lambda values: values[position].tolist()
         return operator.itemgetter(position)

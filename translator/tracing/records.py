@@ -160,7 +160,7 @@ def _items_maker(form: Form, packer: Packer) -> ItemsMaker:
     if isinstance(form, Number):
         return lambda columns, values: [*columns[0]]
     if isinstance(form, ArrayForm):
-        return lambda columns, values: [x.copy() if x.ndim else np.array(x) for x in columns[0]]
+        return lambda columns, values: [row[...].copy() for row in columns[0]]
     if not isinstance(form, Choice | Composite | ListForm):
         constant = packer.pack(form.value if isinstance(form, Same) else None)
         return lambda columns, values: [constant(values)] * len(columns[0])
