@@ -273,7 +273,8 @@ EXPORT Support *install(Object *numpy_capsule, int threads) {
         .put_empty = put_empty,
         .begin_arguments = begin_arguments, .call_handler = call_handler, .pause = pause_call,
         .acquire = acquire, .release = release, .reserve = reserve,
-        .parallel = parallel, .stand_aside = stand_aside, .sort_with_numpy = sort_with_numpy,
+        .parallel = parallel, .threads = threads < MAXIMUM_PARTS ? threads : MAXIMUM_PARTS,
+        .stand_aside = stand_aside, .sort_with_numpy = sort_with_numpy,
     };
     return &support;
 }

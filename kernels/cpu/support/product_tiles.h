@@ -1,11 +1,11 @@
-/* Matrix products of one real type, `Item`. Included by products.c once for each. */
+/* Products of two matrices of one real type, `Item`. Included by products.c once for each.
 
-#define Vector NAMED(Vector)
-typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Item))));
+   A block of the right matrix is copied into panels, which stay in the second-level cache. A few
+   rows of the left one stay in the first, and meet each panel in a tile held in registers. Each
+   item of the result is summed in the same order however the result is divided among threads. */
 
-#ifndef WIDTH
-#define WIDTH ((Integer)(VECTOR_BYTES / sizeof(Item)))
-/* A tile of the result stays in registers: 32 of them on AVX-512 and Arm, else 16. */
+#ifndef TILE_ROWS
+/* There are 32 vector registers on AVX-512 and Arm, else 16. */
 #if VECTOR_BYTES == 64 || defined __aarch64__
 #define TILE_VECTORS 4
 #else
@@ -13,29 +13,27 @@ typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Ite
 #endif
 #define TILE_ROWS 6
 #define PANEL (TILE_VECTORS * WIDTH)
-/* Rows of the right matrix taken at once: a panel of them fits the first-level cache. */
-#define DEPTH 128
-#define BAND (32 * TILE_ROWS)
-#define UNROLLED _Pragma("GCC unroll 8")
-#define INLINE static inline __attribute__((always_inline))
+#define DEPTH 256
+#define BLOCK_BYTES (192 << 10)
 #endif
 
-/* `rows` and `vectors` are constants. Only the first `columns` columns are stored. */
-INLINE void NAMED(tile)(int rows, int vectors, const Single *one, Item *result, const Item *left,
-                        const Item *panel, Integer panel_row, Integer depth, Integer columns,
-                        int add) {
+/* `rows` and `vectors` are constants. */
+INLINE void NAMED(tile)(int rows, int vectors, const Tile *tile) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
-    Integer left_row = one->left_row, left_inner = one->left_inner, result_row = one->result_row;
+    Item *result = tile->result;
+    const Item *left = tile->left;
+    const Vector *panel = tile->panel, *end = panel + tile->depth * vectors;
+    Integer left_row = tile->left_row, left_inner = tile->left_inner, result_row = tile->result_row;
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors; j++) {
             sums[i][j] = (Vector){0};
             __builtin_prefetch(result + i * result_row + (j + 1) * WIDTH - 1, 1);
         }
-    for (Integer k = 0; k < depth; k++, left += left_inner, panel += panel_row)
+    _Pragma("GCC unroll 2") for (; panel < end; panel += vectors, left += left_inner)
         UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++)
-                sums[i][j] += left[i * left_row] * ((const Vector *)panel)[j];
-    if (columns == vectors * WIDTH) {
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += left[i * left_row] * panel[j];
+    int add = tile->add;
+    if (tile->columns == vectors * WIDTH) {
         UNROLLED for (int i = 0; i < rows; i++)
             UNROLLED for (int j = 0; j < vectors; j++) {
                 Vector *place = (Vector *)(result + i * result_row) + j;
@@ -46,142 +44,135 @@ INLINE void NAMED(tile)(int rows, int vectors, const Single *one, Item *result, 
     Item spilled[TILE_ROWS][PANEL];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors; j++) ((Vector *)spilled[i])[j] = sums[i][j];
-    for (int i = 0; i < rows; i++, result += result_row)
-        for (int j = 0; j < columns; j++)
+    for (Integer i = 0, columns = tile->columns; i < rows; i++, result += result_row)
+        for (Integer j = 0; j < columns; j++)
             result[j] = add ? result[j] + spilled[i][j] : spilled[i][j];
 }
 
-INLINE void NAMED(tiles)(int vectors, const Single *one, Item *result, const Item *left,
-                         Integer rows, const Item *panel, Integer panel_row, Integer depth,
-                         Integer columns, int add) {
-#define TILE(height)                                                                               \
-    NAMED(tile)(height, vectors, one, result, left, panel, panel_row, depth, columns, add),        \
-        rows -= height, result += height * one->result_row, left += height * one->left_row
-    while (rows >= TILE_ROWS && rows != 8) TILE(TILE_ROWS);
-    while (rows >= 4) TILE(4);
-    while (rows) TILE(1);
-#undef TILE
+static inline Integer NAMED(panel_width)(Integer columns) {
+    return columns <= WIDTH ? WIDTH : columns <= 2 * WIDTH ? 2 * WIDTH : PANEL;
 }
 
-/* Copies part of the right matrix into rows of `width` items, padded with zeros. */
-static void NAMED(pack)(Item *restrict panel, Integer width, const Single *one, const Item *right,
-                        Integer depth, Integer columns) {
-    Integer right_inner = one->right_inner, right_column = one->right_column;
-    if (columns < width) memset(panel, 0, depth * width * sizeof(Item));
-    if (right_column == 1 && columns == PANEL) {
-        for (Integer k = 0; k < depth; k++)
-            memcpy(panel + k * PANEL, right + k * right_inner, PANEL * sizeof(Item));
-        return;
+static NOINLINE void NAMED(any_tile)(Integer rows, const Tile *tile) {
+    Integer width = NAMED(panel_width)(tile->columns);
+#define OF_HEIGHT(rows)                                                                            \
+    (width == WIDTH   ? NAMED(tile)(rows, 1, tile)                                                 \
+     : width == PANEL ? NAMED(tile)(rows, TILE_VECTORS, tile)                                      \
+                      : NAMED(tile)(rows, 2, tile))
+    if (rows == TILE_ROWS) OF_HEIGHT(TILE_ROWS);
+    else if (rows == 4) OF_HEIGHT(4);
+    else if (rows == 2) OF_HEIGHT(2);
+    else OF_HEIGHT(1);
+#undef OF_HEIGHT
+}
+
+/* Copies part of the right matrix into panels, the last of which is padded with zeros. */
+static void NAMED(pack)(Item *restrict panels, const Single *one, const Item *right, Integer depth,
+                        Integer columns) {
+    Integer down = one->right_inner, across = one->right_column, whole = columns / PANEL * PANEL;
+    if (across == 1) {
+        /* A few rows at a time, so that both reads and writes fall in long runs. */
+        for (Integer first = 0; first < depth; first += 8)
+            for (Integer j = 0; j < whole; j += PANEL)
+                for (Integer k = first; k < least(first + 8, depth); k++)
+                    UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+                        ((Vector *)(panels + j * depth + k * PANEL))[v] =
+                            ((const Vector *)(right + k * down + j))[v];
+    } else {
+        for (Integer j = 0; j < whole; j += WIDTH)
+            for (Integer k = 0; k < depth; k++) {
+                Vector gathered;
+                UNROLLED for (int i = 0; i < WIDTH; i++)
+                    gathered[i] = right[k * down + (j + i) * across];
+                *(Vector *)(panels + j / PANEL * PANEL * depth + k * PANEL + j % PANEL) = gathered;
+            }
     }
-    for (Integer j = 0; j < columns; j++)
-        for (Integer k = 0; k < depth; k++)
-            panel[k * width + j] = right[k * right_inner + j * right_column];
+    if (whole == columns) return;
+    Integer width = NAMED(panel_width)(columns - whole);
+    Item *last = memset(panels + whole * depth, 0, depth * width * sizeof(Item));
+    for (Integer k = 0; k < depth; k++)
+        for (Integer j = whole; j < columns; j++)
+            last[k * width + j - whole] = right[k * down + j * across];
 }
 
-static void NAMED(multiply_panel)(const Single *one, Integer first_row, Integer rows,
-                                  Integer first_column, Integer columns) {
-    _Alignas(64) Item packed[DEPTH * PANEL];
-    Item *result = (Item *)one->result + first_row * one->result_row + first_column;
-    Integer width = columns <= WIDTH ? WIDTH : columns <= 2 * WIDTH ? 2 * WIDTH : PANEL;
-    int in_place = one->right_column == 1 && columns == width && rows <= 3 * TILE_ROWS;
-    Integer blocks = (one->inner + DEPTH - 1) / DEPTH, step = (one->inner + blocks - 1) / blocks;
-    for (Integer k = 0; k < one->inner; k += step) {
-        Integer depth = least(step, one->inner - k), stride = in_place ? one->right_inner : width;
-        const Item *left =
-            (const Item *)one->left + first_row * one->left_row + k * one->left_inner;
-        const Item *panel =
-            (const Item *)one->right + k * one->right_inner + first_column * one->right_column;
-        if (!in_place) NAMED(pack)(packed, width, one, panel, depth, columns), panel = packed;
-#define TILES(count) \
-    NAMED(tiles)(count, one, result, left, rows, panel, stride, depth, columns, !!k)
-        if (width == WIDTH) TILES(1);
-        else if (width == PANEL) TILES(TILE_VECTORS);
-        else TILES(2);
-#undef TILES
+/* Multiplies rows `row` to `end` by packed panels. `tile` is set for the first row and panel. */
+static void NAMED(multiply_panels)(Tile tile, Integer row, Integer end, Integer column,
+                                   Integer columns, int symmetric) {
+    _Alignas(64) Item packed[DEPTH * 8];
+    for (Integer rows; row < end; row += rows) {
+        rows = end - row;
+        rows = rows >= TILE_ROWS && rows != 8 ? TILE_ROWS : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
+        Tile next = tile;
+        /* Lines a power of two apart would evict each other before the next panel needs them. */
+        if (tile.left_inner > 1 && tile.left_row == 1 && columns > PANEL && end - row >= 8) {
+            for (Integer k = 0; k < tile.depth; k++)
+                memcpy(packed + 8 * k, (const Item *)tile.left + k * tile.left_inner,
+                       8 * sizeof(Item));
+            next.left = packed, next.left_inner = 8;
+        }
+        for (Integer j = 0; j < columns; j += PANEL) {
+            next.result = (Item *)tile.result + j;
+            next.panel = (const Item *)tile.panel + j * tile.depth;
+            next.columns = least(PANEL, columns - j);
+            if (!symmetric || column + j + PANEL > row) NAMED(any_tile)(rows, &next);
+        }
+        tile.result = (Item *)tile.result + rows * tile.result_row;
+        tile.left = (const Item *)tile.left + rows * tile.left_row;
     }
 }
 
-/* Takes the rows in bands, whose part of the left matrix stays in the second-level cache. */
-static void NAMED(multiply_block)(const Single *one, Integer first_row, Integer end_row,
-                                  Integer first_column, Integer end_column) {
-    for (Integer row = first_row, rows; row < end_row; row += rows) {
-        rows = end_row - row < 3 * BAND / 2 ? end_row - row : BAND;
-        for (Integer column = first_column; column < end_column; column += PANEL)
-            NAMED(multiply_panel)(one, row, rows, column, least(PANEL, end_column - column));
-    }
-}
-
-static int NAMED(multiply_columns)(void *arguments, Integer part, Integer begin, Integer end) {
-    const Single *one = arguments;
-    NAMED(multiply_block)(one, 0, one->rows, begin, end);
-    return 0;
-}
-
-static int NAMED(multiply_rows)(void *arguments, Integer part, Integer begin, Integer end) {
-    const Single *one = arguments;
-    NAMED(multiply_block)(one, begin, end, 0, one->columns);
-    return 0;
-}
-
-/* For a single row and a right matrix too large for the cache, which is best read along its rows.
-   The columns are a whole number of vectors. */
-static int NAMED(add_scaled_rows)(void *arguments, Integer part, Integer begin, Integer end) {
-    const Single *one = arguments;
-    Item *result = (Item *)one->result;
-    Integer stride = one->right_inner;
-    memset(result + begin, 0, (end - begin) * sizeof(Item));
-    for (Integer k = 0; k < one->inner; k += 8) {
-        const Item *right = (const Item *)one->right + k * stride;
-        Integer depth = least(8, one->inner - k);
-        for (Integer j = begin; j < end; j += WIDTH) {
-            Vector sum = {0};
-            UNROLLED for (int i = 0; i < depth; i++)
-                sum += ((const Item *)one->left)[k + i] * *(const Vector *)(right + i * stride + j);
-            *(Vector *)(result + j) += sum;
+static int NAMED(multiply_blocks)(void *arguments, Integer part, Integer begin, Integer end) {
+    const Grid *grid = arguments;
+    const Single *one = grid->one;
+    Integer step = even_step(one->inner, DEPTH, 1);
+    /* With few rows each panel is used only briefly, and is best kept in the first-level cache. */
+    Integer room = grid->rows <= 4 * TILE_ROWS ? BLOCK_BYTES / 8 : BLOCK_BYTES;
+    Integer most = room / sizeof(Item) / step / PANEL * PANEL;
+    Integer span = even_step(grid->columns, most > PANEL ? most : PANEL, PANEL);
+    _Alignas(64) Item small[4096 / sizeof(Item)];
+    int fits = step * span * sizeof(Item) <= sizeof small;
+    Item *panels = fits ? small : support->acquire(step * span, 0, sizeof(Item));
+    TRY(!panels);
+    for (Integer block = begin; block < end; block++) {
+        Integer row = block / grid->across * grid->rows;
+        Integer first = block % grid->across * grid->columns;
+        Integer last = least(first + grid->columns, one->columns);
+        for (Integer column = first; column < last; column += span) {
+            Integer columns = least(span, last - column);
+            Integer end_row = least(row + grid->rows, grid->symmetric ? column + columns : one->rows);
+            for (Integer k = 0; k < one->inner && row < end_row; k += step) {
+                Tile tile = {
+                    (Item *)one->result + row * one->result_row + column,
+                    (const Item *)one->left + row * one->left_row + k * one->left_inner,
+                    panels, one->result_row, one->left_row, one->left_inner,
+                    .depth = least(step, one->inner - k), .add = k > 0,
+                };
+                const Item *right = (const Item *)one->right + k * one->right_inner;
+                NAMED(pack)(panels, one, right + column * one->right_column, tile.depth, columns);
+                NAMED(multiply_panels)(tile, row, end_row, column, columns, grid->symmetric);
+            }
         }
     }
+    if (!fits) support->release(panels);
     return 0;
 }
 
-/* For a single row whose items are adjacent, like those in each column of the right matrix. */
-static int NAMED(dot_columns)(void *arguments, Integer part, Integer begin, Integer end) {
-    const Single *one = arguments;
-    const Item *left = (const Item *)one->left;
-    for (Integer column = begin; column < end; column++) {
-        const Item *right = (const Item *)one->right + column * one->right_column;
-        double total = 0;
-        Integer k = 0;
-        while (one->inner - k >= WIDTH) {
-            Vector sums[4] = {{0}};
-            Integer stop = least(one->inner, k + 256 * WIDTH);
-            for (; k + 4 * WIDTH <= stop; k += 4 * WIDTH)
-                UNROLLED for (int j = 0; j < 4; j++)
-                    sums[j] += ((const Vector *)(left + k))[j] * ((const Vector *)(right + k))[j];
-            for (; k + WIDTH <= stop; k += WIDTH)
-                sums[0] += *(const Vector *)(left + k) * *(const Vector *)(right + k);
-            Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-            total += NAMED(sum)((const Item *)&sum, WIDTH, 0);
-        }
-        for (; k < one->inner; k++) total += left[k] * right[k];
-        ((Item *)one->result)[column] = total;
-    }
-    return 0;
+static void NAMED(mirror_upper_half)(Item *matrix, Integer size) {
+    for (Integer first = 0; first < size; first += 8)
+        for (Integer i = first; i < size; i++)
+            for (Integer j = first; j < least(first + 8, i); j++)
+                matrix[i * size + j] = matrix[j * size + i];
 }
 
 static int NAMED(multiply)(const Single *one) {
+    if (one->rows == 1 && one->left_inner == 1) return NAMED(multiply_vector)(one);
     /* Reading the right matrix takes about as long as multiplying it by a few rows. */
     Integer work = (one->rows + 4) * one->inner * (one->columns + WIDTH) * sizeof(Item) / 4;
-    void *arguments = (void *)one;
-    if (one->rows == 1 && one->left_inner == 1 && one->right_inner == 1)
-        return !support->parallel(NAMED(dot_columns), arguments, one->columns, 1, work);
-    if (one->rows == 1 && one->left_inner == 1 && one->right_column == 1 &&
-        one->columns % WIDTH == 0 && one->inner * one->columns * sizeof(Item) > 1 << 20) {
-        Integer granule = one->columns >= 2048 ? 512 : one->columns >= 512 ? 256 : 128;
-        return !support->parallel(NAMED(add_scaled_rows), arguments, one->columns, granule, work);
-    }
-    if (one->columns >= 2 * PANEL && 4 * one->columns >= one->rows)
-        return !support->parallel(NAMED(multiply_columns), arguments, one->columns, PANEL, work);
-    return !support->parallel(NAMED(multiply_rows), arguments, one->rows, 8 * TILE_ROWS, work);
+    Grid grid = grid_for(one, work, TILE_ROWS, PANEL);
+    Integer blocks = (one->rows + grid.rows - 1) / grid.rows * grid.across;
+    TRY(!support->parallel(NAMED(multiply_blocks), &grid, blocks, 1, work));
+    if (grid.symmetric) NAMED(mirror_upper_half)((Item *)one->result, one->rows);
+    return 0;
 }
 
 /* For products too small for BLAS, or too large for its 32-bit sizes. */
@@ -200,5 +191,3 @@ static int NAMED(multiply_complex)(const Single *one) {
         }
     return 0;
 }
-
-#undef Vector

@@ -1,6 +1,6 @@
-/* MatrixProduct. Large and complex products go to BLAS. The others run on our own pool, in
-   product_tiles.h: BLAS would wake its threads for them, which then spin against ours, and it has
-   no way to run one call serially without changing a setting of the whole process. */
+/* MatrixProduct. Large and complex products go to BLAS. The others run on our own pool:
+   BLAS would wake its threads for them, which then spin against ours, and it has no
+   way to run one call serially without changing a setting of the whole process. */
 #include <limits.h>
 #include <string.h>
 
@@ -9,6 +9,7 @@
 /* Sizes count multiplications. LARGEST_OWN_PRODUCT comes from the compiler's command line. */
 #define LARGEST_OWN_COMPLEX_PRODUCT 64.0
 #define LARGEST_SERIAL_BLAS 4096.0
+enum { FEWEST_ROWS_TO_SHARE = 32, WORK_WORTH_SHARING = 1 << 17 };
 
 typedef void Gemm(const char *, const char *, const int *, const int *, const int *, const void *,
                   const void *, const int *, const void *, const int *, const void *, void *,
@@ -24,6 +25,21 @@ typedef struct {
     Integer result_row, left_row, left_inner, right_inner, right_column;
 } Single;
 
+/* Blocks of `rows` by `columns` items of the result, of which `across` stand side by side. */
+typedef struct {
+    const Single *one;
+    Integer rows, columns, across;
+    int symmetric; /* only the upper half need be computed */
+} Grid;
+
+/* A few rows of the left matrix and one panel, of which only the first `columns` count. */
+typedef struct {
+    void *result;
+    const void *left, *panel;
+    Integer result_row, left_row, left_inner, depth, columns;
+    int add;
+} Tile;
+
 static const Support *support;
 static Gemm *gemms[4];
 static Gemv *gemvs[4];
@@ -33,13 +49,49 @@ static inline Integer least(Integer a, Integer b) { return a < b ? a : b; }
 DEFINE_FOLD(sum_float, add, float, int)
 DEFINE_FOLD(sum_double, add, double, Integer)
 
+/* The size, a multiple of `unit`, of the fewest equal steps of about `most` that cover `total`. */
+static Integer even_step(Integer total, Integer most, Integer unit) {
+    Integer steps = (total + most - 1) / most;
+    return ((total + steps - 1) / steps + unit - 1) / unit * unit;
+}
+
+static int is_symmetric(const Single *one) {
+    return one->left == one->right && one->rows == one->columns &&
+           one->left_row == one->right_column && one->left_inner == one->right_inner;
+}
+
+/* Each block reads its rows of one matrix and packs its columns of the other, so blocks are made
+   as few as will keep the threads evenly busy. */
+static Grid grid_for(const Single *one, Integer work, Integer row_unit, Integer column_unit) {
+    Grid grid = {one, one->rows, one->columns, 1, is_symmetric(one) && one->rows > 2 * column_unit};
+    int threads = work < 2 * WORK_WORTH_SHARING ? 1 : support->threads;
+    int wanted = threads > 1 && (threads & (threads - 1) || grid.symmetric) ? 3 * threads : threads;
+    for (int blocks = 1; threads > 1 && blocks < 4 * threads; blocks *= 2) {
+        int by_rows = grid.rows > 2 * grid.columns || grid.columns < 2 * column_unit;
+        if (blocks >= wanted && (by_rows ? grid.rows : 2 * grid.columns) < 768) break;
+        if (by_rows) grid.rows = even_step(grid.rows, (grid.rows + 1) / 2, row_unit);
+        else grid.columns = even_step(grid.columns, (grid.columns + 1) / 2, column_unit);
+    }
+    grid.across = (one->columns + grid.columns - 1) / grid.columns;
+    return grid;
+}
+
+typedef float Vector_float __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(float))));
+typedef double Vector_double __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(double))));
+#define Vector NAMED(Vector)
+#define WIDTH ((Integer)(VECTOR_BYTES / sizeof(Item)))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINE static inline __attribute__((always_inline))
+
 #define Item float
 #define NAMED(name) name##_float
+#include "product_vectors.h"
 #include "product_tiles.h"
 #undef Item
 #undef NAMED
 #define Item double
 #define NAMED(name) name##_double
+#include "product_vectors.h"
 #include "product_tiles.h"
 
 static int kind_of(Type type) {
@@ -133,7 +185,9 @@ static int multiply(const Product *product) {
     }
     double each = (double)size * product->inner;
     int thin = product->rows == 1 || product->columns == 1;
-    if (kind >= 2 ? each > LARGEST_OWN_COMPLEX_PRODUCT : !thin && each > LARGEST_OWN_PRODUCT) {
+    Single first = single_product(product, 0);
+    int own = thin || each <= LARGEST_OWN_PRODUCT || is_symmetric(&first);
+    if (kind >= 2 ? each > LARGEST_OWN_COMPLEX_PRODUCT : !own) {
         for (Integer item = 0; item < count; item++) {
             Single one = single_product(product, item);
             TRY(!multiply_with_blas(&one, kind) && own_products[kind](&one));

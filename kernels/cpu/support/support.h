@@ -66,6 +66,7 @@ typedef struct {
     /* Splits `count` items at multiples of `granule`, and returns the number of parts, or 0 if one
        failed. The split depends on the arguments alone, never on the number of threads. */
     int (*parallel)(Task *, void *arguments, Integer count, Integer granule, Integer work);
+    int threads;
     /* Keeps our threads off the processors while those of another pool are likely to spin. */
     void (*stand_aside)(void);
 
