@@ -1,0 +1,79 @@
+"""Finds which Variables a gradient flows through."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Operation, Variable
+from tostatic.runtime.ops import structure
+
+from .elementwise_rules import FLAT, RULES
+
+
+class NoGradientError(TranslationError):
+    """A gradient would have to pass through something that has none."""
+
+
+class Dependence:
+    """How the floats of some ops, and of those nested in them, depend smoothly on `sources`.
+
+    Nothing flows into a source.
+    """
+
+    def __init__(self, ops: Iterable[Operation], sources: Collection[Variable]) -> None:
+        self._later: dict[Variable, list[Variable]] = defaultdict(list)
+        self._earlier: dict[Variable, list[Variable]] = defaultdict(list)
+        self._sources = frozenset(sources)
+        for cause, effect in _edges(ops):
+            is_smooth = cause.dtype.kind in "fc" and effect.dtype.kind in "fc"
+            if is_smooth and effect not in self._sources:
+                self._later[cause].append(effect)
+                self._earlier[effect].append(cause)
+        self.varied = self.after(sources)
+
+    def after(self, variables: Iterable[Variable]) -> set[Variable]:
+        """These, and all that depend on them."""
+        return _reachable(variables, self._later)
+
+    def before(self, variables: Iterable[Variable]) -> set[Variable]:
+        """These, and all that they depend on."""
+        return _reachable(variables, self._earlier)
+
+    def active(self, results: Iterable[Variable]) -> set[Variable]:
+        """All that lie between a source and one of `results`."""
+        return self.varied & self.before(results)
+
+
+def _reachable(
+    start: Iterable[Variable], edges: Mapping[Variable, Sequence[Variable]]
+) -> set[Variable]:
+    found = set(start)
+    pending = [*found]
+    while pending:
+        for variable in edges.get(pending.pop(), ()):
+            if variable not in found:
+                found.add(variable)
+                pending.append(variable)
+    return found
+
+
+def _edges(ops: Iterable[Operation]) -> Iterator[tuple[Variable, Variable]]:
+    for op in ops:
+        for block in op.blocks:
+            yield from _edges(block.ops)
+        if op.primitive is structure.cond:
+            for block in op.blocks:
+                yield from zip(block.results, op.outputs, strict=True)
+        elif op.primitive is structure.while_loop:
+            (body,) = op.blocks
+            carried = body.parameters[1:]
+            yield from zip(op.inputs[1:], carried, strict=True)
+            yield from zip(body.results[1:], carried, strict=True)
+            yield from zip(carried, op.outputs, strict=True)
+        elif op.type in RULES:
+            partials = zip(op.inputs, RULES[op.type], strict=True)
+            yield from ((x, op.outputs[0]) for x, partial in partials if partial is not None)
+        elif op.type not in FLAT:
+            yield from ((x, output) for x in op.inputs for output in op.outputs)

@@ -1,0 +1,94 @@
+"""The gradient of `view`: the cheapest op that sends each element back where it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tostatic.kernels.index import (
+    Index,
+    Shape,
+    Symbol,
+    at_least,
+    contiguous_strides,
+    dot,
+    product,
+    stride_of,
+    symbols_in,
+)
+from tostatic.runtime.ir.program import AXES, Operation, substitute_in
+
+from .cotangents import Sweep
+
+
+def reverse_view(sweep: Sweep, op: Operation) -> None:
+    (base,), emit = op.inputs, sweep.emit
+    g = sweep.exact(op.outputs[0])
+    map, base_shape = sweep.recall.indices(op.attributes["map"]), sweep.recall.shape(base)
+
+    used = symbols_in(map)
+    kept = [axis for axis in range(g.ndim) if AXES[axis] in used and g.shape[axis] != 1]
+    summed = [axis for axis in range(g.ndim) if axis not in kept and g.shape[axis] != 1]
+    remaining = [axis for axis in range(g.ndim) if axis not in summed]
+    renamed: dict[Symbol, Index] = dict.fromkeys(AXES[: g.ndim], 0)
+    renamed.update({AXES[axis]: AXES[position] for position, axis in enumerate(kept)})
+    map, shape = substitute_in(map, renamed), tuple(g.shape[axis] for axis in kept)
+    squeezing = tuple(renamed[AXES[axis]] for axis in remaining)
+    g = emit.sum(g, summed)
+    if g.shape != shape:
+        g = emit.view(g, squeezing, shape)
+
+    inverse = _inverse(map, shape, base_shape)
+    if inverse is not None:
+        is_same = inverse == AXES[: len(shape)] and shape == base_shape
+        sweep.add(base, g if is_same else emit.view(g, inverse, base_shape))
+    elif _is_injective(map, shape, base_shape):
+        sweep.add_at(base, g, map)
+    else:
+        sweep.scatter(base, g, [emit.index(index, shape) for index in map])
+
+
+def _inverse(map: Shape, shape: Shape, base_shape: Shape) -> Shape | None:
+    """The map back, for a transposition or a reshape of the whole base."""
+    axes = AXES[: len(shape)]
+    if product(shape) != product(base_shape):
+        return None
+    sizes: Mapping[Index, Index] = {0: 1, **dict(zip(axes, shape, strict=True))}
+    if all(sizes.get(index) == size for index, size in zip(map, base_shape, strict=True)):
+        if all(map.count(axis) == 1 for axis in axes):
+            return tuple(AXES[map.index(axis)] for axis in axes)
+    strides, base_strides = contiguous_strides(shape), contiguous_strides(base_shape)
+    if dot(map, base_strides) != dot(axes, strides):
+        return None
+    flat = dot(AXES[: len(base_shape)], base_strides)
+    # Each position is what the earlier ones leave, so that flattening them gives `flat` again.
+    quotients = [flat // stride for stride in strides]
+    return tuple(
+        quotient - (quotients[axis - 1] * shape[axis] if axis else 0)
+        for axis, quotient in enumerate(quotients)
+    )
+
+
+def _is_injective(map: Shape, shape: Shape, base_shape: Shape) -> bool:
+    """False means "not proved"."""
+    told: set[Symbol] = set()
+    for index in (*map, dot(map, contiguous_strides(base_shape))):
+        axes = [axis for axis in AXES[: len(shape)] if axis in symbols_in([index])]
+        strides = [stride_of(index, axis) for axis in axes]
+        steps = [
+            (-stride if at_least(0, stride) else stride, shape[AXES.index(axis)])
+            for axis, stride in zip(axes, strides, strict=True)
+            if stride is not None and symbols_in([stride]).isdisjoint(AXES)
+        ]
+        if len(steps) == len(axes) and _are_digits(steps, 1):
+            told.update(axes)
+    return len(told) == len(shape)
+
+
+def _are_digits(steps: list[tuple[Index, Index]], reach: Index) -> bool:
+    """Whether, in some order, each (stride, size) steps past all that the earlier ones reach."""
+    if not all(at_least(stride, reach) for stride, _ in steps):
+        return False
+    return not steps or any(
+        _are_digits(steps[:k] + steps[k + 1 :], reach + stride * (size - 1))
+        for k, (stride, size) in reversed([*enumerate(steps)])
+    )
