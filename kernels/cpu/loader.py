@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import importlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,11 +63,13 @@ def load(
         _install(library, path)
     if any(map(_may_need_blas, products)):
         _install_blas()
-    program = ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(compiled)), "program"))
+    code = ctypes.CDLL(str(compiled))
+    weakref.finalize(code, _ctypes.dlclose, code._handle).atexit = False
+    program = ctypes.addressof(ctypes.c_char.in_dll(code, "program"))
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
         ("make_function", _installed[_CORE])
     )
-    function: Callable[..., tuple[Any, ...]] = make((program, tuple(handlers)))
+    function: Callable[..., tuple[Any, ...]] = make((program, tuple(handlers), code))
     return function
 
 

@@ -89,6 +89,9 @@ class Writer:
         return " + ".join(parts) or "0.0"
 
     def value(self, value: Value) -> str:
+        if isinstance(value, Load) and value.buffer.dtype.kind == "c":
+            parts = ", ".join(self._parts(value.buffer, value.offset))
+            return f"ts_make_{scalar.suffix(value.buffer.dtype)}({parts})"
         if isinstance(value, Load):
             element = f"{self.pointer(value.buffer)}[{self.index(value.offset)}]"
             return scalar.load(value.buffer.dtype, element)
@@ -96,6 +99,11 @@ class Writer:
         if isinstance(value, Apply) and value.function.result.kind == "f":
             return f"ROUNDED({text})" if value.function.name in _PRODUCTS else text
         return text
+
+    def _parts(self, buffer: Buffer, offset: Index) -> list[str]:
+        """A complex item as two real ones, since gcc vectorises no access to a struct."""
+        reals = f"((ts_f{4 * buffer.dtype.itemsize} *){self.pointer(buffer)})"
+        return [f"{reals}[{self.index(2 * offset + part)}]" for part in (0, 1)]
 
     def declare(self, local: Operand, text: str) -> None:
         assert isinstance(local, Symbol)
@@ -110,6 +118,9 @@ class Writer:
             self.declare(statement.target, self.value(statement.value))
         elif isinstance(statement, Assign):
             self.line(f"{self.name(statement.target)} = {self.value(statement.value)};")
+        elif isinstance(statement, Store) and statement.buffer.dtype.kind == "c":
+            (re, im), value = self._parts(statement.buffer, statement.offset), statement.value
+            self.line(f"{re} = {self.value(value)}.re, {im} = {self.value(value)}.im;")
         elif isinstance(statement, Store):
             element = f"{self.pointer(statement.buffer)}[{self.index(statement.offset)}]"
             self.line(scalar.store(statement.buffer.dtype, element, self.value(statement.value)))

@@ -41,5 +41,9 @@ def lower_host(values: Values, op: Operation) -> None:
             results.append(region)
         else:
             results.append(scalars[output])
-    handler = values.handler(called_from(op.location, op.attributes["function"].run))
+    run = op.attributes["function"].run
+    located = called_from(op.location, run)
+    if located is not run:  # the CUDA back end reads the attributes of `run`
+        vars(located).update(getattr(run, "__dict__", {}))
+    handler = values.handler(located)
     values.emit(ir.HostCall(handler, arguments, results), guard=True)

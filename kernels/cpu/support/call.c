@@ -229,7 +229,7 @@ static int sort_with_numpy(Call *call, Type type, void *items, Integer rows, Int
     return failed;
 }
 
-/* `self` holds the address of the Program and the tuple of handlers. */
+/* `self` holds the address of the Program, the tuple of handlers, and the loaded library. */
 static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count) {
     const Program *program = PyLong_AsVoidPtr(PyTuple_GetItem(self, 0));
     if (count != program->inputs)

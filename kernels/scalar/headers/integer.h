@@ -152,3 +152,17 @@ TS_HELPER ts_bool ts_power_overflows_i64(ts_i64 base, ts_i64 exponent) {
 TS_HELPER ts_bool ts_left_shift_overflows_i64(ts_i64 a, ts_i64 count) {
     return ts_right_shift_i64(ts_left_shift_i64(a, count), count) != a;
 }
+
+// Python's `a / b`, which is rounded once. Past 2^53 the conversions to floats would round too.
+TS_HELPER ts_f64 ts_divide_exactly_i64(ts_i64 a, ts_i64 b) {
+    ts_u64 rest = (ts_u64)ts_absolute_i64(a), divisor = (ts_u64)ts_absolute_i64(b);
+    if (((rest | divisor) >> 53) == 0 || a == 0 || b == 0) return (ts_f64)a / (ts_f64)b;
+    ts_u64 quotient = rest / divisor;
+    ts_f64 scale = (a < 0) != (b < 0) ? -1 : 1;
+    for (rest %= divisor; (quotient >> 55) == 0; scale /= 2) {
+        rest *= 2;
+        quotient = 2 * quotient + (rest >= divisor);
+        if (rest >= divisor) rest -= divisor;
+    }
+    return (ts_f64)(quotient | (rest != 0)) * scale;
+}
