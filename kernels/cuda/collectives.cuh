@@ -39,6 +39,13 @@ template <typename A, typename B> __device__ __forceinline__ auto ts_greater(A l
     return left < right ? right : left;
 }
 
+// Integers wrap, so the signed ones can use the unsigned instructions.
+template <typename T, typename V>
+__device__ __forceinline__ void ts_add_atomically(T *sum, V value) {
+    if constexpr (sizeof(T) == 8) atomicAdd((unsigned long long *)sum, (unsigned long long)value);
+    else atomicAdd((unsigned *)sum, (unsigned)value);
+}
+
 // Kahan's summation: `excess` is what `total` holds too much of.
 template <typename T>
 __device__ __forceinline__ void ts_add_compensated(T &total, T &excess, T value) {

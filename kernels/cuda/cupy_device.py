@@ -137,10 +137,6 @@ class CupyDevice:
             rows = cupy.where(cupy.isnan(rows), dtype.type(np.nan), rows)
         self._copy_array(result, cupy.argsort(rows) if positions else cupy.sort(rows))
 
-    def nonzero(self, result: Memory, mask: Memory, size: int, count: int) -> None:
-        found = self._cupy.flatnonzero(self.array_in(mask, (size,), np.dtype(bool)))
-        self._copy_array(result, found[:count])
-
     def _copy_array(self, target: Memory, array: Any) -> None:
         self.copy(target, self.memory_of(self._cupy.ascontiguousarray(array)), array.nbytes)
 

@@ -8,6 +8,7 @@ from tostatic.kernels import ir
 from tostatic.kernels.index import Index, stride_of, substitute, symbols_in, terms
 
 from . import uses
+from .scatters import AtomicAdd
 
 PACK_BYTES = 16
 _WIDEST = 8
@@ -32,7 +33,7 @@ def find_packing(loop: ir.Loop) -> Packing | None:
     packed: list[tuple[ir.Statement, ir.Load | ir.Store]] = []
     for place, statement in enumerate(loop.body):
         access = uses.access_of(statement)
-        if access is None or access.buffer.role == "private":
+        if access is None or access.buffer.role == "private" or isinstance(access, AtomicAdd):
             continue
         stride = stride_of(access.offset, counter)
         if stride == 0 or symbols_in([access.offset]) & inside:

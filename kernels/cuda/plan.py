@@ -19,12 +19,17 @@ from tostatic.kernels.index import Index, product
 
 from . import uses
 from .device import POINTER
+from .fission import isolate_ordered_loops
 from .flattening import flattened
 from .kernel import Group
 from .launches import Launches
 from .placement import Placement, fits_in_kernel, is_host_value
+from .products import inline_small_product
+from .rewriting import rewritten
+from .scans import spread_scan
+from .scatters import spread_scatter
 from .script import Script
-from .splitting import split_long_reductions
+from .splitting import split_reduction
 from .teams import is_brief
 
 _LONGEST_TAIL = 150
@@ -57,8 +62,15 @@ class _Pending(Group):
 
 
 def make_plan(schedule: ir.Schedule, device_inputs: Sequence[ir.Local] = ()) -> Plan:
+    return _Planner(for_gpu(schedule), device_inputs).plan()
+
+
+def for_gpu(schedule: ir.Schedule) -> ir.Schedule:
+    """The same work, in loops that can fill the device."""
+    for rule in inline_small_product, isolate_ordered_loops, spread_scatter, spread_scan:
+        schedule = rewritten(schedule, rule)
     schedule = replace(schedule, body=flattened(schedule.body))
-    return _Planner(split_long_reductions(schedule), device_inputs).plan()
+    return rewritten(schedule, split_reduction)
 
 
 class _Planner:
@@ -154,8 +166,10 @@ class _Planner:
                 self._host_step(f"{first}, {second} = {second}, {first}", changed, changed)
             case ir.HostCall():
                 self._host_call(statement)
-            case _:
+            case ir.MatrixProduct() | ir.Sort():
                 self._library_call(statement)
+            case _:
+                raise TypeError(f"{type(statement).__name__} has no place in a launch plan")
 
     def _is_for_host(self, statement: ir.Let | ir.Assign) -> bool:
         if statement.target not in self.placement.on_device:
@@ -354,11 +368,11 @@ class _Planner:
                 value = f"results[{place}], {script.dtype(result.dtype)}"
                 script.line(f"{script.local(result)} = frame.scalar({value})")
 
-    def _library_call(self, call: ir.MatrixProduct | ir.Sort | ir.Nonzero) -> None:
+    def _library_call(self, call: ir.MatrixProduct | ir.Sort) -> None:
         script = self.script
         self._flush()
         self._fetch(uses.read_by(call))
-        if call.result.role == "input" or isinstance(call, ir.Nonzero):
+        if call.result.role == "input":
             self._check()  # unlike the kernels, libraries do not honour the failure word
         result = script.memory(call.result)
         if isinstance(call, ir.MatrixProduct):
@@ -366,15 +380,11 @@ class _Planner:
             right = self._view(call.right, (*call.batch, call.inner, call.columns))
             dtype = script.dtype(call.result.dtype)
             script.line(f"frame.matrix_product({result}, {left}, {right}, {dtype})")
-        elif isinstance(call, ir.Sort):
+        else:
             source, shape = script.memory(call.source), script.shape((call.rows, call.length))
             rest = f"{script.dtype(call.source.dtype)}, {call.positions}"
             with script.block(f"if {script.index(call.rows * call.length)}"):
                 script.line(f"frame.device.sort({result}, {source}, {shape}, {rest})")
-        else:
-            mask, sizes = script.memory(call.mask), map(script.index, (call.size, call.count))
-            with script.block(f"if {script.index(call.count)}"):
-                script.line(f"frame.device.nonzero({result}, {mask}, {', '.join(sizes)})")
 
     def _view(self, matrices: ir.Matrices, shape: tuple[Index, ...]) -> str:
         script = self.script

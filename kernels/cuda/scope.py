@@ -212,7 +212,7 @@ class Scope:
             cases = (substitute(size, {local: limit}) for limit in limits if limit is not None)
             bound = next((case for case in cases if at_least(case, size)), None)
             if bound is None:
-                raise NotImplementedError("the size of a private buffer has no known bound")
+                raise TypeError("the size of a private buffer has no known bound")
             size = bound
         return size
 

@@ -12,6 +12,7 @@ from . import uses
 from .packs import Packing, find_packing, is_aligned
 from .privates import declare_private, held_in_registers
 from .reductions import Accumulator
+from .scatters import AtomicAdd
 from .scope import Detail, Scope, Word
 from .teams import WARP, Team, is_spread, spread_loops
 
@@ -64,7 +65,11 @@ class Writer:
                 scope.line(f"{scope.variable(statement.target)} = {scope.value(statement.value)};")
             case ir.Store():
                 element = self._element(statement, statement)
-                text = scalar.store(statement.buffer.dtype, element, scope.value(statement.value))
+                stored = scope.value(statement.value)
+                if isinstance(statement, AtomicAdd):
+                    text = f"ts_add_atomically(&{element}, {stored});"
+                else:
+                    text = scalar.store(statement.buffer.dtype, element, stored)
                 if self.team.lanes > 1:
                     text = f"if ({self.leader}) {text}"
                 scope.line(text)

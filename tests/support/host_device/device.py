@@ -141,9 +141,6 @@ class HostDevice:
         )
         _array_in(result, shape, ordered.dtype)[...] = ordered
 
-    def nonzero(self, result, mask, size, count):
-        _array_in(result, count, np.int64)[...] = np.flatnonzero(_array_in(mask, size, np.uint8))
-
     def load(self, source, names):
         self.sources.append(source)
         library = build_library(source, tuple(names))

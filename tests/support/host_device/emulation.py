@@ -124,7 +124,9 @@ class EmulatedGpu:
     def on_device(self, values):
         """A copy, in Fortran order if `values` is."""
         values = np.asarray(values)
-        array = self.cupy.ndarray(values.shape, values.dtype, order="F" if values.flags.fnc else "C")
+        array = self.cupy.ndarray(
+            values.shape, values.dtype, order="F" if values.flags.fnc else "C"
+        )
         self.on_host(array)[...] = values
         return array
 

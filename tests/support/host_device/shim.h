@@ -19,6 +19,8 @@ unsigned __shfl_sync(unsigned mask, unsigned value, int lane);
 
 inline void __threadfence() {}
 
+template <typename T> void atomicAdd(T *address, T value) { *address += value; }
+
 inline unsigned atomicInc(unsigned *address, unsigned limit) {
     const unsigned old = *address;
     *address = old >= limit ? 0 : old + 1;

@@ -1,0 +1,92 @@
+"""Gives each long ordered loop in a kernel of few rows a kernel of its own, so it can be spread.
+
+What the parts shared, scalars and private buffers, passes through memory with a place for each row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tostatic.kernels import ir
+from tostatic.kernels.index import Index, at_least, product
+
+from . import uses
+from .rewriting import Temporaries, position_in, size_of
+
+_LONGEST_KEPT = 1024
+_ENOUGH_ROWS = 1024
+
+
+def isolate_ordered_loops(
+    outer: ir.Statement, temporaries: Temporaries
+) -> list[ir.Statement] | None:
+    if not isinstance(outer, ir.Loop) or outer.ordered:
+        return None
+    parts, rows, row = _parts(outer.body), size_of(outer.axes), position_in(outer.axes)
+    if len(parts) < 2 or at_least(rows, _ENOUGH_ROWS):
+        return None
+    sizes = [size for buffer in outer.private for size in buffer.shape]
+    sizes += [each.extent for loop in uses.loops_in(outer.body) for each in loop.axes]
+    if not uses.defined_in([outer]).isdisjoint(uses.locals_in(sizes)):
+        return None
+    if not all(uses.defined_in(part).issuperset(uses.assigned_in(part)) for part in parts):
+        return None
+
+    result: list[ir.Statement] = []
+    moved: dict[ir.Buffer, tuple[ir.Buffer, Index]] = {}
+    for buffer in outer.private:
+        size = product(buffer.shape)
+        moved[buffer] = temporaries.allocate(result, buffer.dtype, rows * size), row * size
+    kernels = [ir.Loop(outer.axes, _redirected(part, moved), lines=outer.lines) for part in parts]
+    kernels[-1].reductions = outer.reductions
+    for place, part in enumerate(parts):
+        for local in (local for statement in part for local in uses.results_of(statement)):
+            users = [each for each in kernels[place + 1 :] if local in uses.mentioned_in([each])]
+            if users:
+                kept = temporaries.allocate(result, local.dtype, rows)
+                kernels[place].body.append(ir.Store(kept, row, local))
+                for kernel in users:
+                    kernel.body.insert(0, ir.Let(local, ir.Load(kept, row)))
+    return [*result, *kernels]
+
+
+def _is_long_and_ordered(loop: ir.Statement) -> bool:
+    if not isinstance(loop, ir.Loop) or not loop.ordered:
+        return False
+    return not at_least(_LONGEST_KEPT, uses.iterations(loop))
+
+
+def _parts(body: Sequence[ir.Statement]) -> list[list[ir.Statement]]:
+    """A long ordered loop ends a part that holds nothing else but definitions."""
+    parts: list[list[ir.Statement]] = [[]]
+    for statement in body:
+        if _is_long_and_ordered(statement):
+            lets: list[ir.Statement] = []
+            while parts[-1] and isinstance(parts[-1][-1], ir.Let):
+                lets.insert(0, parts[-1].pop())
+            parts += [[*lets, statement], []]
+        else:
+            parts[-1].append(statement)
+    return [part for part in parts if part]
+
+
+def _redirected(
+    statements: Sequence[ir.Statement], moved: Mapping[ir.Buffer, tuple[ir.Buffer, Index]]
+) -> list[ir.Statement]:
+    result: list[ir.Statement] = []
+    for statement in statements:
+        access = uses.access_of(statement)
+        if access is not None and access.buffer in moved:
+            buffer, start = moved[access.buffer]
+            if isinstance(statement, ir.Let):
+                statement = replace(statement, value=ir.Load(buffer, start + access.offset))
+            elif isinstance(statement, ir.Store):
+                statement = replace(statement, buffer=buffer, offset=start + access.offset)
+        elif isinstance(statement, ir.Loop):
+            statement = replace(statement, body=_redirected(statement.body, moved))
+        elif isinstance(statement, ir.If):
+            then, otherwise = (_redirected(each, moved) for each in ir.nested_lists(statement))
+            statement = replace(statement, then=then, otherwise=otherwise)
+        result.append(statement)
+    return result

@@ -1,0 +1,8 @@
+import pytest
+
+from conformance.judging import CASES, assert_conforms
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(gpu, name):
+    assert_conforms(name, "cuda")
