@@ -15,6 +15,7 @@ from tostatic.runtime.tensor import Tensor
 
 from .input_spec import InputSpec
 from .operators.calls import NOT_TO_STATIC
+from .tracing.memory import is_device_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,11 +43,14 @@ def py_func(
 
     def results(function: Callable[..., Any], *values: Any) -> list[Any]:
         returned = function(*values)
-        return [
-            *map(
-                np.asarray, [returned] if isinstance(out, InputSpec) else returned if specs else ()
+        if not specs and returned is not None:
+            raise TranslationError(
+                "the function given to `py_func` returned a value, but none is declared",
+                "describe it with `out=InputSpec(shape, dtype)`",
+                location,
             )
-        ]
+        arrays = [returned] if isinstance(out, InputSpec) else returned if specs else ()
+        return [*map(_as_array, arrays)]
 
     def run(function: Callable[..., Any], *values: Any) -> list[Any]:
         arrays = [(array, array.tobytes()) for array in _arrays_in(values)]
@@ -67,9 +71,13 @@ def py_func(
     return found[0] if isinstance(out, InputSpec) else tuple(found) if specs else None
 
 
+def _as_array(value: Any) -> Any:
+    return value if is_device_array(value) else np.asarray(value)
+
+
 def _arrays_in(value: Any) -> list[Any]:
     value = value._data if isinstance(value, Tensor) else value
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
         return [array for item in items for array in _arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) else []
+    return [value] if isinstance(value, np.ndarray) or is_device_array(value) else []

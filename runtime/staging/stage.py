@@ -100,6 +100,16 @@ def active_stage() -> Stage | None:
     return _state.stage
 
 
+@contextlib.contextmanager
+def no_stage() -> Iterator[None]:
+    """Run plain Python in the middle of a trace."""
+    previous, _state.stage = _state.stage, None
+    try:
+        yield
+    finally:
+        _state.stage = previous
+
+
 def current_stage() -> Stage:
     if _state.stage is None:
         raise TranslationError(

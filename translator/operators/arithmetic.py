@@ -14,16 +14,27 @@ from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.ownership import is_user_class
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
 from . import lists, text
-from .array_calls import array_operand
+from .array_calls import array_operand, call_array_function
 from .conditions import Truth, choose, convert_all, convert_not, negation, truth
 from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
 from .ranges import StagedRange, to_index
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_UFUNCS = {
+    word: getattr(np, name)
+    for word, name in (
+        pair.split(":")
+        for pair in """add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide
+        mod:remainder pow:power matmul:matmul lshift:left_shift rshift:right_shift and:bitwise_and
+        or:bitwise_or xor:bitwise_xor divmod:divmod lt:less le:less_equal gt:greater
+        ge:greater_equal eq:equal ne:not_equal""".split()
+    )
+}
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -39,10 +50,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
             attempts.reverse()
     declined = False
     for owner, method_name, other in attempts:
-        if (
-            isinstance(owner, Array | Tensor)
-            and getattr(other, "__array_ufunc__", True) is not None
-        ):
+        if isinstance(owner, Array | Tensor) and not _defers_to(other):
+            if user_method(other, "__array_ufunc__"):
+                return call_array_function(_UFUNCS[word], (left, right), {})
             break
         if method := user_method(owner, method_name):
             result = method(other)
@@ -54,6 +64,14 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if declined and name not in ("eq", "ne"):
         raise _unsupported(name, left, right)
     return identical(left, right, name == "eq") if declined else _builtin_binary(name, left, right)
+
+
+def _defers_to(other: Any) -> bool:
+    """Whether an array's operator gives way to the reflected one of `other`."""
+    kind = type(other)
+    if hasattr(kind, "__array_ufunc__"):
+        return kind.__array_ufunc__ is None
+    return is_user_class(kind) and getattr(kind, "__array_priority__", 0) > 0
 
 
 def _unsupported(name: str, left: Any, right: Any) -> TypeError:
@@ -97,6 +115,11 @@ def _builtin_binary(name: str, left: Any, right: Any) -> Any:
         isinstance(left, k) and isinstance(right, k) for k in (list, tuple)
     ):
         return _compare_sequences(name, left, right)
+    if name in ("eq", "ne") and type(left) is dict and isinstance(right, dict):
+        same = left.keys() == dict.keys(right) and _compare_sequences(
+            "eq", [*left.values()], [dict.__getitem__(right, key) for key in left]
+        )
+        return same if name == "eq" else convert_not(same)
     left, right = (
         x.concrete("this operation") if isinstance(x, StagedRange) else x for x in (left, right)
     )

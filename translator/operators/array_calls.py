@@ -13,12 +13,14 @@ import numpy as np
 
 from tostatic.runtime import functions, tensor
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.staging.values import Deferred, Rows, Staged
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.devices import is_cupy_function
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.ownership import is_library_module
+from tostatic.translator.tracing.trace import current_trace
 
 from .protocols import adopt, require_understood, user_method
 from .ranges import StagedRange
@@ -54,6 +56,11 @@ def array_operand(value: Any, tensors: bool = True) -> Any:
         from .iterables import iterate
 
         return iterate(value)
+    if user_method(value, "__len__") and user_method(value, "__getitem__"):
+        from .iterables import iterate
+
+        if not isinstance(value, Mapping):
+            return [array_operand(item, tensors) for item in iterate(value)]
     if is_plain_object(value) and not isinstance(value, dict | set | enum.Enum):
         raise TranslationError(
             f"an array function cannot take a {type(value).__qualname__} in compiled code",
@@ -71,9 +78,36 @@ def _holds_tensor(value: Any) -> bool:
     )
 
 
+def _override(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What an argument's own `__array_ufunc__` or `__array_function__` makes of the call."""
+    ufunc = getattr(function, "__self__", function)
+    is_ufunc = isinstance(ufunc, np.ufunc)
+    if not is_ufunc and type(function) is not type(np.sum):
+        return NotImplemented
+    protocol = "__array_ufunc__" if is_ufunc else "__array_function__"
+    given = (*args, *kwargs.values())
+    flat = [x for each in given for x in (each if type(each) in (list, tuple) else (each,))]
+    methods = {type(each): method for each in flat if (method := user_method(each, protocol))}
+    for method in methods.values():
+        if is_ufunc:
+            name = "__call__" if ufunc is function else function.__name__
+            result = method(ufunc, name, *args, **kwargs)
+        else:
+            arrays = [np.ndarray] * any(isinstance(each, Array) for each in flat)
+            result = method(function, (*methods, *arrays), tuple(args), adopt(dict(kwargs)))
+        if result is not NotImplemented:
+            return result
+    if methods:
+        raise TypeError(f"no implementation of `{function.__name__}` was found for these types")
+    return NotImplemented
+
+
 def call_array_function(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    overridden = _override(function, args, kwargs)
+    if overridden is not NotImplemented:
+        return overridden
     # These three do not dispatch on their argument, so they give NumPy arrays for Tensors.
     tensors = function not in (np.array, np.asarray, np.ascontiguousarray)
     args = [array_operand(arg, tensors) for arg in args]
@@ -86,6 +120,8 @@ def call_array_function(
         return adopt(function(*args, **kwargs))
     if _holds_tensor([*args, *kwargs.values()]):
         return adopt(tensor.apply(function, *args, **kwargs))
+    if is_cupy_function(function):
+        return adopt(current_trace().inputs.devices.call(function, args, kwargs))
     return adopt(functions.call(function, tuple(args), kwargs))
 
 

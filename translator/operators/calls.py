@@ -12,7 +12,11 @@ from tostatic.runtime import functions
 from tostatic.translator.syntax import NoSource, convert, is_converted
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
-from tostatic.translator.tracing.ownership import is_traced_mixin, is_user_class, is_user_function
+from tostatic.translator.tracing.ownership import (
+    is_traced_library_function,
+    is_user_class,
+    is_user_function,
+)
 from tostatic.translator.tracing.trace import current_trace
 
 from .array_calls import call_array_function, is_ours
@@ -31,7 +35,9 @@ class Transparent:
 def convert_call(callee: Any) -> Callable[..., Any]:
     from . import callees, classes
 
-    if isinstance(callee, FunctionType) and (is_user_function(callee) or is_traced_mixin(callee)):
+    if isinstance(callee, FunctionType) and (
+        is_user_function(callee) or is_traced_library_function(callee)
+    ):
         return _converted(callee)
     if isinstance(callee, Variant):
         return lambda *args, **kwargs: dispatch(
@@ -45,7 +51,7 @@ def convert_call(callee: Any) -> Callable[..., Any]:
         return functools.partial(convert_call(callee.__func__), callee.__self__)
     if type(callee) is functools.partial:
         return functools.partial(convert_call(callee.func), *callee.args, **callee.keywords)
-    if isinstance(callee, type) and is_user_class(callee):
+    if isinstance(callee, type) and is_user_class(callee) and not is_ours(callee):
         return functools.partial(classes.instantiate, callee)
     if method := user_method(callee, "__call__"):
         return method

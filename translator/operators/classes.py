@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-import inspect
-from types import FunctionType
+import typing
 from typing import Any
 
 from tostatic.runtime.errors import TranslationError
-from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.runtime.staging.values import Scalar
+from tostatic.translator.tracing.objects import has_plain_attributes
 from tostatic.translator.tracing.ownership import is_user_class
 from tostatic.translator.tracing.trace import current_trace
 
+from . import dictionaries
 from .calls import convert_call
-from .members import bind, store_generic_attribute
+from .members import bind
 from .protocols import class_attribute, concretely, user_method
+from .text import make_text
 
 
 def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if method := user_method(cls, "__call__"):
         return method(*args, **kwargs)
     if isinstance(cls, enum.EnumMeta):
-        member = cls(*concretely(args, "looking up an enum member"), **kwargs)
-        return current_trace().outside.fixed(member, cls.__name__)
+        return _enum_member(cls, *args, **kwargs)
+    if typing.is_typeddict(cls):
+        return convert_call(dict)(*args, **kwargs)
     owner, make = class_attribute(cls, "__new__")
     if issubclass(cls, tuple) and hasattr(owner, "_fields"):
         instance = cls.__new__(cls, *args, **kwargs)
@@ -40,55 +42,30 @@ def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
+def _enum_member(cls: Any, value: Any) -> Any:
+    def invalid() -> Any:
+        raise ValueError(make_text("{!r} is not a valid {}".format, value, cls.__qualname__))
+
+    by_value = {member.value: member for member in cls} if isinstance(value, Scalar) else {}
+    is_closed = not (issubclass(cls, enum.Flag) or "_missing_" in vars(cls))
+    if is_closed and dictionaries.is_keyed_by_data(by_value, value):
+        return dictionaries.look_up(by_value, value, invalid)
+    member = cls(concretely(value, "looking up an enum member"))
+    return current_trace().outside.fixed(member, cls.__name__)
+
+
 def allocate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The built-in `__new__` that the class inherits."""
     base = next(each for each in cls.__mro__ if not is_user_class(each) and "__new__" in vars(each))
+    if base in (int, float, str):
+        args = concretely(args, f"making a {cls.__qualname__}")
+    elif base is tuple:
+        args = tuple(map(convert_call(tuple), args))
     instance = base.__new__(cls, *args, **kwargs)
-    if not (is_plain_object(instance) or isinstance(instance, tuple | BaseException)):
+    if not (has_plain_attributes(instance) or isinstance(instance, BaseException)):
         raise TranslationError(
             f"a {cls.__qualname__} cannot be made in compiled code, "
             f"since it extends {base.__name__}",
             "make it before the call",
         )
     return current_trace().new(instance)
-
-
-def is_dataclass_initializer(function: FunctionType, instance: Any) -> bool:
-    return function.__name__ == "__init__" and any(
-        vars(base).get("__init__") is function and "__dataclass_fields__" in vars(base)
-        for base in type(instance).__mro__
-    )
-
-
-def initialize_dataclass(
-    function: FunctionType, instance: Any, /, *args: Any, **kwargs: Any
-) -> None:
-    """What the generated `__init__` does, with its factories and `__post_init__` converted."""
-    outside = current_trace().outside
-    cls: Any = next(
-        base for base in type(instance).__mro__ if vars(base).get("__init__") is function
-    )
-    given = inspect.signature(function).bind(instance, *args, **kwargs).arguments
-    stored, extras = {field.name for field in dataclasses.fields(cls)}, []
-    for name, field in cls.__dataclass_fields__.items():
-        path = f"{cls.__qualname__}.{name}"
-        if name not in stored and name not in inspect.signature(function).parameters:
-            continue
-        if name in given:
-            value = given[name]
-        elif field.default_factory is not dataclasses.MISSING:
-            value = convert_call(outside.fixed(field.default_factory, path))()
-        elif field.default is not dataclasses.MISSING:
-            value = outside.fixed(field.default, path)
-        else:
-            continue
-        if name not in stored:
-            extras.append(value)
-        elif cls.__dataclass_params__.frozen or not (
-            setter := user_method(instance, "__setattr__")
-        ):
-            store_generic_attribute(instance, name, value)
-        else:
-            setter(name, value)
-    if finish := user_method(instance, "__post_init__"):
-        finish(*extras)

@@ -13,9 +13,10 @@ from tostatic.runtime.staging.values import Array, Deferred, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import places
 from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.devices import DEVICE_ATTRIBUTES
 from tostatic.translator.tracing.markers import UNBOUND, HostObject
-from tostatic.translator.tracing.objects import NAMESPACES, is_plain_object
-from tostatic.translator.tracing.ownership import is_library_module, is_user_class
+from tostatic.translator.tracing.objects import NAMESPACES, has_plain_attributes, is_plain_object
+from tostatic.translator.tracing.ownership import is_library_module, is_user_class, is_user_function
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, Attribute, Overlay
 from tostatic.translator.tracing.trace import current_trace
 
@@ -27,6 +28,7 @@ _CONSTANT_MODULES = frozenset(
     "builtins cmath collections contextlib copy cupy cupyx dataclasses functools itertools math "
     "numpy operator scipy tostatic typing".split()
 )
+_PARTS_OF_PARTIAL = ("func", "args", "keywords")
 
 
 class StandInMethod:
@@ -67,6 +69,8 @@ def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
     if name == "__class__":
         return python_type(owner)
     if isinstance(owner, Staged):
+        if name in DEVICE_ATTRIBUTES and (devices := current_trace().inputs.devices).holds(owner):
+            return devices.attribute(owner, name)
         return functions.attribute(owner, name)
     if isinstance(owner, Tensor):
         return adopt(getattr(owner, name))
@@ -77,6 +81,8 @@ def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
                 "read it before the call",
             )
         return StandInMethod(owner, name)
+    if name == "__dict__" and (isinstance(owner, ModuleType | type) or has_plain_attributes(owner)):
+        return _namespace(owner)
     if isinstance(owner, ModuleType):
         return _module_attribute(owner, name, appends)
     if isinstance(owner, super):
@@ -90,11 +96,19 @@ def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
     return _library_attribute(owner, name)
 
 
+def _namespace(owner: Any) -> Any:
+    from .namespaces import Namespace
+
+    if not places.has_dict(owner):
+        raise AttributeError(_missing(owner, "__dict__"))
+    return Namespace(vars(owner) if isinstance(owner, ModuleType) else owner)
+
+
 def _module_attribute(module: ModuleType, name: str, appends: bool) -> Any:
+    outside = current_trace().outside
     is_library = is_library_module(module.__name__)
     if is_library and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
-        return getattr(module, name)
-    outside = current_trace().outside
+        return outside.library_member(vars(module), name, getattr(module, name))
     value = outside.global_place(vars(module), name).read(appends)
     if value is UNBOUND:
         return outside.fixed(getattr(module, name), f"{module.__name__}.{name}")
@@ -107,7 +121,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
     if found is None or isinstance(owner, MUTABLE_CONTAINERS):
         return adopt(getattr(owner, name))
     if isinstance(owner, FunctionType) and not hasattr(FunctionType, name):
-        return bound(_own_value(owner, name), AttributeError, _missing(owner, name))
+        return bound(own_value(owner, name), AttributeError, _missing(owner, name))
     if callable(getattr(type(owner), name, None)):
         return getattr(owner, name)
     read = f"getattr({found.source}, {name!r}, {outside.guards.constant(UNBOUND)})"
@@ -122,7 +136,14 @@ def _attribute_of_class(cls: type, name: str, appends: bool) -> Any:
         return (
             current_trace().outside.fixed(value, name) if isinstance(cls, enum.EnumMeta) else value
         )
+    meta = type(cls)
+    shared = class_attribute(meta, name)[1] if is_user_class(meta) else UNBOUND
     owner, found = class_attribute(cls, name, appends=appends)
+    if shared is not UNBOUND and not hasattr(type, name):
+        if owner is None or hasattr(type(shared), "__set__"):
+            return bind(shared, cls, meta)
+    if owner is None and not hasattr(type, name) and (method := user_method(cls, "__getattr__")):
+        return method(name)
     if owner is None or not is_user_class(owner) or hasattr(type, name) and not callable(found):
         return getattr(cls, name)
     return bind(bound(found, AttributeError, _missing(cls, name)), None, cls)
@@ -148,6 +169,11 @@ def bind(found: Any, instance: Any, cls: type) -> Any:
         return method(instance, cls)
     if instance is None:
         return found
+    if isinstance(found, functools.partialmethod):
+        function, args, keywords = (_library_attribute(found, x) for x in _PARTS_OF_PARTIAL)
+        return functools.partial(bind(function, instance, cls), *args, **keywords)
+    if isinstance(found, enum.property) and found.fget is not None:
+        return _enum_property(found, instance)
     if type(found) is property:
         return _call(_library_attribute(found, "fget"), instance)
     if isinstance(found, functools.cached_property):
@@ -160,32 +186,50 @@ def bind(found: Any, instance: Any, cls: type) -> Any:
     return found
 
 
+def _enum_property(found: Any, member: Any) -> Any:
+    if is_user_function(found.fget):
+        return _call(found.fget, member)
+    return current_trace().outside.fixed(found.fget(member), f"{member}.{found.name}", True)
+
+
 def _own_place(owner: Any, name: str) -> Attribute | Overlay:
     trace = current_trace()
+    if type(owner) is dict:
+        return trace.outside.global_place(owner, name)
+    if isinstance(owner, enum.Enum):
+        trace.outside.fixed(owner, str(owner))
     if isinstance(owner, type) or trace.outside.find(owner) is not None:
         return trace.outside.attribute_place(owner, name)
     return Attribute(owner, name, trace.birth(owner))
 
 
-def _own_value(owner: Any, name: str, appends: bool = False) -> Any:
+def own_value(owner: Any, name: str, appends: bool = False) -> Any:
     place = _own_place(owner, name)
     return place.read(appends) if isinstance(place, Overlay) else place.get()
 
 
-def own_attributes(owner: Any) -> dict[str, Any]:
-    """Everything that an instance stores, by name."""
+def own_names(owner: Any) -> list[str]:
+    """Of everything that an instance, a class or a module's dict stores."""
     outside = current_trace().outside
-    found = outside.find(owner)
-    names = places.own_attribute_names(found.real if found else owner)
-    if found is not None:
-        lister, expected = (
-            outside.guards.constant(x) for x in (places.own_attribute_names, [*names])
+    found, constant = outside.find(owner), outside.guards.constant
+    real = found.real if found else owner
+    lister: Any = list if type(owner) is dict else places.own_attribute_names
+    names: list[str] = lister(real)
+    if found is not None or isinstance(owner, type) or type(owner) is dict:
+        source, path = found.source if found else (constant(owner), "a namespace")
+        outside.guards.require(
+            f"{constant(lister)}({source}) == {constant([*names])}",
+            f"{path} has the same attributes",
         )
-        description = f"{found.source.path} has the same attributes"
-        outside.guards.require(f"{lister}({found.source}) == {expected}", description)
-        names += outside.overlaid_names(found.real)
-    values = {name: _own_value(owner, name) for name in names}
-    return {name: value for name, value in values.items() if value is not UNBOUND}
+        written = outside.overlaid(real)
+        return [x for x in {**dict.fromkeys(names), **written} if written.get(x) is not UNBOUND]
+    return names
+
+
+def own_attributes(owner: Any) -> dict[str, Any]:
+    if type(owner) is dict:
+        return {}
+    return {name: own_value(owner, name) for name in own_names(owner)}
 
 
 def _instance_attribute(instance: Any, name: str, appends: bool = False) -> Any:
@@ -202,19 +246,17 @@ def _instance_attribute(instance: Any, name: str, appends: bool = False) -> Any:
 
 def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
     """`object.__getattribute__`."""
-    trace, cls = current_trace(), type(instance)
     if name == "__dict__":
-        snapshot = trace.new(own_attributes(instance))
-        trace.frozen[id(snapshot)] = snapshot
-        return snapshot
+        return _namespace(instance)
+    cls = type(instance)
     owner, found = class_attribute(cls, name, appends=appends)
     is_slot = isinstance(found, MemberDescriptorType) and owner is not None and is_user_class(owner)
     if hasattr(type(found), "__set__") and not is_slot:
-        is_opaque = not (is_plain_object(instance) or isinstance(instance, enum.Enum))
+        is_opaque = not has_plain_attributes(instance)
         if is_opaque and owner is not None and not is_user_class(owner):
             return _library_attribute(instance, name)
         return bind(found, instance, cls)
-    own = _own_value(instance, name, appends) if is_slot or places.has_dict(instance) else UNBOUND
+    own = own_value(instance, name, appends) if is_slot or places.has_dict(instance) else UNBOUND
     if own is UNBOUND and found is not UNBOUND and not is_slot:
         return bind(bound(found, AttributeError, _missing(instance, name)), instance, cls)
     if found is UNBOUND or is_slot:
@@ -271,7 +313,7 @@ def store_own_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, type):
         understood = is_user_class(owner)
     else:
-        understood = is_plain_object(owner) or isinstance(owner, FunctionType | BaseException)
+        understood = has_plain_attributes(owner) or isinstance(owner, FunctionType | BaseException)
     if not understood:
         raise _unwritable(owner, name)
     trace.require_changeable(owner)
@@ -284,7 +326,22 @@ def delete_attribute(owner: Any, name: str) -> None:
     if method := user_method(owner, "__delattr__"):
         method(name)
         return
-    if isinstance(class_attribute(type(owner), name)[1], property) or not is_plain_object(owner):
+    delete_generic_attribute(owner, name)
+
+
+def delete_generic_attribute(owner: Any, name: str) -> None:
+    """`object.__delattr__`."""
+    found = class_attribute(type(owner), name)[1]
+    if method := user_method(found, "__delete__"):
+        method(owner)
+    elif type(found) is property:
+        if found.fdel is None:
+            raise AttributeError(
+                f"property {name!r} of {type(owner).__name__!r} object has no deleter"
+            )
+        _call(_library_attribute(found, "fdel"), owner)
+    elif is_plain_object(owner):
+        bound(own_value(owner, name), AttributeError, _missing(owner, name))
+        store_own_attribute(owner, name, UNBOUND)
+    else:
         raise _unwritable(owner, name)
-    bound(_own_value(owner, name), AttributeError, _missing(owner, name))
-    store_own_attribute(owner, name, UNBOUND)

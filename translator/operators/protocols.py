@@ -16,8 +16,8 @@ from tostatic.runtime.staging.values import Deferred, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.markers import UNBOUND, HostObject
-from tostatic.translator.tracing.objects import is_plain_object
-from tostatic.translator.tracing.ownership import is_traced_mixin, is_user_class
+from tostatic.translator.tracing.objects import has_plain_attributes
+from tostatic.translator.tracing.ownership import is_traced_library_function, is_user_class
 from tostatic.translator.tracing.trace import current_trace
 
 
@@ -36,6 +36,8 @@ def class_attribute(
     """Which class in the MRO (past `after`) has `name`, and what it stores; guarded."""
     outside = current_trace().outside
     order = cls.__mro__
+    if len(order) > 2 and is_user_class(cls):
+        outside.require_bases(cls)
     for base in order[order.index(after) + 1 :] if after else order:
         if is_user_class(base) and not isinstance(base, enum.EnumMeta):
             found = outside.attribute_place(base, name).read(appends)
@@ -56,7 +58,11 @@ def user_method(value: Any, name: str) -> Callable[..., Any] | None:
     if not is_user_class(type(value)):
         return None
     owner, found = class_attribute(type(value), name)
-    if owner is None or found is None or not (is_user_class(owner) or is_traced_mixin(found)):
+    if (
+        owner is None
+        or found is None
+        or not (is_user_class(owner) or is_traced_library_function(found))
+    ):
         return None
     if not isinstance(found, FunctionType) and not callable(found):
         return None
@@ -69,7 +75,7 @@ def require_understood(value: Any, use: str) -> None:
     opaque = isinstance(value, HostObject) or (
         found is not None
         and found.real is value
-        and not (is_plain_object(value) or isinstance(value, enum.Enum | FunctionType))
+        and not (has_plain_attributes(value) or isinstance(value, enum.Enum | FunctionType))
     )
     if opaque:
         name = f"`{found.source.path}`" if found else "this object"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from . import list_methods, lists
+from . import dictionaries, list_methods, lists
 from .array_calls import array_operand
 from .iterables import iterate
 from .protocols import adopt, as_key, concretely, require_understood, user_method
@@ -54,6 +55,8 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
         return owner[array_operand(key)]
     if isinstance(owner, Staged):
         return functions.get_item(owner, array_operand(key, tensors=False))
+    if dictionaries.is_keyed_by_data(owner, key):
+        return dictionaries.look_up(owner, key, lambda: _missing_by_data(owner, key))
     if isinstance(owner, dict):
         return _look_up(owner, as_key(key))
     if isinstance(owner, list | tuple | collections.deque):
@@ -69,6 +72,9 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
             to_index(key), len(owner), "range object index out of range"
         )
         return from_index(owner.start + position * owner.step)
+    if type(owner) is str and isinstance(key, Scalar) and dictionaries.comes_from_data(key):
+        position = lists.checked_position(to_index(key), len(owner), "string index out of range")
+        return Deferred(str, operator.getitem, owner, from_index(position))
     if isinstance(owner, StagedRange | Deferred):
         owner = owner.concrete("indexing this")
     require_understood(owner, "indexed")
@@ -91,6 +97,14 @@ def _look_up(owner: dict[Any, Any], key: Any) -> Any:
     return dict.__getitem__(owner, key)
 
 
+def _missing_by_data(owner: dict[Any, Any], key: Scalar) -> Any:
+    if method := user_method(owner, "__missing__"):
+        return method(key)
+    if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
+        raise dictionaries.new_key_error()
+    raise KeyError(key)
+
+
 def set_item(owner: Any, key: Any, value: Any) -> None:
     method = user_method(owner, "__setitem__")
     method(key, value) if method else set_builtin_item(owner, key, value)
@@ -103,6 +117,8 @@ def set_builtin_item(owner: Any, key: Any, value: Any) -> None:
         dispatch(lambda item: owner.__setitem__(key, array_operand(item, tensors)), value)
     elif isinstance(owner, list) and not isinstance(key, slice):
         lists.set_item(owner, to_index(key), value)
+    elif dictionaries.is_keyed_by_data(owner, key):
+        dictionaries.replace(owner, key, lambda known: _change(owner, "__setitem__", known, value))
     else:
         value = [*iterate(value)] if isinstance(owner, list) else value
         _change(owner, "__setitem__", key, value)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from types import MappingProxyType
 from typing import Any
 
+from tostatic.runtime.ir.program import INT64
+from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
-from tostatic.translator.tracing import places
+from tostatic.translator.tracing import calls_in_progress, places
 from tostatic.translator.tracing.markers import HostObject, Variant
 from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.translator.tracing.results import reaches_the_caller
 from tostatic.translator.tracing.trace import current_trace
 
 from .ranges import StagedRange
@@ -33,16 +37,35 @@ def is_late(value: Any) -> bool:
         return any(map(is_late, value))
     if type(value) is dict:
         return any(map(is_late, places.contents_of(value).values()))
-    if isinstance(value, enum.Enum):
+    if isinstance(value, KeysView | ValuesView | ItemsView | MappingProxyType):
+        return True
+    if isinstance(value, enum.Enum | str | int | float):
         return False
     return is_plain_object(value) or current_trace().outside.find(value) is not None
 
 
 def make_text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`function(*args, **kwargs)`, which gives a str: now if possible, else when it is needed."""
-    if is_late((args, kwargs)):
-        return Deferred(str, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
-    return function(*args, **kwargs)
+    if not is_late((args, kwargs)):
+        return function(*args, **kwargs)
+    trace = current_trace()
+    if trace.outside.formats_early or reaches_the_caller((args, kwargs), trace):
+        # By the time the text is needed, what it is made from may have changed.
+        return kept_text(keep_on_host("format", function, *args, **kwargs))
+    return Deferred(str, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
+
+
+def kept_text(ticket: Any) -> Deferred:
+    return Deferred(str, calls_in_progress.kept, ticket)
+
+
+def keep_on_host(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run `function` here on every call, and give the ticket under which its result is kept."""
+
+    def run(*args: Any, **kwargs: Any) -> tuple[int]:
+        return (calls_in_progress.keep(function(*args, **kwargs)),)
+
+    return call_on_host(name, run, args, kwargs, [Result(INT64, kind="python")])[0]
 
 
 def join_parts(*parts: Any) -> str:

@@ -19,7 +19,7 @@ from tostatic.translator.tracing.ownership import is_user_class
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
-from . import classes
+from . import generated
 from .calls import convert_call
 from .members import StandInMethod, load_attribute, store_attribute
 from .protocols import adopt, python_type
@@ -136,8 +136,8 @@ def trace_as_it_is(function: FunctionType) -> Callable[..., Any]:
             )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if args and classes.is_dataclass_initializer(function, args[0]):
-            return classes.initialize_dataclass(function, *args, **kwargs)
+        if args and (method := generated.dataclass_method(function, args[0])):
+            return method(*args, **kwargs)
         namespace = {"__name__": function.__globals__.get("__name__")}
         for name in sorted(read):
             try:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import builtins
 import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
+from tostatic.translator.tracing.guards import Source
 from tostatic.translator.tracing.markers import UNBOUND, Variant
 from tostatic.translator.tracing.places import Cell
 from tostatic.translator.tracing.trace import current_trace
@@ -52,16 +53,29 @@ def new(value: Any) -> Any:
 
 def imported(value: Any) -> Any:
     """`from module import name` has just read `value`, which is guarded where it came from."""
-    outside = current_trace().outside
-    frame = sys._getframe(1)
-    for name in frame.f_code.co_names:
-        module = sys.modules.get(name)
-        for attribute in frame.f_code.co_names if module else ():
-            if vars(module).get(attribute, UNBOUND) is value:
-                from .members import load_attribute
+    from .members import load_attribute
 
-                return load_attribute(module, attribute)
-    return outside.fixed(value, getattr(value, "__name__", "an imported value"))
+    frame, outside = sys._getframe(1), current_trace().outside
+    candidates = [
+        (module, name)
+        for module in _imported_modules(frame)
+        for name in frame.f_code.co_names
+        if vars(module).get(name, UNBOUND) is value
+    ]
+    if len(candidates) == 1:
+        return load_attribute(*candidates[0])
+    for module, name in candidates:
+        read = f"{outside.guards.constant(vars(module))}.get({name!r})"
+        outside.require_identity(Source(read, f"{module.__name__}.{name}"), value)
+    return outside.fixed(value, getattr(value, "__name__", "an imported value"), constant=True)
+
+
+def _imported_modules(frame: FrameType) -> set[ModuleType]:
+    """Each module that an import in this frame may name, relative ones included."""
+    parents = str(frame.f_globals.get("__package__") or "").split(".")
+    prefixes = [parents[:count] for count in range(len(parents) + 1)]
+    paths = (".".join(filter(None, (*x, name))) for x in prefixes for name in frame.f_code.co_names)
+    return {module for module in map(sys.modules.get, paths) if isinstance(module, ModuleType)}
 
 
 def assign(names: Any, name: str, value: Any) -> Any:
@@ -104,6 +118,7 @@ class Globals:
         value = self._load(name, appends)
         if value is UNBOUND:
             value = getattr(builtins, name, UNBOUND)
+            value = current_trace().outside.library_member(vars(builtins), name, value)
         return bound(value, NameError, f"name {name!r} is not defined")
 
     def receiver(self, name: str) -> Any:

@@ -43,6 +43,8 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 def find_definition(function: FunctionType) -> Definition:
     code = function.__code__
     file = code.co_filename
+    if file.startswith("<frozen "):
+        file = function.__globals__.get("__file__") or file
     for _ in range(2):
         text = "".join(linecache.getlines(file, function.__globals__))
         if text and (definition := _search(text, code)):

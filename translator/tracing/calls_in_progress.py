@@ -24,3 +24,14 @@ stack = _Stack()
 
 def current() -> Call:
     return stack.calls[-1]
+
+
+def keep(value: Any) -> int:
+    """Hold on to a Python object until the call ends. The Program carries the ticket instead."""
+    held = current().made.setdefault(keep, [])
+    held.append(value)
+    return len(held) - 1
+
+
+def kept(ticket: Any) -> Any:
+    return current().made[keep][int(ticket)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -61,3 +62,10 @@ class Guards:
         exec(compile("\n    ".join(lines), "<tostatic guards>", "exec"), namespace)
         check: Check = namespace.pop("check")
         return check
+
+
+def spelling(value: Any) -> Any:
+    """Equal only for values that nothing tells apart, as it does 1 and 1.0, or 0.0 and -0.0."""
+    if isinstance(value, tuple | list | frozenset):
+        return type(value), [*map(spelling, value)]
+    return type(value), repr(value) if isinstance(value, numbers.Number | range) else value

@@ -30,6 +30,12 @@ def is_plain_object(value: Any) -> bool:
     )
 
 
+def has_plain_attributes(value: Any) -> bool:
+    """A plain object, or an immutable value of the user's class that may store attributes too."""
+    is_extended = isinstance(value, tuple | enum.Enum | str | int | float)
+    return is_plain_object(value) or (is_extended and is_user_class(type(value)))
+
+
 class Recipe(NamedTuple):
     """Equal for two objects that differ only in their parts."""
 
@@ -55,6 +61,9 @@ class Recipe(NamedTuple):
         )
 
     def build(self, parts: Sequence[Any]) -> Any:
+        return self.fill(self.blank(), parts)
+
+    def blank(self) -> Any:
         base: Any = next(
             cls for cls in self.kind.__mro__ if not is_user_class(cls) and "__new__" in vars(cls)
         )
@@ -63,6 +72,9 @@ class Recipe(NamedTuple):
             collections.deque.__init__(value, (), self.settings)
         elif isinstance(value, collections.defaultdict):
             value.default_factory = self.settings
+        return value
+
+    def fill(self, value: Any, parts: Sequence[Any]) -> Any:
         for name, part in zip(self.attributes, parts, strict=False):
             places.set_own_attribute(value, name, part)
         if isinstance(value, MUTABLE_CONTAINERS):

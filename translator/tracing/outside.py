@@ -9,14 +9,28 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import gc
+import numbers
 import operator
+import os
+import re
 from collections.abc import Callable
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GenericAlias,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    UnionType,
+)
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.stage import no_stage
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
@@ -24,9 +38,9 @@ from tostatic.translator.input_spec import InputSpec, check_against, is_supporte
 from tostatic.translator.syntax import is_converted
 
 from . import calls_in_progress, memory, places
-from .guards import Source
+from .guards import Source, spelling
 from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Marker, Variant
-from .ownership import is_traced_mixin, is_user_function
+from .ownership import is_traced_library_function, is_user_class, is_user_function
 from .places import MUTABLE_CONTAINERS, Cell, Contents, Overlay, PythonPlace
 
 if TYPE_CHECKING:
@@ -35,11 +49,12 @@ if TYPE_CHECKING:
 _LONGEST_LIST_OF_INPUTS = 16
 """The floats of a longer list are taken for a table, and are constants until they vary."""
 
-_BY_VALUE = (str, bytes, range, frozenset, np.dtype)
+_BY_VALUE = (str, bytes, np.dtype, re.Pattern, range, frozenset, numbers.Rational, float)
 _NUMPY_CONSTANTS = {type(each) for each in (np.sum, np.mgrid, np.ogrid, np.r_, np.c_, np.s_)} | {
     np.finfo,
     np.iinfo,
 }
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _RANDOM_STATE = (np.random.Generator, np.random.RandomState)
 
 
@@ -69,6 +84,10 @@ class Outside:
         self._writes: dict[PythonPlace, Write] = {}
         self._touched: dict[PythonPlace, None] = {}
         self._forgotten = False
+        self.kept_alive: list[Any] = []
+        """Objects whose `id` must not be used again."""
+        self.formats_early = False
+        """Whether text must be made where it is written, since the print options change."""
 
     def find(self, traced: Any) -> Found | None:
         return self._by_traced.get(id(traced))
@@ -85,12 +104,12 @@ class Outside:
         self._by_real[id(real)] = self._by_traced[id(traced)] = Found(real, source, traced)
         return traced
 
-    def fixed(self, value: Any, path: str) -> Any:
+    def fixed(self, value: Any, path: str, constant: bool = False) -> Any:
         """Take in an object that every call has in common, such as the compiled function."""
         found = self._by_real.get(id(value))
         if found is not None and found.source.local == self.guards.constant(value):
             return found.traced
-        return self.take(value, Source(self.guards.constant(value), path))
+        return self.take(value, Source(self.guards.constant(value), path), constant)
 
     def take(
         self, value: Any, source: Source, constant: bool = False, appends: bool = False
@@ -115,18 +134,19 @@ class Outside:
             return value
         kind = type(value)
         self.guards.require(
-            f"type({source}) is {self.guards.constant(kind)}", f"{source.path} is a {kind.__name__}"
+            f"type({source}) is {self.guards.constant(kind)}",
+            f"{source.path} has type {kind.__name__}",
         )
         if kind in (int, float, complex) or (
             isinstance(value, np.generic) and is_supported(value.dtype)
         ):
             return self.trace.inputs.number(value, source, constant)
-        if isinstance(value, (*_BY_VALUE, int, float)):
-            expected = self.guards.constant(value)
-            self.guards.require(f"{source} == {expected}", f"{source.path} is {value!r:.40}")
-            return value
+        if isinstance(value, _BY_VALUE) or hasattr(kind, "n_sequence_fields"):
+            self._require_equal(source.local, value, f"{source.path} is {value!r:.40}")
+            return self._register(value, source, value) if is_user_class(kind) else value
         if isinstance(value, tuple):
-            return tuple.__new__(kind, self._items(value, source, constant))
+            items = tuple.__new__(kind, self._items(value, source, constant))
+            return self._register(value, source, items) if places.has_dict(value) else items
         if kind is slice:
             parts = ("start", "stop", "step")
             return slice(*(self.member(value, source, part, constant=True) for part in parts))
@@ -135,6 +155,45 @@ class Outside:
         if isinstance(value, MUTABLE_CONTAINERS):
             return self._shadow(value, source, constant)
         return self._register(value, source, self._object(value, source))
+
+    def _require_equal(self, expression: str, value: Any, description: str) -> None:
+        constant = self.guards.constant
+        parts = value if type(value) is list else (value,)
+        if all(isinstance(part, str | bytes | np.dtype) for part in parts):
+            self.guards.require(f"{expression} == {constant(value)}", description)
+        else:
+            condition = f"{constant(spelling)}({expression}) == {constant(spelling(value))}"
+            self.guards.require(condition, description)
+
+    def library_member(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        """What a library's module holds, which changes only if someone patches it."""
+        if namespace.get(name) is not value:
+            return value
+        read = f"{self.guards.constant(namespace)}.get({name!r})"
+        path = f"{namespace['__name__']}.{name}"
+        if is_user_function(value) or is_user_class(type(value)):
+            return self.take(value, self.guards.source(read, path))
+        self.guards.require(f"{read} is {self.guards.constant(value)}", f"{path} is not patched")
+        return value
+
+    def observe(self, function: Any, args: tuple[Any, ...], path: str) -> Any:
+        """`function(*args)`, which only looks something up. The guards ask it on every call.
+
+        UNBOUND if it raises.
+        """
+        parts = [self.find(each) or Found(each, None, each) for each in (function, *args)]  # type: ignore[arg-type]
+        names = (str(part.source or self.guards.constant(part.real)) for part in parts)
+        source = self.guards.source(f"{self.guards.constant(_attempt)}({', '.join(names)})", path)
+        with no_stage():
+            value = _attempt(*(part.real for part in parts))
+        return self.take(value, source, constant=True)
+
+    def require_bases(self, cls: type) -> None:
+        constant = self.guards.constant
+        self.guards.require(
+            f"{constant(cls)}.__mro__ is {constant(cls.__mro__)}",
+            f"{cls.__qualname__} has the same bases",
+        )
 
     def require_identity(self, source: Source, value: Any) -> None:
         expected = self.guards.constant(value)
@@ -155,6 +214,9 @@ class Outside:
             from tostatic.translator.gradients.traced_tape import take_tensor
 
             return take_tensor(self.trace, value, source)
+        if not isinstance(value, Tensor) and memory.is_foreign_device_array(value):
+            view = f"{self.guards.constant(memory.as_device_array)}({source})"
+            return self.take(memory.as_device_array(value), self.guards.source(view, source.path))
         if isinstance(value, MethodType):
             owner = self.member(value, source, "__self__")
             return MethodType(self.member(value, source, "__func__"), owner)
@@ -168,6 +230,20 @@ class Outside:
                 self.member(value, source, x) for x in ("func", "args", "keywords")
             )
             return functools.partial(function, *args, **keywords)
+        if type(value) is MappingProxyType:
+            behind = f"{self.guards.constant(gc.get_referents)}({source})[0]"
+            found = self.guards.source(behind, source.path)
+            mapping = self.take(gc.get_referents(value)[0], found)
+            return MappingProxyType(mapping) if type(mapping) is dict else value
+        if type(value) in places.VIEWS_OF_DICTS:
+            return getattr(
+                self.member(value, source, "mapping"), places.VIEWS_OF_DICTS[type(value)]
+            )()
+        if value is os.environ:
+            from tostatic.translator.operators.namespaces import Environment
+
+            self.require_identity(source, value)
+            return Environment()
         if isinstance(value, FunctionType):
             code, namespace = (self.guards.constant(x) for x in (value.__code__, value.__globals__))
             self.guards.require(
@@ -225,15 +301,7 @@ class Outside:
             )
         if isinstance(value, dict | set):
             keys = [*contents]
-            typed = (
-                ""
-                if all(type(key) is str for key in keys)
-                else (f" and [*map(type, {plain})] == {self.guards.constant([*map(type, keys)])}")
-            )
-            self.guards.require(
-                f"[*{plain}] == {self.guards.constant(keys)}{typed}",
-                f"{source.path} has the same keys",
-            )
+            self._require_equal(f"[*{plain}]", keys, f"{source.path} has the same keys")
             for key in filter(places.has_dict, keys):
                 self.fixed(key, f"a key of {source.path}")
         if isinstance(value, dict):
@@ -268,10 +336,10 @@ class Outside:
 
     def defaults(self, function: FunctionType) -> tuple[Any, Any]:
         source = self._by_traced[id(function)].source
-        names = ("__defaults__", "__kwdefaults__")
+        names, code = ("__defaults__", "__kwdefaults__"), function.__code__
         positional, keywords = (
-            self.member(function, source, name, constant=True) if getattr(function, name) else None
-            for name in names
+            self.member(function, source, name, constant=True) if is_used else None
+            for name, is_used in zip(names, (code.co_argcount, code.co_kwonlyargcount), strict=True)
         )
         return positional, keywords
 
@@ -325,8 +393,10 @@ class Outside:
             self._writes[place] = Write(owner, lambda target, new: store(target, name, new), UNREAD)
         return self._overlays[id(real), name]
 
-    def overlaid_names(self, real: Any) -> list[str]:
-        return [name for owner, name in self._overlays if owner == id(real)]
+    def overlaid(self, real: Any) -> dict[str, Any]:
+        """What the trace has assigned to the attributes of one of the caller's objects."""
+        contents = ((key, place.get()) for key, place in self._overlays.items())
+        return {name: x for (owner, name), x in contents if owner == id(real) and x is not UNREAD}
 
     def touch(self, place: PythonPlace) -> None:
         """Note that some path writes `place`, which may or may not be the caller's."""
@@ -363,6 +433,13 @@ class Outside:
                 )
 
 
+def _attempt(function: Any, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception:  # noqa: BLE001 - the trace finds out where and whether the function raises
+        return UNBOUND
+
+
 def _is_fixed_by_identity(value: Any) -> bool:
     if value is None or value is ... or value is NotImplemented:
         return True
@@ -370,11 +447,15 @@ def _is_fixed_by_identity(value: Any) -> bool:
         return True
     if isinstance(value, FunctionType):
         is_library = not (
-            is_user_function(value) or is_traced_mixin(value) or hasattr(value, "__wrapped__")
+            is_user_function(value)
+            or is_traced_library_function(value)
+            or hasattr(value, "__wrapped__")
         )
         return is_library or is_converted(value.__code__)
     if isinstance(value, BuiltinMethodType):
         return value.__self__ is None or isinstance(value.__self__, ModuleType)
-    if type(value) is object or isinstance(value, operator.itemgetter | operator.attrgetter):
+    if type(value) is object or isinstance(value, _GETTERS):
+        return True
+    if type(value).__module__ == "typing" or isinstance(value, GenericAlias | UnionType):
         return True
     return type(value) in _NUMPY_CONSTANTS

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
+import collections.abc
 import functools
 import os
 import sys
 import sysconfig
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
+
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _ARRAY_LIBRARIES = frozenset({"numpy", "scipy", "cupy", "cupyx", "tostatic"})
 _STANDARD_FOLDER = os.path.realpath(sysconfig.get_path("stdlib"))
@@ -39,15 +43,43 @@ def is_user_function(function: Any) -> bool:
     )
 
 
-def is_traced_mixin(function: Any) -> bool:
-    """Methods that the abstract containers write in terms of the user's own."""
-    return isinstance(function, FunctionType) and function.__globals__.get("__name__") in (
-        "collections.abc",
-        "_collections_abc",
+_TRACED_LIBRARY_CODE = {
+    "collections.abc": ("",),
+    "_collections_abc": ("",),
+    "collections": ("Counter", "ChainMap", "UserDict", "UserList"),
+    "functools": ("_ge_from", "_gt_from", "_le_from", "_lt_from"),
+    "numpy.lib.mixins": ("",),
+}
+"""By module, how the names start of what is ordinary Python, and is traced as the user's is."""
+_TRACED_CLASSES: set[type] = {
+    collections.abc.ItemsView,
+    collections.abc.KeysView,
+    collections.abc.MappingView,
+    collections.abc.ValuesView,
+    collections.Counter,
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+    NDArrayOperatorsMixin,
+}
+C = TypeVar("C", bound=type)
+
+
+def traced_class(cls: C) -> C:
+    """Have a class of ours treated as the user's, so that its special methods are found."""
+    _TRACED_CLASSES.add(cls)
+    return cls
+
+
+def is_traced_library_function(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__code__.co_qualname.startswith(
+        _TRACED_LIBRARY_CODE.get(function.__globals__.get("__name__", ""), ())
     )
 
 
 def is_user_class(cls: type) -> bool:
+    if cls in _TRACED_CLASSES:
+        return True
     is_python_class = "__module__" in vars(cls) and not cls.__flags__ & _IMMUTABLE_TYPE
     # `make_dataclass` and `type(...)` may stamp a class with the module that called them.
     return is_python_class and (
@@ -66,4 +98,10 @@ def name_of(thing: Any) -> str:
     if not isinstance(name, str):
         return f"a {type(thing).__qualname__} object"
     module = getattr(thing, "__module__", None)
-    return f"{module}.{name}" if module not in (None, "builtins", "__main__") else name
+    if module in (None, "builtins", "__main__") or thing is getattr(builtins, name, None):
+        return name
+    # The first public module that has it is how people write it.
+    parts = str(module).lstrip("_").split(".")
+    prefixes = (".".join(parts[: count + 1]) for count in range(len(parts)))
+    public = (x for x in prefixes if getattr(sys.modules.get(x), "__dict__", {}).get(name) is thing)
+    return f"{next(public, module)}.{name}"

@@ -12,6 +12,11 @@ from tostatic.runtime.staging.journal import Place
 from .markers import UNBOUND, UNREAD, AppendOnlyList
 
 MUTABLE_CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
+VIEWS_OF_DICTS = {
+    type(getattr(kind(), name)()): name
+    for kind in (dict, collections.OrderedDict)
+    for name in ("keys", "values", "items")
+}
 
 
 class PythonPlace(Place):

@@ -6,7 +6,7 @@ import collections
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MappingProxyType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,7 +59,7 @@ class TracePacker(Packer):
     def _stands_for_itself(self, value: Any) -> bool:
         """A host op may run while the caller's arrays are away on a device or in a dense copy."""
         if isinstance(value, MUTABLE_CONTAINERS):
-            return not any(isinstance(leaf, Array) for leaf in _reachable(value, self.trace, True))
+            return not any(isinstance(leaf, Array) for leaf in reachable(value, self.trace, True))
         return not isinstance(value, Array | Tensor)
 
     def other(self, value: Any) -> Maker:
@@ -67,6 +67,17 @@ class TracePacker(Packer):
             tag = self.position(value.tag)
             options = {number: self.pack(option) for number, option in value.options.items()}
             return lambda values: options[int(values[tag])](values)
+        if getattr(type(value), "stands_for", None) is dict:
+            return self.pack(value.copy())
+        if getattr(type(value), "stands_for", None) is range:
+            parts = self.pack((value.start, value.stop, value.step))
+            return lambda values: range(*parts(values))
+        if type(value) in places.VIEWS_OF_DICTS:
+            mapping, name = self.pack({**value.mapping}), places.VIEWS_OF_DICTS[type(value)]
+            return lambda values: getattr(mapping(values), name)()
+        if type(value) is MappingProxyType:
+            mapping = self.pack({**value})
+            return lambda values: MappingProxyType(mapping(values))
         if isinstance(value, BaseException):
             return self._exception(value)
         if isinstance(value, MethodType):
@@ -85,7 +96,7 @@ class TracePacker(Packer):
             return lambda values: recipe.build(parts(values))
         if isinstance(value, Iterator | functions.BoundMethod) or _is_ours(value):
             raise TranslationError(
-                f"a {_kind_name(value)} made while tracing cannot leave the compiled function",
+                f"the {_kind_name(value)} made while tracing cannot leave the compiled function",
                 "turn it into a list or an array first",
             )
         return super().other(value)
@@ -121,8 +132,7 @@ class TracePacker(Packer):
             if content is operators or content is function.__globals__:
                 fixed = CellType(plain if content is operators else content)
                 return lambda values: fixed
-            make = self.pack(content)
-            return lambda values: _new_cell(make(values))
+            return self._cell(original)
 
         cells = [cell(each) for each in function.__closure__ or ()]
         defaults = self.pack((function.__defaults__, function.__kwdefaults__))
@@ -134,6 +144,10 @@ class TracePacker(Packer):
             return made
 
         return make
+
+    def _cell(self, cell: CellType) -> Maker:
+        make = self.pack(places.cell_value(cell))
+        return lambda values: _filled_cell(CellType(), make(values))
 
     def pending_writes(self) -> Callable[[Sequence[Any]], None]:
         """What makes the writes to the caller's objects real."""
@@ -165,7 +179,7 @@ class ResultPacker(TracePacker):
     def __init__(self, trace: Trace, result: Any) -> None:
         super().__init__(trace)
         written = [place.get() for place, _ in trace.outside.pending()]
-        reached = list(_reachable([result, written], trace, False))
+        reached = list(reachable([result, written], trace, False))
         self._reached = reached
         self._references = collections.Counter(map(id, reached))
         arrays = {id(each): each for each in reached if isinstance(each, Array)}
@@ -179,7 +193,33 @@ class ResultPacker(TracePacker):
     def pack(self, value: Any) -> Maker:
         if self._references[id(value)] < 2:
             return super().pack(value)
-        return self._once(value, lambda: TracePacker.pack(self, value))
+        if not is_plain_object(value) or self.trace.outside.find(value) is not None:
+            return self._once(value, lambda: TracePacker.pack(self, value))
+        recipe = Recipe.of(value)
+        return self._cyclic(value, recipe.blank, recipe.parts(value), recipe.fill)
+
+    def _cell(self, cell: CellType) -> Maker:
+        return self._cyclic(cell, CellType, places.cell_value(cell), _filled_cell)
+
+    def _cyclic(
+        self, thing: Any, blank: Callable[[], Any], parts: Any, fill: Callable[[Any, Any], Any]
+    ) -> Maker:
+        """Like `_once`, but the thing exists before its parts, which may refer to it."""
+        if id(thing) not in self._shared:
+            self.spare_slots += 1
+            slot = -self.spare_slots
+
+            def shared(values: Any) -> Any:
+                if values[slot] is None:
+                    values[slot] = blank()
+                    fill(values[slot], make_parts(values))
+                return values[slot]
+
+            self._shared[id(thing)] = shared
+            outer, self._open = self._open, set()
+            make_parts = self.pack(parts)
+            self._open = outer
+        return self._shared[id(thing)]
 
     def _once(self, thing: Any, pack: Callable[[], Maker]) -> Maker:
         if id(thing) not in self._shared:
@@ -239,7 +279,15 @@ class ResultPacker(TracePacker):
         return make
 
 
-def _reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
+def reaches_the_caller(value: Any, trace: Trace) -> bool:
+    """Whether it holds an object of the caller's, other than an array."""
+    return any(
+        not isinstance(each, Array | Tensor) and trace.outside.find(each) is not None
+        for each in reachable(value, trace, False)
+    )
+
+
+def reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
     """The mutable things in a value, once for each reference to them."""
     pending, seen = [value], {}
     while pending:
@@ -264,6 +312,7 @@ def _reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
         elif isinstance(item, MUTABLE_CONTAINERS):
             contents = Contents(item, 0).get()
             pending += contents.values() if isinstance(contents, dict) else contents
+            pending += (places.own_attribute(item, x) for x in places.own_attribute_names(item))
         elif is_mutable and not isinstance(item, Array):
             pending += Recipe.of(item).parts(item)
 
@@ -285,8 +334,7 @@ def _kind_name(value: Any) -> str:
     )
 
 
-def _new_cell(content: Any) -> CellType:
-    cell = CellType()
+def _filled_cell(cell: CellType, content: Any) -> CellType:
     places.set_cell(cell, content)
     return cell
 

@@ -4,16 +4,33 @@ A callee is staged, pure, structural, a journalled mutator or a host op. Anythin
 never frozen into a constant.
 """
 
-from . import containers, effects, heaps, introspection, iterators, reductions, standard, values
+from . import (
+    constants,
+    containers,
+    effects,
+    functional,
+    heaps,
+    host_objects,
+    introspection,
+    iterators,
+    randomness,
+    reductions,
+    standard,
+    values,
+)
 from .table import find, unknown
 
 __all__ = [
+    "constants",
     "containers",
     "effects",
     "find",
+    "functional",
     "heaps",
+    "host_objects",
     "introspection",
     "iterators",
+    "randomness",
     "reductions",
     "standard",
     "unknown",

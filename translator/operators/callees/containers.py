@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from types import (
     BuiltinMethodType,
+    MappingProxyType,
     MethodDescriptorType,
     MethodType,
     MethodWrapperType,
@@ -25,13 +26,22 @@ from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import list_methods, lists, subscripts
+from .. import dictionaries, list_methods, lists, subscripts
 from ..arithmetic import binary
 from ..comprehensions import collect, mapped
 from ..conditions import choose, truth
 from ..iterables import iterate, mapping, unpack
+from ..loops import convert_for
 from ..members import StandInMethod
-from ..protocols import adopt, as_key, concretely, require_understood, untensored, user_method
+from ..protocols import (
+    adopt,
+    as_key,
+    concretely,
+    python_type,
+    require_understood,
+    untensored,
+    user_method,
+)
 from ..ranges import StagedRange, to_index
 from .table import Handler, handles, rule
 
@@ -83,7 +93,7 @@ def to_tuple(iterable: Any = ()) -> tuple[Any, ...]:
 
 
 def _entries(source: Any = (), /, **keywords: Any) -> dict[Any, Any]:
-    if hasattr(source, "keys"):
+    if hasattr(python_type(source), "keys"):
         return {**mapping(source), **keywords}
     return {**collect("dict", mapped(source, lambda pair: unpack(pair, 2, None))), **keywords}
 
@@ -100,6 +110,17 @@ handles(SimpleNamespace, variants=True)(
 @handles(collections.defaultdict)
 def _defaultdict(factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
     return adopt(collections.defaultdict(factory, _entries(*args, **kwargs)))
+
+
+@handles(vars(collections)["_count_elements"])
+def _count_elements(counts: Any, iterable: Any, /) -> None:
+    """What `Counter.update` does."""
+
+    def count(item: Any) -> None:
+        so_far = call_method(counts, "get", (item, 0), {})
+        subscripts.Items(counts)[item] = binary("add", so_far, 1)
+
+    convert_for(iterable, count)
 
 
 @handles(collections.deque)
@@ -119,6 +140,8 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
         return method(owner, *args)
     if isinstance(owner, list | tuple) and name in ("count", "index") and len(args) == 1:
         return _search(owner, name, args[0])
+    if name == "get" and args and dictionaries.is_keyed_by_data(owner, args[0]):
+        return dictionaries.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(owner, list) and name == "pop":
         return lists.pop(owner, *map(to_index, args))
     if isinstance(owner, list) and name == "sort":
@@ -210,6 +233,8 @@ def _container_methods(callee: Any) -> Handler | None:
         if callee.name not in ("append", "extend"):
             raise AliasingError("the caller's list is both appended to and read")
         return functools.partial(_log, callee.owner, callee.name)
+    if isinstance(callee, BuiltinMethodType) and type(callee.__self__) is MappingProxyType:
+        return lambda *args: callee(*map(as_key, args[:1]), *args[1:])
     kinds = (tuple, *MUTABLE_CONTAINERS)
     if (
         isinstance(callee, MethodDescriptorType | WrapperDescriptorType)

@@ -1,102 +1,116 @@
-"""Callees that run as host ops, in order, on every call: printing, logging and randomness."""
+"""Callees that run as host ops, in order, on every call: printing, logging and the clock."""
 
 from __future__ import annotations
 
 import functools
 import io
 import logging
-import random
+import pprint
+import sys
+import time
 import warnings
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FrameType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
-from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions.library import call_random_method
+from tostatic.runtime.errors import is_user_frame
 from tostatic.runtime.ir.program import FLOAT64, INT64
 from tostatic.runtime.staging.host import Result, call_on_host
-from tostatic.translator.tracing import calls_in_progress
+from tostatic.translator.syntax import is_converted
 from tostatic.translator.tracing.markers import HostObject
 from tostatic.translator.tracing.ownership import name_of
 
-from ..array_calls import array_operand
-from ..calls import on_each_option
 from ..members import StandInMethod
-from ..protocols import adopt
-from ..subscripts import Items
-from .containers import length
+from ..protocols import concretely
+from .constants import look_up
+from .host_objects import call_method_on_host, require_no_warning_errors
 from .table import Handler, handles, rule
 
 _LOGGING = ("debug", "info", "warning", "error", "critical", "log")
-_RANDOM_RESULTS = {
-    **dict.fromkeys(
-        "betavariate expovariate gammavariate gauss lognormvariate normalvariate paretovariate "
-        "random triangular uniform vonmisesvariate weibullvariate".split(),
-        FLOAT64,
-    ),
-    **dict.fromkeys(("randint", "randrange"), INT64),
-}
 
 
-def _effect(name: str, function: Any, /, *args: Any, **kwargs: Any) -> None:
-    call_on_host(name, function, args, kwargs)
+def _effect(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    call_on_host(name_of(function), function, args, kwargs)
 
 
-for _function in (print, warnings.warn, *(getattr(logging, name) for name in _LOGGING)):
-    handles(_function, variants=True)(functools.partial(_effect, name_of(_function), _function))
+for _function in (print, pprint.pprint, time.sleep):
+    handles(_function, variants=True)(functools.partial(_effect, _function))
+
+
+def _filter_warnings(function: Any, action: Any, /, *args: Any, **kwargs: Any) -> None:
+    require_no_warning_errors(action)
+    _effect(function, action, *args, **kwargs)
+
+
+for _filter in (warnings.simplefilter, warnings.filterwarnings):
+    handles(_filter)(functools.partial(_filter_warnings, _filter))
+
+
+def _read_clock(clock: Any) -> Any:
+    result = Result(INT64 if clock.__name__.endswith("_ns") else FLOAT64, kind="python")
+    return call_on_host(name_of(clock), lambda: (clock(),), (), {}, [result])[0]
+
+
+for _name in ("time", "perf_counter", "monotonic", "process_time"):
+    for _clock in (getattr(time, _name), getattr(time, f"{_name}_ns")):
+        handles(_clock)(functools.partial(_read_clock, _clock))
+
+
+def _traced_callers() -> list[FrameType]:
+    """One frame for each call of a traced function that is under way, the innermost first."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if is_converted(frame.f_code) and is_user_frame(frame):
+            # The blocks of a function run in frames of their own, under its name.
+            if not frames or frames[-1].f_code.co_qualname != frame.f_code.co_qualname:
+                frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _forward(function: Any, args: Any, kwargs: Any) -> None:
+    function(*args, **kwargs)
+
+
+def _report(name: str, function: Any, /, *args: Any, stacklevel: Any = 1, **kwargs: Any) -> None:
+    """A warning or log record, which names the line that it would in the plain function."""
+    callers, level = _traced_callers(), max(concretely(stacklevel, "`stacklevel`"), 1)
+    forward: Any = None
+    if level <= len(callers):
+        frame = callers[level - 1]
+        code = _forward.__code__.replace(
+            co_filename=frame.f_code.co_filename,
+            co_name=frame.f_code.co_name,
+            co_firstlineno=frame.f_lineno - 1,
+        )
+        forward = FunctionType(code, frame.f_globals)
+    beyond = level - len(callers)
+
+    def run(function: Any, *args: Any, **kwargs: Any) -> None:
+        if forward is not None:
+            forward(function, args, kwargs)
+            return
+        frame, ours = sys._getframe(), 0
+        while frame.f_back is not None and not is_user_frame(frame):
+            frame, ours = frame.f_back, ours + 1
+        function(*args, **kwargs, stacklevel=ours + beyond)
+
+    call_on_host(name, run, (function, *args), kwargs)
+
+
+@handles(warnings.warn, variants=True)
+def _warn(message: Any, category: Any = None, stacklevel: Any = 1, **options: Any) -> None:
+    _report("warnings.warn", warnings.warn, message, category, stacklevel=stacklevel, **options)
+
+
+for _name in _LOGGING:
+    _function = getattr(logging, _name)
+    handles(_function, variants=True)(functools.partial(_report, f"logging.{_name}", _function))
 
 
 @handles(logging.getLogger)
 def _get_logger(name: Any = None) -> Any:
-    return logging.getLogger(name)
-
-
-def _make_on_host(kind: type, function: Any, /, *args: Any, **kwargs: Any) -> HostObject:
-    key = object()
-
-    def make(*args: Any, **kwargs: Any) -> None:
-        calls_in_progress.current().made[key] = function(*args, **kwargs)
-
-    if args and isinstance(args[0], HostObject) and args[0].python_type is kind:
-        return args[0]
-    call_on_host(name_of(function), make, args, kwargs)
-    return HostObject(kind, lambda values: calls_in_progress.current().made[key])
-
-
-for _kind, _maker in (
-    (np.random.Generator, np.random.default_rng),
-    (np.random.Generator, np.random.Generator),
-    (np.random.RandomState, np.random.RandomState),
-    (np.random.PCG64, np.random.PCG64),
-    (random.Random, random.Random),
-):
-    handles(_maker)(functools.partial(_make_on_host, _kind, _maker))
-
-
-def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any]:
-    return (getattr(owner, name)(*args, **kwargs),)
-
-
-def _draw(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """A method of the standard library's `Random`."""
-    if name == "choice" and len(args) == 1:
-        return Items(args[0])[_draw(owner, "_choose_position", length(args[0]))]
-    if name == "_choose_position":
-        function, args, dtype = (
-            lambda source, count: (source.choice(range(count)),),
-            (owner, *args),
-            INT64,
-        )
-    elif name in _RANDOM_RESULTS or name == "seed":
-        function, args, dtype = _call_method, (owner, name, *args), _RANDOM_RESULTS.get(name)  # type: ignore[assignment]
-    else:
-        raise TranslationError(
-            f"`random.{name}` cannot be compiled", "use `np.random` in its place"
-        )
-    results = [Result(dtype, kind="python")] if dtype else []
-    drawn = call_on_host(f"random.{name}", function, args, kwargs, results)
-    return drawn[0] if drawn else None
+    return look_up(logging.getLogger, name)
 
 
 @rule
@@ -108,22 +122,11 @@ def _methods_with_effects(callee: Any) -> Handler | None:
         owner, name, kind = callee.__self__, callee.__name__, type(callee.__self__)
     else:
         return None
-    if issubclass(kind, np.random.Generator | np.random.RandomState) and isinstance(
-        owner, HostObject
-    ):
-        return on_each_option(
-            lambda *args, **kwargs: adopt(
-                call_random_method(
-                    owner,
-                    name,
-                    array_operand(args, False),
-                    {k: array_operand(v, False) for k, v in kwargs.items()},
-                )
-            )
-        )
-    if kind is random.Random:
-        return on_each_option(functools.partial(_draw, owner, name))
-    is_logging = issubclass(kind, logging.Logger | logging.LoggerAdapter) and name in _LOGGING
-    if is_logging or (issubclass(kind, io.IOBase) and name in ("write", "flush")):
-        return functools.partial(_effect, f"{kind.__name__}.{name}", _call_method, owner, name)
+    if issubclass(kind, logging.Logger | logging.LoggerAdapter):
+        if name in ("getEffectiveLevel", "isEnabledFor"):
+            return functools.partial(look_up, getattr(kind, name), owner)
+        if name in _LOGGING:
+            return functools.partial(_report, f"{kind.__name__}.{name}", callee)
+    if issubclass(kind, io.IOBase) and name in ("close", "flush", "write", "writelines"):
+        return functools.partial(call_method_on_host, owner, name)
     return None

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import functools
+import sys
+import typing
 from types import MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.values import Array, Scalar
 from tostatic.translator.tracing.objects import NAMESPACES
 from tostatic.translator.tracing.ownership import is_user_class
+from tostatic.translator.tracing.trace import current_trace
 
 from .. import classes, members
+from ..calls import convert_call
 from ..exceptions import catching
-from ..protocols import concretely, python_type
+from ..namespaces import Namespace
+from ..protocols import as_key, concretely, python_type, user_method
 from .table import Handler, handles, rule
 
 handles(super)(super)
@@ -20,7 +26,7 @@ handles(callable)(lambda value: isinstance(value, members.StandInMethod) or call
 handles(isinstance)(lambda value, kinds: _is_instance(value, kinds))
 handles(vars)(lambda owner: members.load_attribute(owner, "__dict__"))
 handles(delattr)(lambda owner, name: members.delete_attribute(owner, _name(name)))
-handles(object.__new__)(classes.allocate)
+handles(*(kind.__new__ for kind in (object, tuple, int, float, str, dict, list)))(classes.allocate)
 for _decorator in (property, staticmethod, classmethod):
     handles(_decorator)(_decorator)
 
@@ -32,8 +38,12 @@ def _name(name: Any) -> str:
     return text
 
 
+def _visible_type(value: Any) -> type:
+    return current_trace().inputs.devices.type_of(value, python_type(value))
+
+
 def _is_instance(value: Any, kinds: Any) -> bool:
-    kind = python_type(value)
+    kind = _visible_type(value)
     return isinstance(value, kinds) if kind is type(value) else issubclass(kind, kinds)
 
 
@@ -43,7 +53,31 @@ def _type(value: Any, /, *definition: Any) -> type:
         raise TranslationError(
             "`type` cannot make a class in compiled code", "use a `class` statement"
         )
-    return python_type(value)
+    return _visible_type(value)
+
+
+@handles(globals, variants=True)
+def _globals() -> Namespace:
+    return Namespace(sys._getframe(1).f_globals)
+
+
+@handles(id)
+def _identity(value: Any, /) -> int:
+    trace = current_trace()
+    if found := trace.outside.find(value):
+        description = f"{found.source.path} is the same object"
+        trace.guards.require(f"id({found.source}) == {id(found.real)}", description)
+        return id(found.real)
+    if isinstance(value, Scalar) or (isinstance(value, Array) and value.storage.aliases):
+        raise TranslationError("this `id` depends on the data", "keep a flag or an index instead")
+    trace.outside.kept_alive.append(value)
+    return id(value)
+
+
+@handles(hash)
+def _hash(value: Any, /) -> Any:
+    method = user_method(value, "__hash__")
+    return method() if method else hash(as_key(value))
 
 
 @handles(getattr)
@@ -60,7 +94,7 @@ def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
 @handles(hasattr)
 def _hasattr(owner: Any, name: Any, /) -> bool:
     if python_type(owner) is not type(owner):
-        return hasattr(python_type(owner), _name(name))
+        return hasattr(_visible_type(owner), _name(name))
     return _getattr(owner, name, _getattr) is not _getattr
 
 
@@ -72,6 +106,7 @@ def _setattr(owner: Any, name: Any, value: Any, /) -> None:
 _OF_OBJECT: dict[str, Handler] = {
     "__init__": lambda owner: None,
     "__setattr__": members.store_generic_attribute,
+    "__delattr__": members.delete_generic_attribute,
     "__getattribute__": members.generic_attribute,
 }
 
@@ -96,3 +131,12 @@ def _inherited_methods(callee: Any) -> Handler | None:
 def _exceptions(callee: Any) -> Handler | None:
     is_exception = isinstance(callee, type) and issubclass(callee, BaseException)
     return callee if is_exception and not is_user_class(callee) else None
+
+
+@rule
+def _type_annotations(callee: Any) -> Handler | None:
+    """`Box[float](...)` makes a `Box`, and a `NewType` changes nothing."""
+    if isinstance(callee, typing.NewType):
+        return lambda value: value
+    origin = typing.get_origin(callee)
+    return convert_call(origin) if isinstance(origin, type) else None

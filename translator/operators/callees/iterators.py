@@ -180,6 +180,17 @@ def _repeat(value: Any, times: Any = None) -> Any:
     return Cursor(Indexed(None if times is None else to_index(times), lambda position: value))
 
 
+@handles(itertools.tee)
+def _tee(iterable: Any, count: Any = 2, /) -> Any:
+    return tuple(map(adopt, itertools.tee(iterate(iterable), concretely(count, "`tee`"))))
+
+
+@handles(itertools.groupby)
+def _group_by(iterable: Any, key: Any = None) -> Any:
+    groups = itertools.groupby(iterate(iterable), None if key is None else convert_call(key))
+    return adopt((name, adopt(group)) for name, group in groups)
+
+
 def _over_one_iterable(function: Any, iterable: Any, /, *args: Any, **kwargs: Any) -> Any:
     return adopt(function(iterate(iterable), *concretely(args, f"`{function.__name__}`"), **kwargs))
 

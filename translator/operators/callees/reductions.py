@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import math
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,7 @@ from ..conditions import Truth, choose, convert_not, negation, truth
 from ..iterables import iterate
 from ..loops import for_each
 from ..protocols import adopt, concretely, python_type
+from ..subscripts import Items
 from ..text import is_late
 from .table import handles
 
@@ -148,6 +150,15 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
         return adopt([item for _, item in _sorting_network(pairs, reverse)])
     order = functools.cmp_to_key(_compare_keys)
     return adopt([item for _, item in sorted(pairs, key=order, reverse=reverse)])
+
+
+def _first_in_order(reverse: bool, n: Any, iterable: Any, key: Any = None) -> Any:
+    ordered = sorted_list(iterable, key=key, reverse=reverse)
+    return Items(ordered)[: _extreme("max", n, 0)]
+
+
+handles(heapq.nsmallest)(functools.partial(_first_in_order, False))
+handles(heapq.nlargest)(functools.partial(_first_in_order, True))
 
 
 def _compare_keys(first: Any, second: Any) -> int:

@@ -26,9 +26,11 @@ from tostatic.translator.tracing.trace import current_trace
 from ..arithmetic import binary, compare, inplace, unary
 from ..calls import convert_call
 from ..conditions import convert_not
+from ..generated import is_dataclass_repr
 from ..members import Attributes, own_attributes
 from ..protocols import adopt, require_understood, user_method
 from ..subscripts import Items
+from ..text import make_text
 from .table import Handler, handles, rule
 from .values import pure
 
@@ -41,6 +43,7 @@ for _name in ("neg", "pos", "invert"):
     handles(getattr(operator, _name))(functools.partial(unary, _name))
 for _name in ("is_", "is_not"):
     handles(getattr(operator, _name))(functools.partial(compare, _name))
+handles(operator.concat)(functools.partial(binary, "add"))
 handles(operator.not_)(convert_not)
 handles(operator.contains)(lambda container, item: compare("in", item, container))
 handles(operator.getitem)(lambda owner, key: Items(owner)[key])
@@ -50,6 +53,7 @@ handles(typing.cast, variants=True)(lambda kind, value: value)
 for _function in (
     operator.itemgetter,
     operator.attrgetter,
+    operator.methodcaller,
     collections.namedtuple,
     dataclasses.field,
 ):
@@ -68,7 +72,6 @@ for _function in (
     handles(_function, variants=True)(_function)
 
 _CONTEXT_HELPER = contextlib.contextmanager(lambda: iter(())).__code__
-_MEMOIZED = type(functools.cache(lambda: None))
 
 
 @handles(np.errstate)
@@ -88,8 +91,13 @@ def _wrappers(callee: Any) -> Handler | None:
     unwrap = current_trace().outside.unwrap
     if isinstance(callee, FunctionType) and callee.__code__ is _CONTEXT_HELPER:
         return contextlib.contextmanager(convert_call(unwrap(callee)))
-    if isinstance(callee, _MEMOIZED):
-        return _memoized(convert_call(unwrap(callee)))
+    if isinstance(callee, FunctionType) and is_dataclass_repr(callee):
+        return functools.partial(make_text, callee)
+    if isinstance(callee, operator.methodcaller):
+        make, args = callee.__reduce__()[:2]
+        name, *rest = (*getattr(make, "args", ()), *args)
+        keywords = getattr(make, "keywords", {})
+        return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)
     if isinstance(callee, operator.itemgetter):
         keys = callee.__reduce__()[1]
         return lambda owner: _one_or_all([Items(owner)[key] for key in keys])
@@ -103,28 +111,6 @@ def _wrappers(callee: Any) -> Handler | None:
 
 def _one_or_all(found: list[Any]) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
-
-
-def _memoized(function: Handler) -> Handler:
-    """A cached function is traced through. What it returns is shared, so it may not be changed."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        trace = current_trace()
-        before = trace.python_writes, trace.host_ops
-        result = function(*args, **kwargs)
-        if (trace.python_writes, trace.host_ops) != before:
-            raise TranslationError(
-                "a cached function has effects, which would be repeated on every call",
-                "call it outside the compiled function, and pass the result in",
-            )
-        for part in result if isinstance(result, tuple) else (result,):
-            if isinstance(part, Array):
-                part.storage.shared_by_cache = True
-            elif is_plain_object(part):
-                trace.frozen[id(part)] = part
-        return result
-
-    return call
 
 
 @handles(dataclasses.replace, variants=True)
@@ -163,7 +149,7 @@ def _converted_fields(value: Any, build: Handler) -> Any:
     return _deep_copy(value)
 
 
-def _copy_with(value: Any, part: Handler) -> Any:
+def _copy_with(value: Any, part: Handler, memo: dict[int, Any]) -> Any:
     if isinstance(value, Array | Tensor):
         return value.copy(order="K")
     if isinstance(value, Rows):
@@ -180,6 +166,9 @@ def _copy_with(value: Any, part: Handler) -> Any:
             "give it `__copy__` and `__deepcopy__`, or copy it before the call",
         )
     stored = own_attributes(value)
+    recipe = Recipe.of(value)._replace(attributes=tuple(stored))
+    # A part may refer back to the whole.
+    made = memo[id(value)] = current_trace().new(recipe.blank())
     parts = [*map(part, stored.values())]
     if isinstance(value, MUTABLE_CONTAINERS):
         items = places.contents_of(value)
@@ -188,13 +177,13 @@ def _copy_with(value: Any, part: Handler) -> Any:
             if isinstance(items, dict)
             else [*map(part, items)]
         )
-    return current_trace().new(Recipe.of(value)._replace(attributes=tuple(stored)).build(parts))
+    return recipe.fill(made, parts)
 
 
 @handles(copy.copy)
 def _copy(value: Any) -> Any:
     method = user_method(value, "__copy__")
-    return method() if method else _copy_with(value, lambda part: part)
+    return method() if method else _copy_with(value, lambda part: part, {})
 
 
 @handles(copy.deepcopy)
@@ -203,6 +192,8 @@ def _deep_copy(value: Any, memo: Any = None) -> Any:
     if id(value) not in memo:
         method = user_method(value, "__deepcopy__")
         memo[id(value)] = (
-            method(memo) if method else _copy_with(value, lambda x: dispatch(_deep_copy, x, memo))
+            method(memo)
+            if method
+            else _copy_with(value, lambda x: dispatch(_deep_copy, x, memo), memo)
         )
     return memo[id(value)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, MethodDescriptorType, MethodWrapperType
+from types import BuiltinMethodType, FunctionType, MethodDescriptorType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,8 @@ def _call_text_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> An
 def _methods_of_immutables(callee: Any) -> Handler | None:
     if isinstance(callee, StandInMethod) and isinstance(callee.owner, Deferred):
         return functools.partial(_call_text_method, callee.owner, callee.name)
+    if isinstance(callee, FunctionType) and callee.__globals__.get("__name__") == "enum":
+        return lambda *args: callee(*concretely(args, "an operation on an enum"))
     if isinstance(callee, MethodDescriptorType) and callee.__objclass__ in _IMMUTABLE:
         return functools.partial(pure, callee)
     if not isinstance(callee, BuiltinMethodType | MethodWrapperType):

@@ -1,0 +1,131 @@
+"""Random generators, whose draws are host ops that consume the stream as the plain code does."""
+
+from __future__ import annotations
+
+import functools
+import random
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.library import call_random_method
+from tostatic.runtime.ir.program import FLOAT64, INT64
+from tostatic.runtime.staging.host import Result, call_on_host
+from tostatic.runtime.staging.values import Array
+from tostatic.translator.tracing.markers import HostObject
+
+from ..array_calls import array_operand
+from ..calls import on_each_option
+from ..comprehensions import collect, mapped
+from ..members import StandInMethod
+from ..protocols import adopt
+from ..ranges import to_index
+from ..subscripts import Items
+from .containers import length
+from .host_objects import make_on_host
+from .table import Handler, handles, rule
+
+_RESULTS = {
+    **dict.fromkeys(
+        "betavariate expovariate gammavariate gauss lognormvariate normalvariate paretovariate "
+        "random triangular uniform vonmisesvariate weibullvariate".split(),
+        FLOAT64,
+    ),
+    **dict.fromkeys(("binomialvariate", "getrandbits", "randint", "randrange"), INT64),
+}
+
+
+def _make_generator(kind: type, function: Any, /, *args: Any, **kwargs: Any) -> HostObject:
+    if args and isinstance(args[0], HostObject) and args[0].python_type is kind:
+        return args[0]
+    return make_on_host(kind, function, *args, **kwargs)
+
+
+for _kind, _maker in (
+    (np.random.Generator, np.random.default_rng),
+    *(
+        (each, each)
+        for each in (
+            np.random.Generator,
+            np.random.RandomState,
+            np.random.SeedSequence,
+            np.random.MT19937,
+            np.random.PCG64,
+            np.random.Philox,
+            np.random.SFC64,
+            random.Random,
+        )
+    ),
+):
+    handles(_maker)(functools.partial(_make_generator, _kind, _maker))
+
+
+def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any]:
+    return (getattr(owner, name)(*args, **kwargs),)
+
+
+def _pick_positions(owner: Any, name: str, count: int, /, *args: Any, **kwargs: Any) -> Any:
+    """Which items `name` takes from a sequence depends only on how many there are."""
+    if name == "shuffle":
+        positions = [*range(count)]
+        owner.shuffle(positions)
+    else:
+        positions = getattr(owner, name)(range(count), *args, **kwargs)
+    return (np.array(positions, INT64),)
+
+
+def _pick(owner: Any, name: str, population: Any, /, *args: Any, **kwargs: Any) -> Any:
+    count = length(population)
+    if name == "choice":
+        result = Result(INT64, kind="python")
+    else:
+        given = args[0] if args and name == "sample" else kwargs.get("k", 1)
+        result = Result(INT64, (to_index(count if name == "shuffle" else given),))
+    arguments, raises = (owner, name, count, *args), (IndexError, ValueError)
+    (drawn,) = call_on_host(f"random.{name}", _pick_positions, arguments, kwargs, [result], raises)
+    if name == "choice":
+        return Items(population)[drawn]
+    if name == "shuffle" and isinstance(population, Array) and population.ndim != 1:
+        raise TranslationError(
+            "`random.shuffle` loses rows of an array with several axes", "use `np.random.shuffle`"
+        )
+    picked = collect("list", mapped(drawn, lambda position: Items(population)[position]))
+    if name != "shuffle":
+        return picked
+    Items(population)[:] = picked
+    return None
+
+
+def _draw(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of the standard library's `Random`."""
+    if name in ("choice", "choices", "sample", "shuffle") and args:
+        return _pick(owner, name, *args, **kwargs)
+    if name not in _RESULTS and name != "seed":
+        raise TranslationError(
+            f"`random.{name}` cannot be compiled", "use `np.random` in its place"
+        )
+    results = [Result(_RESULTS[name], kind="python")] if name in _RESULTS else []
+    arguments = (owner, name, *args)
+    drawn = call_on_host(f"random.{name}", _call_method, arguments, kwargs, results, (ValueError,))
+    return drawn[0] if drawn else None
+
+
+def _draw_with_numpy(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    keywords = {key: array_operand(value, False) for key, value in kwargs.items()}
+    return adopt(call_random_method(owner, name, array_operand(args, False), keywords))
+
+
+@rule
+def _methods_of_generators(callee: Any) -> Handler | None:
+    owner: Any
+    if isinstance(callee, StandInMethod) and isinstance(callee.owner, HostObject):
+        owner, name, kind = callee.owner, callee.name, callee.owner.python_type
+        if issubclass(kind, np.random.Generator | np.random.RandomState):
+            return on_each_option(functools.partial(_draw_with_numpy, owner, name))
+    elif isinstance(callee, MethodType | BuiltinMethodType):
+        owner, name, kind = callee.__self__, callee.__name__, type(callee.__self__)
+    else:
+        return None
+    return on_each_option(functools.partial(_draw, owner, name)) if kind is random.Random else None

@@ -1,0 +1,75 @@
+"""Looks up a dict by a number that comes from the data, among the keys that it already has."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import refuse_unless
+from tostatic.runtime.staging.values import Scalar
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+from .conditions import choose
+from .ranges import to_index
+
+_MOST_KEYS_WRITTEN = 64
+
+
+def comes_from_data(key: Scalar) -> bool:
+    """A key that follows from loop counters alone is better had by unrolling those loops."""
+    trace = current_trace()
+    counted = set().union(*(loop.parameters for loop in trace.loops if loop.count is not None))
+    return any(each.shape or each not in counted for each in trace.knowledge.unknowns(key.read()))
+
+
+def is_keyed_by_data(table: Any, key: Any) -> bool:
+    if not (isinstance(table, dict) and isinstance(key, Scalar) and dict.__len__(table)):
+        return False
+    return comes_from_data(key) and all(
+        isinstance(each, numbers.Real) and abs(float(each)) < 2**53 for each in dict.keys(table)
+    )
+
+
+def _search(table: dict[Any, Any], key: Scalar) -> tuple[Any, Any]:
+    """Whether the key is there, and its position if so."""
+    matches = functions.binary("eq", functions.as_array(np.array([*dict.keys(table)])), key)
+    return matches.any(), matches.argmax()
+
+
+def look_up(table: dict[Any, Any], key: Scalar, missing: Callable[[], Any]) -> Any:
+    found, position = _search(table, key)
+    values = [*dict.values(table)]
+    return choose(found, lambda: lists.get_item(values, to_index(position)), missing)
+
+
+def new_key_error() -> TranslationError:
+    return TranslationError(
+        "a key that comes from the data is added to this dict",
+        "give the dict all its keys beforehand, or index an array",
+    )
+
+
+def replace(table: dict[Any, Any], key: Scalar, store: Callable[[Any], None]) -> None:
+    """Call `store` on the key of the table that equals `key`."""
+    keys = [*dict.keys(table)]
+    if len(keys) > _MOST_KEYS_WRITTEN:
+        store(key.concrete("writing to this dict", "index an array instead"))
+        return
+    found, position = _search(table, key)
+    refusal = new_key_error()
+    refuse_unless(found, refusal.cause, refusal.fix)
+
+    def among(low: int, high: int) -> None:
+        middle = (low + high) // 2
+        if middle == low:
+            store(keys[low])
+        else:
+            choose(position < middle, lambda: among(low, middle), lambda: among(middle, high))
+
+    among(0, len(keys))

@@ -1,0 +1,85 @@
+"""Live views of attributes, globals and the environment, so that each use is guarded."""
+
+from __future__ import annotations
+
+import collections.abc
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from tostatic.translator.tracing.markers import UNBOUND
+from tostatic.translator.tracing.ownership import traced_class
+from tostatic.translator.tracing.trace import current_trace
+
+from . import members
+from .protocols import adopt, as_key
+from .variables import bound
+
+
+@traced_class
+class Namespace(collections.abc.MutableMapping[str, Any]):
+    """`vars(owner)`; or `globals()`, if the owner is a module's dict."""
+
+    __slots__ = ("_owner",)
+    stands_for = dict
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        current_trace().new(self)
+
+    def __getitem__(self, key: str) -> Any:
+        name = as_key(key)
+        return bound(members.own_value(self._owner, name), KeyError, name)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        members.store_own_attribute(self._owner, as_key(key), value)
+
+    def __delitem__(self, key: str) -> None:
+        self[key]
+        self[key] = UNBOUND
+
+    def __iter__(self) -> Iterator[str]:
+        names: Iterator[str] = adopt(iter(members.own_names(self._owner)))
+        return names
+
+    def __len__(self) -> int:
+        return len(members.own_names(self._owner))
+
+    def copy(self) -> Any:
+        return adopt({name: self[name] for name in self})
+
+    __copy__ = copy
+
+    def __or__(self, other: Any) -> Any:
+        return adopt(self.copy() | (other.copy() if type(other) is Namespace else other))
+
+    def __ror__(self, other: Any) -> Any:
+        return adopt(other | self.copy())
+
+
+@traced_class
+class Environment(collections.abc.Mapping[str, str]):
+    """`os.environ`, for reading."""
+
+    __slots__ = ()
+    stands_for = type(os.environ)
+
+    def __getitem__(self, key: str) -> Any:
+        name = as_key(key)
+        value = current_trace().outside.observe(os.getenv, (name,), f"os.environ[{name!r}]")
+        return bound(UNBOUND if value is None else value, KeyError, name)
+
+    def __iter__(self) -> Iterator[str]:
+        names: Iterator[str] = adopt(iter(_variable_names()))
+        return names
+
+    def __len__(self) -> int:
+        return len(_variable_names())
+
+
+def _variable_names() -> Any:
+    return current_trace().outside.observe(_list_environment, (), "os.environ")
+
+
+def _list_environment() -> tuple[str, ...]:
+    return tuple(os.environ)
