@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tostatic.runtime.errors import Location, TranslationError, user_location
 from tostatic.runtime.ir.program import Type, Variable, variables_in
 from tostatic.runtime.ops.structure import HostFunction
 
+from .packing import Maker
 from .stage import current_stage
 from .values import Array, Scalar, Staged
 
@@ -25,6 +27,15 @@ class Result(NamedTuple):
     shape: tuple[Index | None, ...] = ()
     kind: str = "array"
     """"array", or for a scalar "numpy" or "python"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonCall(HostFunction):
+    """A host op that tells what it calls, so that it can be saved."""
+
+    callee: Callable[..., Any]
+    arguments: Maker
+    """Gives `(args, kwargs)` from the values of the op's inputs."""
 
 
 def call_on_host(
@@ -60,7 +71,8 @@ def call_on_host(
         outputs += [new for new, old in zip(shape, result.shape, strict=True) if old is None]  # type: ignore[misc]
         contents.append(stage.builder.variable(Type(result.dtype, shape)))
         outputs.append(contents[-1])
-    stage.host(HostFunction(name, run, raises), packer.variables, outputs)
+    call = PythonCall(name, run, raises, callee=function, arguments=make_arguments)
+    stage.host(call, packer.variables, outputs)
     return [
         Array.new(variable) if result.kind == "array" else Scalar(variable, result.kind == "python")
         for variable, result in zip(contents, results, strict=True)

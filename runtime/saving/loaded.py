@@ -1,0 +1,145 @@
+"""What `jit.load` returns."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import inspect
+import threading
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.backends.selection import Runner, compile_program, require_known
+from tostatic.runtime.errors import TranslationError, hide_own_frames
+from tostatic.runtime.ir.program import Program
+from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.tensor import Tensor
+
+from . import nests
+from .model import Model
+from .reading import decode
+from .running import ModelRunner
+from .writing import encode
+
+_MOST_RUNNERS = 16
+_runners: collections.OrderedDict[tuple[bytes, str], Runner] = collections.OrderedDict()
+"""A Dask worker unpickles the same function for every task, and should compile it once."""
+_runners_lock = threading.Lock()
+
+
+class LoadedFunction:
+    """Takes the arguments that the saved function took, and gives its results."""
+
+    def __init__(self, model: Model, backend: str | None = None) -> None:
+        require_known(backend)
+        self._model, self._backend = model, backend
+        self._runner = ModelRunner(model, backend, lambda chosen: _compile(model, chosen))
+        self.__name__ = model.name
+        self.__signature__ = _signature(model.arguments)
+
+    @property
+    def program(self) -> Program:
+        """A copy of its Program, in which the weights are persistable inputs."""
+        return self._model.program.clone()
+
+    def eval(self) -> LoadedFunction:
+        """Changes nothing: a Layer stays in the mode in which it was saved."""
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active_stage() is not None:
+            raise TranslationError(
+                f"the loaded `{self.__name__}` cannot be compiled into another function",
+                "call it outside the compiled function, or wrap it in `tostatic.py_func`",
+            )
+        model = self._model
+        given: Mapping[str, Any]
+        if kwargs or len(args) != len(model.arguments):
+            given = self.__signature__.bind(*args, **kwargs).arguments
+        else:
+            given = dict(zip(model.arguments, args, strict=True))
+        inputs: list[Any] = [None] * len(model.inputs)
+        for name, value in given.items():
+            _take(model.arguments[name], value, name, inputs)
+        try:
+            outputs = self._runner.run(inputs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        return nests.fill(model.result, outputs, any(isinstance(x, Tensor) for x in inputs))
+
+    def __reduce__(self) -> Any:
+        return _unpickle, (*encode(self._model), self._backend)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{variable}: {variable.type}" for variable in self._model.inputs)
+        return f"<loaded function {self.__name__}({inputs})>"
+
+
+def _unpickle(graph: str, tensors: dict[str, Any], backend: str | None) -> LoadedFunction:
+    # Weights that arrive out of band may be read-only, or shared with another copy.
+    model = decode(graph, tensors)
+    for variable in model.program.global_block().parameters:
+        if variable.persistable and variable.table is None:
+            weight = model.weights[variable.name]
+            if variable.home is not None or not weight.flags.aligned:
+                model.weights[variable.name] = weight.copy()
+    return LoadedFunction(model, backend)
+
+
+def _compile(model: Model, backend: str) -> Runner:
+    graph, tensors = encode(model, with_weights=False)
+    digest = hashlib.sha256(graph.encode())
+    for array in tensors.values():
+        digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    key = (digest.digest(), backend)
+    with _runners_lock:
+        runner = _runners.pop(key, None)
+    runner = runner or compile_program(model.program, backend)
+    with _runners_lock:
+        _runners[key] = runner
+        if len(_runners) > _MOST_RUNNERS:
+            _runners.popitem(last=False)
+    return runner
+
+
+def _signature(arguments: Mapping[str, Any]) -> inspect.Signature:
+    """The constants that end the arguments may be left out."""
+    parameters: list[inspect.Parameter] = []
+    is_optional = True
+    for name, nest in reversed([*arguments.items()]):
+        is_optional = is_optional and not nests.slots(nest)
+        default = nest if is_optional else inspect.Parameter.empty
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters.insert(0, inspect.Parameter(name, kind, default=default))
+    return inspect.Signature(parameters)
+
+
+def _take(nest: Any, value: Any, path: str, inputs: list[Any]) -> None:
+    """Puts each array of an argument at its slot's position, and checks all the rest."""
+    if isinstance(nest, nests.Slot):
+        inputs[nest.position] = value
+    elif isinstance(nest, dict):
+        if not isinstance(value, Mapping) or value.keys() != nest.keys():
+            raise TypeError(f"`{path}` was saved as a dict with the keys {[*nest]}")
+        for key, item in nest.items():
+            _take(item, value[key], f"{path}[{key!r}]", inputs)
+    elif isinstance(nest, SimpleNamespace):
+        for name, item in vars(nest).items():
+            if not hasattr(value, name):
+                raise TypeError(f"`{path}` was saved as an object with the attribute `{name}`")
+            _take(item, getattr(value, name), f"{path}.{name}", inputs)
+    elif isinstance(nest, list | tuple):
+        if not isinstance(value, list | tuple) or len(value) != len(nest):
+            raise TypeError(f"`{path}` was saved as a list or tuple of {len(nest)} items")
+        for position, item in enumerate(nest):
+            _take(item, value[position], f"{path}[{position}]", inputs)
+    elif type(value) is not type(nest) or repr(value) != repr(nest):
+        shown = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else repr(value)
+        raise ValueError(
+            f"`{path}` was saved as the constant {nest!r}, so it cannot be {shown:.80}: "
+            'for a number that varies, save with `InputSpec([], "float64")` or "int64"'
+        )

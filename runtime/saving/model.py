@@ -1,0 +1,22 @@
+"""A Program with all that it takes to call it without the function's source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tostatic.runtime.ir.program import Program, Variable
+
+
+@dataclass(eq=False)
+class Model:
+    name: str
+    program: Program
+    weights: dict[str, Any]
+    """The value of each persistable input of the Program, by its name."""
+    inputs: list[Variable]
+    """The Program's inputs that the caller gives."""
+    arguments: dict[str, Any]
+    """For each parameter of the function, a nest whose slots are positions in `inputs`."""
+    result: Any
+    """A nest whose slots are positions among the Program's outputs."""

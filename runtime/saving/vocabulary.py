@@ -1,0 +1,148 @@
+"""Everything that a saved file can name. A loaded Program calls nothing else.
+
+Files outlive releases, so entries are only ever added. If a primitive is renamed or changes its
+attributes, its entry stays, and `reading` translates it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import cmath
+import importlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.library import purity, randomness
+
+FORMAT = "tostatic"
+VERSION = 1
+
+DTYPES = {
+    name: np.dtype(name)
+    for name in """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
+    complex64 complex128""".split()
+}
+
+_ELEMENTWISE = """
+    absolute add add_overflows arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
+    bitwise_count bitwise_or bitwise_xor cbrt ceil conjugate copy copysign cos cosh deg2rad degrees
+    divide equal erf erfc exp exp2 expit expm1 fabs float_power floor floor_divide fmax fmin fmod
+    frexp_exponent frexp_mantissa gamma gcd greater greater_equal heaviside hypot imag invert
+    isfinite isinf isnan lcm ldexp left_shift left_shift_overflows less less_equal lgamma log log10
+    log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor make_complex
+    maximum minimum modf_fraction modf_integer multiply multiply_overflows negative nextafter
+    not_equal positive power power_overflows rad2deg radians real reciprocal remainder right_shift
+    rint sign signbit sin sinh spacing sqrt square stop_gradient
+    subtract subtract_overflows tan tanh trunc where
+""".split()
+
+OPS: dict[str, Mapping[str, str]] = {
+    **{name: {} for name in _ELEMENTWISE},
+    "cast": {"dtype": "dtype"},
+    "constant": {"value": "array"},
+    "empty": {"dtype": "dtype", "shape": "shape"},
+    "index": {"expression": "position", "shape": "shape"},
+    "bounded": {"lower": "optional size", "upper": "optional size"},
+    "view": {"map": "map", "shape": "shape"},
+    "write": {"map": "map", "shape": "shape"},
+    "gather": {},
+    "scatter": {"combine": "optional op"},
+    "append": {},
+    "reduce": {"axes": "axes", "combine": "op"},
+    "arg_reduce": {"axis": "axis", "combine": "op"},
+    "scan": {"axis": "axis", "combine": "op"},
+    "matmul": {},
+    "sort": {"positions": "flag"},
+    "nonzero": {"count": "size"},
+    "check": {"error": "failure"},
+    "host": {"function": "function"},
+    "cond": {},
+    "while": {"count": "optional size"},
+}
+"""The attributes of each op, and how each is encoded."""
+
+NAMED_OPS: dict[str, tuple[str, ...]] = {}
+"""The host ops of our own, with their settings."""
+
+NEVER_SAVED = frozenset({"engine"})
+"""Made from a loaded Program, for the machine that it runs on."""
+
+EXCEPTIONS: dict[str, type[BaseException]] = {
+    **{
+        name: getattr(builtins, name)
+        for name in """ArithmeticError AssertionError AttributeError EOFError Exception
+        FloatingPointError IndexError KeyError LookupError MemoryError NameError
+        NotImplementedError OSError OverflowError RecursionError RuntimeError StopIteration
+        SystemExit TimeoutError TypeError UnboundLocalError ValueError ZeroDivisionError""".split()
+    },
+    "AxisError": np.exceptions.AxisError,
+    "LinAlgError": np.linalg.LinAlgError,
+    "TranslationError": TranslationError,
+}
+
+TYPES: dict[str, type] = {
+    **{kind.__name__: kind for kind in (bool, int, float, complex)},
+    **{f"numpy.{name}": dtype.type for name, dtype in DTYPES.items()},
+}
+"""The classes that may be given as an option, as in `dtype=float`."""
+
+NUMBER_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "round": round,
+    "pow": pow,
+    **{f"math.{name}": getattr(math, name) for name in "comb perm fsum remainder ulp".split()},
+    **{
+        f"cmath.{name}": getattr(cmath, name)
+        for name in "tan tanh asin acos atan asinh acosh atanh".split()
+    },
+}
+
+# These modules hold numerical functions alone. Others also read files or run code, so their
+# functions are named one by one.
+_WHOLE_MODULES = {
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.scimath",
+    *(
+        f"numpy.polynomial.{basis}"
+        for basis in "polynomial chebyshev hermite hermite_e laguerre legendre".split()
+    ),
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.fft",
+    "scipy.signal",
+    "scipy.signal.windows",
+    "scipy.ndimage",
+}
+_NUMPY_FUNCTIONS = """
+    argpartition argsort array_equal array_equiv asarray_chkfinite bartlett bincount blackman
+    choose compress convolve copyto corrcoef correlate cov cross delete digitize ediff1d extract
+    fill_diagonal fix geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
+    histogramdd i0 insert interp intersect1d isin kaiser kron lexsort median nanmedian
+    nanpercentile nanquantile packbits pad partition percentile place poly polyadd polyder polydiv
+    polyfit polyint polymul polysub polyval put put_along_axis putmask quantile ravel_multi_index
+    real_if_close repeat resize roots searchsorted setdiff1d setxor1d sort sort_complex trapezoid
+    trim_zeros union1d unique unique_all unique_counts unique_inverse unique_values unpackbits
+    unravel_index unwrap vander
+""".split()
+_ARRAY_METHODS = "argpartition byteswap choose partition put searchsorted sort view".split()
+
+
+def array_function(name: str) -> Callable[..., Any] | None:
+    """The NumPy or SciPy function of this full name, if a loaded Program may call it."""
+    module, _, short = name.rpartition(".")
+    if module == "numpy.ndarray":
+        return getattr(np.ndarray, short) if short in _ARRAY_METHODS else None
+    if module == "numpy.random":
+        return getattr(np.random, short, None) if short in randomness.SUPPORTED else None
+    if module == "numpy":
+        found = vars(np).get(short)
+        return found if short in _NUMPY_FUNCTIONS or isinstance(found, np.ufunc) else None
+    if module not in _WHOLE_MODULES or name in purity.REFUSED:
+        return None
+    members = importlib.import_module(module)
+    found = vars(members).get(short) if short in members.__all__ else None
+    return found if callable(found) and not isinstance(found, type) else None

@@ -1,0 +1,235 @@
+"""Traces a function into a model: a Program with its weights, its arguments and its result."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import transfers
+from tostatic.runtime.backends.failures import raise_failure
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Block, Variable, variables_in
+from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.ops import structure
+from tostatic.runtime.passes.dead_code import remove_dead_code
+from tostatic.runtime.passes.rewriting import constant_value
+from tostatic.runtime.saving import nests
+from tostatic.runtime.saving.describing import describe
+from tostatic.runtime.saving.loaded import LoadedFunction
+from tostatic.runtime.saving.model import Model
+from tostatic.runtime.saving.nest_encoding import NoSavedForm, encode_nest
+from tostatic.runtime.saving.nests import Choice, Ragged, Slot
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
+from tostatic.runtime.tensor import Tensor
+
+from .driver import Call, Refused, definition_of, positional_names, trace_call
+from .input_spec import InputSpec
+from .static_function import BoundStaticFunction, StaticFunction
+from .tracing import places
+from .tracing.markers import Variant
+from .tracing.objects import is_plain_object
+from .tracing.trace import Trace
+
+
+def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
+    """`target` is a function, a method or a Layer, compiled or not, or a loaded function."""
+    if isinstance(target, LoadedFunction):
+        if input_spec is not None:
+            raise TypeError("a loaded function keeps its inputs, so it takes no `input_spec`")
+        return target._model
+    if not callable(target) or isinstance(target, type):
+        raise TypeError(f"expected a function, a method or a Layer, not {target!r:.80}")
+    if input_spec is not None and not isinstance(input_spec, list | tuple):
+        raise TypeError(
+            f"input_spec is a list with one InputSpec for each argument, not {input_spec!r:.80}"
+        )
+    entry = _entry_point(target)
+    name = getattr(target, "__name__", type(target).__name__)
+    plain = entry.__wrapped__ if isinstance(entry, StaticFunction | BoundStaticFunction) else entry
+    specs = _recorded_specs(entry, plain) if input_spec is None else input_spec
+    try:
+        inspect.signature(plain, follow_wrapped=False).bind(*specs)
+    except TypeError as error:
+        raise TypeError(
+            f"give `input_spec` one item for each argument of {name}: {error}"
+        ) from None
+    except ValueError:
+        pass  # It has no signature, so the trace is what tells.
+    names = positional_names(plain)
+    names += [f"argument_{k}" for k in range(len(names), len(specs))]
+    arguments = _Arguments()
+    described = {name: arguments.add(spec, name) for name, spec in zip(names, specs, strict=False)}
+    try:
+        encode_nest([nest for nest, _ in described.values()], store=lambda array: None)
+    except NoSavedForm as reason:
+        raise TypeError(f"`input_spec` holds {reason}, which is no array or constant") from None
+
+    def finish(trace: Trace, result: Any) -> Model:
+        trace.packer().pending_writes()
+        results = _Results(trace)
+        nest = results.describe(result)
+        program = trace.builder.program
+        program.global_block().results = results.packer.variables
+        trace.inputs.finish()
+        inputs = [program.global_block().vars[name] for name in arguments.names]
+        nested = {name: nest for name, (nest, _) in described.items()}
+        return Model(name, program, initial_values(trace), inputs, nested, nest)
+
+    callee = plain if entry is target else target
+    try:
+        model = trace_call(Call(callee, [value for _, value in described.values()], {}), finish)
+    except Refused as refused:
+        raise refused.error from None
+    _raise_certain_failure(model.program.global_block(), plain)
+    remove_dead_code(model.program)
+    _drop_unused_weights(model)
+    return model
+
+
+def initial_values(trace: Trace) -> dict[str, Any]:
+    return {op.outputs[0].name: op.attributes["value"] for op in trace.startup.global_block().ops}
+
+
+def _entry_point(target: Any) -> Any:
+    """What has the signature and the `input_spec`: for a Layer, its `forward`."""
+    inner = target.__wrapped__ if isinstance(target, StaticFunction) else target
+    if inner is target and not inspect.isroutine(target):
+        return getattr(target, "forward", target)
+    return target
+
+
+def _recorded_specs(entry: Any, plain: Any) -> Sequence[Any]:
+    """Those of the decorator, or else of the latest call, if its arguments were all arrays."""
+    if not isinstance(entry, StaticFunction | BoundStaticFunction):
+        return ()
+    if entry._input_spec:
+        return entry._input_spec
+    latest = entry._cache.programs()[:1]
+    known = {spec.name: spec for call in latest for spec in call.input_specs}
+    names = positional_names(plain)
+    count = next((k for k, name in enumerate(names) if name not in known), len(names))
+    return [known[name] for name in names[:count]]
+
+
+class _Arguments:
+    """Gives each array among the arguments an input with a name of its own."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+
+    def add(self, spec: Any, path: str) -> tuple[Any, Any]:
+        """The nest, and the value to trace with."""
+        if isinstance(spec, Tensor):
+            slot, declared = self.add(spec._data, path)
+            return slot, Tensor._wrap(declared)
+        if isinstance(spec, np.ndarray) or transfers.is_on_device(spec):
+            spec = InputSpec(spec.shape, spec.dtype)
+        if isinstance(spec, InputSpec):
+            if spec.name in self.names:
+                raise ValueError(f"two inputs are named {spec.name!r}")
+            name = spec.name or re.sub(r"\W+", "_", path).strip("_")
+            while name in self.names or not name:
+                name += "_"
+            self.names.append(name)
+            return Slot(len(self.names) - 1), InputSpec(spec.shape, spec.dtype, name)
+        if dataclasses.is_dataclass(spec) and not isinstance(spec, type):
+            fields = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)}
+            nest, values = self.add(fields, path)
+            traced = object.__new__(type(spec))
+            for name, value in values.items():
+                object.__setattr__(traced, name, value)
+            return SimpleNamespace(**nest), traced
+        if not isinstance(spec, tuple | list | dict):
+            return spec, spec
+        keys = getattr(spec, "_fields", spec if isinstance(spec, dict) else range(len(spec)))
+        items = spec.values() if isinstance(spec, dict) else spec
+        pairs = [self.add(item, f"{path}_{key}") for key, item in zip(keys, items, strict=True)]
+        found = iter(pairs)
+        nest = nests.map_items(lambda _: next(found)[0], spec)
+        traced = [value for _, value in pairs]
+        if isinstance(spec, tuple):
+            return nest, tuple.__new__(type(spec), traced)
+        return nest, type(nest)(
+            zip(keys, traced, strict=True) if isinstance(spec, dict) else traced
+        )
+
+
+class _Results:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.packer = trace.packer()
+        self._open: set[int] = set()
+
+    def describe(self, result: Any) -> Any:
+        try:
+            nest = self._nest(result)
+            encode_nest(nest, store=lambda array: None)
+        except NoSavedForm as reason:
+            raise TranslationError(
+                f"the result holds {reason}, which cannot leave Python",
+                "return arrays, numbers and text, in tuples, lists, dicts or dataclasses",
+            ) from None
+        return nest
+
+    def _slot(self, variable: Variable, kind: str, rows: bool = False) -> Slot:
+        return Slot(self.packer.position(variable), kind, rows=rows)
+
+    def _nest(self, value: Any) -> Any:
+        if isinstance(value, Scalar):
+            return self._slot(value.read(), "python" if value.weak else "numpy")
+        if isinstance(value, Array):
+            return self._slot(value.read(), "array")
+        if isinstance(value, Rows):
+            return self._slot(value.array.read(), value.kind, rows=True)
+        if isinstance(value, Tensor):
+            return self._slot(value._data.read(), "tensor")
+        if isinstance(value, LoDTensor):
+            return Ragged(self._nest(value.values), self._nest(value._offsets))
+        if isinstance(value, Variant):
+            options = {number: self._nest(option) for number, option in value.options.items()}
+            return Choice(self._slot(value.tag, "python"), options)
+        if isinstance(value, Deferred):
+            return describe(self.packer.pack(value), self.packer.variables)
+        if not (isinstance(value, tuple | list | dict | slice) or is_plain_object(value)):
+            return value
+        if id(value) in self._open:
+            raise NoSavedForm("a container that contains itself")
+        self._open.add(id(value))
+        nest = nests.map_items(self._nest, self._contents(value))
+        self._open.remove(id(value))
+        return nest
+
+    def _contents(self, value: Any) -> Any:
+        if isinstance(value, tuple | list | dict | slice):
+            return value
+        if isinstance(value, places.MUTABLE_CONTAINERS) or not self.trace.birth(value):
+            raise NoSavedForm(f"a `{type(value).__name__}`")
+        names = places.own_attribute_names(value)
+        return SimpleNamespace(**{name: places.own_attribute(value, name) for name in names})
+
+
+def _raise_certain_failure(block: Block, function: Any) -> None:
+    """An exception met while tracing leaves a Program that only raises it. Nobody wants that."""
+    for op in block.ops:
+        if op.primitive is structure.check and constant_value(op.inputs[0]) == np.False_:
+            if len(op.inputs) == 1:
+                raise_failure(op)
+            raise TranslationError(
+                f"with this `input_spec`, every call raises {op.attributes['error'].name}",
+                "check the shapes and dtypes in `input_spec`",
+                op.location or definition_of(function),
+            )
+
+
+def _drop_unused_weights(model: Model) -> None:
+    block = model.program.global_block()
+    used = set(block.results).union(*(op.uses() for op in block.ops))
+    used |= variables_in([size for variable in block.parameters for size in variable.shape])
+    block.parameters = [x for x in block.parameters if x in used or not x.persistable]
+    model.weights = {x.name: model.weights[x.name] for x in block.parameters if x.persistable}
