@@ -53,10 +53,9 @@ def on_host(value: Any) -> Any:
 
 
 class _Handler:
-    on_device = True
-
     def __init__(self, run: Callable[..., Any], places: Sequence[bool]) -> None:
         self._run, self._places = run, places
+        self.on_device = True
 
     def __call__(self, *values: Any) -> Any:
         copy = sys.modules["cupy"].array

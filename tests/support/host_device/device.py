@@ -1,4 +1,5 @@
 import bisect
+import collections
 import ctypes
 import functools
 import threading
@@ -75,6 +76,8 @@ class HostDevice:
         self.multiprocessors = multiprocessors
         self.launches = self.reads = self.allocations = 0
         self.sources = []
+        self.traffic = collections.Counter()
+        """The bytes that kernels loaded and stored, by the size of the allocation."""
         self._live = weakref.WeakValueDictionary()
 
     def to_device(self, array, misalignment=0):
@@ -155,7 +158,9 @@ class HostDevice:
             self.launches += 1
             given, written = self._allocations_of(kernel, arguments)
             before = [each.bytes.copy() for each in written] if self.both_orders else []
-            kernel.run(blocks, threads, arguments, given, reverse=False)
+            moved = kernel.run(blocks, threads, arguments, given, reverse=False)
+            for allocation, size in zip(given, moved, strict=True):
+                self.traffic[allocation.bytes.size] += size
             if self.both_orders:
                 forwards = [each.bytes.copy() for each in written]
                 for allocation, contents in zip(written, before, strict=True):
@@ -206,11 +211,13 @@ class _Kernel:
             raise DeviceFault(f"the kernel takes {expected}, but was given {given}")
 
     def run(self, blocks, threads, arguments, allocations, reverse):
+        """Gives the bytes that were moved in each allocation."""
         packed = _Allocation(16 * len(arguments))
         data = b"".join(argument.tobytes().ljust(16, b"\0") for argument in arguments)
         packed.bytes[...] = np.frombuffer(data, np.uint8)
-        ranges = np.array([(each.start, each.stop) for each in [*allocations, packed]], np.uint64)
+        ranges = np.array([(each.start, each.stop, 0) for each in [*allocations, packed]], np.uint64)
         pointers = self._entry, packed.start, ranges.ctypes.data, _STACKS.ctypes.data
         launch = _Launch(*pointers, len(ranges), _STACK_BYTES, blocks, threads, reverse)
         if fault := self._library.host_launch(ctypes.byref(launch)):
             raise DeviceFault(fault.decode())
+        return ranges[:-1, 2].tolist()

@@ -51,6 +51,7 @@ class EmulatedGpu:
 
     def reset_counts(self):
         self.host.launches = self.host.allocations = 0
+        self.host.traffic.clear()
         self.reads = self.uploads = self.replays = 0
         self.calls, self.streams = [], set()
 

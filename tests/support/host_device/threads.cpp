@@ -16,12 +16,12 @@ HostDimension threadIdx, blockIdx, blockDim, gridDim;
 extern "C" char __start_host_shared[], __stop_host_shared[], __ehdr_start[], _end[];
 __attribute__((section("host_shared"), used)) static char placeholder;
 
-struct Range { uintptr_t start, stop; };
+struct Range { uintptr_t start, stop, bytes_moved; };
 
 struct Launch {
     void (*entry)(const void *);
     const void *arguments;
-    const Range *ranges;  // the device memory that the arguments point into
+    Range *ranges;  // the device memory that the arguments point into
     char *stacks;
     int64_t range_count, stack_size, blocks, threads, reverse;
 };
@@ -128,9 +128,11 @@ void check_access(uintptr_t address, uintptr_t size) {
     const uintptr_t stack = (uintptr_t)launch.stacks + threadIdx.x * launch.stack_size;
     if (address - stack < (uintptr_t)launch.stack_size) return;
     if (address >= (uintptr_t)__ehdr_start && address < (uintptr_t)_end) return;
-    for (const Range *range = launch.ranges; range < launch.ranges + launch.range_count; ++range)
-        if (address >= range->start && address <= range->stop && size <= range->stop - address)
+    for (Range *range = launch.ranges; range < launch.ranges + launch.range_count; ++range)
+        if (address >= range->start && address <= range->stop && size <= range->stop - address) {
+            range->bytes_moved += size;
             return;
+        }
     fail("an access lies outside the memory that the kernel was given");
 }
 
