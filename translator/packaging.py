@@ -68,7 +68,10 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
     try:
         encode_nest([nest for nest, _ in described.values()], store=lambda array: None)
     except NoSavedForm as reason:
-        raise TypeError(f"`input_spec` holds {reason}, which is no array or constant") from None
+        raise TypeError(
+            f"`input_spec` holds {reason}, which is no array or constant: "
+            "bind that argument with `functools.partial` or a lambda"
+        ) from None
 
     def finish(trace: Trace, result: Any) -> Model:
         trace.packer().pending_writes()

@@ -1,0 +1,1 @@
+"""Translates Programs to ONNX. Importing any module here needs the `onnx` package."""

@@ -1,0 +1,210 @@
+"""Turns a block into an ONNX model, with `If` and `Loop` for its control flow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from onnx import helper
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import BOOL, INT64, Block, Operation, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.ops.elementwise import Elementwise
+from tostatic.runtime.ops.table import Primitive
+
+from . import elementwise_forms, movement_forms, reduction_forms
+from .graph import NoForm, Value, declare, element_type
+from .tensors import Compact, Tensors
+
+
+def _elementwise(tensors: Tensors, op: Operation) -> Compact:
+    values, axes = zip(*map(tensors.compact, op.inputs), strict=True)
+    value = elementwise_forms.apply(op.type, values, op.outputs[0].dtype)
+    return Compact(value, frozenset().union(*axes))
+
+
+FORMS: dict[Primitive, Callable[[Tensors, Operation], Value | Compact]] = {
+    structure.constant: lambda tensors, op: tensors.graph.constant(op.attributes["value"]),
+    structure.empty: lambda tensors, op: Compact(
+        tensors.graph.constant(0, op.outputs[0].dtype), frozenset()
+    ),
+    structure.index: lambda tensors, op: tensors.positions(
+        op.attributes["expression"], op.attributes["shape"]
+    ),
+    structure.bounded: lambda tensors, op: tensors.compact(op.inputs[0]),
+    structure.view: movement_forms.view,
+    structure.write: movement_forms.write,
+    structure.gather: movement_forms.gather,
+    structure.scatter: movement_forms.scatter,
+    structure.append: movement_forms.append,
+    structure.reduce: reduction_forms.reduce,
+    structure.arg_reduce: reduction_forms.arg_reduce,
+    structure.scan: reduction_forms.scan,
+    structure.matmul: reduction_forms.matmul,
+    structure.sort: reduction_forms.sort,
+    structure.nonzero: reduction_forms.nonzero,
+}
+"""For the ops with one result and no effect, other than the elementwise ones."""
+
+
+def _compute(tensors: Tensors, op: Operation) -> None:
+    form = _elementwise if isinstance(op.primitive, Elementwise) else FORMS.get(op.primitive)
+    if op.primitive is structure.host:
+        raise NoForm("it runs in Python")
+    if form is None:
+        raise NoForm("ONNX has no such operator")
+    if op.outputs[0].home is not None:
+        raise NoForm(f"it writes to `{op.outputs[0].home}`, and an ONNX model changes no input")
+    element_type(op.outputs[0].dtype)
+    tensors.bind(op.outputs[0], form(tensors, op))
+
+
+def has_form(op: Operation) -> bool:
+    """Whether this op, taken alone, is pure and can be written in ONNX."""
+    if op.blocks or op.has_effect:
+        return False
+    tensors = Tensors({})
+    try:
+        for variable in op.uses():
+            producer = variable.producer
+            if producer is not None and producer.primitive is structure.constant:
+                _compute(tensors, producer)
+            else:
+                tensors.bind(variable, tensors.graph.value(variable.dtype))
+        _compute(tensors, op)
+    except NoForm:
+        return False
+    return True
+
+
+class _Converter:
+    def __init__(self, scope: Mapping[str, Any]) -> None:
+        self.tensors = Tensors(scope)
+        self.graph = self.tensors.graph
+        self._decider: Value | None = None
+        """What decides that the present block runs."""
+
+    def ops(self, ops: Sequence[Operation]) -> None:
+        for op in ops:
+            file, line, _ = op.location or ("", 0, "")
+            self.graph.label = f"{op.type} at {os.path.basename(file)}:{line}" if file else op.type
+            try:
+                if op.primitive is structure.cond:
+                    self._cond(op)
+                elif op.primitive is structure.while_loop:
+                    self._loop(op)
+                elif op.primitive is structure.check:
+                    self._check(op)
+                else:
+                    _compute(self.tensors, op)
+            except NoForm as reason:
+                raise _refusal(op, reason) from None
+
+    def _check(self, op: Operation) -> None:
+        """ONNX cannot raise, but a runtime fails on an index out of range, and names the node."""
+        failed = (~self.tensors.full(op.inputs[0])).cast(INT64)
+        if self._decider is not None:
+            # A runtime folds constants as it loads, even in a branch that never runs.
+            failed = failed + self._decider.cast(INT64) * 0
+        self.graph.label = self.graph.label.replace("check", op.attributes["error"].name, 1)
+        self.graph.integers([0]).apply("Gather", failed)
+
+    def _subgraph(self, block: Block, inputs: Sequence[Any], decider: Value) -> Any:
+        outer, self._decider = self._decider, decider
+        with self.graph.subgraph() as nodes:
+            self.ops(block.ops)
+            outputs = [
+                declare(self.tensors.full(x).apply("Identity"), [None] * x.ndim)
+                for x in block.results
+            ]
+            if len(outputs) == bool(inputs):
+                # A block that only checks still needs a result, besides a loop's condition.
+                outputs.append(declare(decider.cast(BOOL).apply("Identity"), []))
+        self._decider = outer
+        return helper.make_graph(nodes, self.graph.value(BOOL, "block").name, inputs, outputs)
+
+    def _defined(self, variables: Sequence[Variable]) -> list[Value]:
+        values = [self.graph.value(variable.dtype) for variable in variables]
+        for variable, value in zip(variables, values, strict=True):
+            self.tensors.bind(variable, value)
+        return values
+
+    def _cond(self, op: Operation) -> None:
+        condition, label = self.tensors.full(op.inputs[0]), self.graph.label
+        first, second = (self._subgraph(block, [], condition) for block in op.blocks)
+        outputs = self._defined(op.outputs) or [self.graph.value(BOOL)]
+        self.graph.label = label
+        self.graph.append("If", [condition], outputs, then_branch=first, else_branch=second)
+
+    def _loop(self, op: Operation) -> None:
+        (body,), count, label = op.blocks, op.attributes["count"], self.graph.label
+        inputs = [None if count is None else self.tensors.scalar(count)]
+        inputs += map(self.tensors.full, op.inputs)
+        counter, *carried = self._defined(body.parameters)
+        parameters = [declare(counter, []), declare(self.graph.value(BOOL), [])]
+        parameters += [
+            declare(x, [None] * y.ndim) for x, y in zip(carried, op.outputs, strict=True)
+        ]
+        graph = self._subgraph(body, parameters, counter)
+        outputs = self._defined(op.outputs) or [self.graph.value(BOOL)]
+        self.graph.label = label
+        self.graph.append("Loop", inputs, outputs, body=graph)
+
+
+def _refusal(op: Operation, reason: NoForm) -> TranslationError:
+    name = getattr(op.attributes.get("function"), "name", op.type)
+    dtypes = ", ".join(dict.fromkeys(str(variable.dtype) for variable in op.inputs))
+    operands = f" on {dtypes}" if dtypes and op.primitive is not structure.host else ""
+    if any(output.home is not None for output in op.outputs):
+        fix = "write to a copy, and return it"
+    else:
+        fix = (
+            "write it another way, or use `jit.save` and an engine, which leaves it to our kernels"
+        )
+    return TranslationError(f"`{name}`{operands} has no ONNX form: {reason}", fix, op.location)
+
+
+def convert(
+    name: str,
+    ops: Sequence[Operation],
+    inputs: Mapping[str, Variable],
+    outputs: Mapping[str, Variable],
+    scope: Mapping[str, Any],
+) -> Any:
+    """An ONNX model. A size that is no input is read from the shape of one that has it.
+
+    Any other Variable that no op defines is looked up in `scope`, and becomes a constant.
+    """
+    converter = _Converter(scope)
+    tensors, graph = converter.tensors, converter.graph
+    try:
+        given = {x: graph.value(x.dtype, key) for key, x in inputs.items()}
+        results = {key: graph.value(x.dtype, key) for key, x in outputs.items()}
+    except NoForm as reason:
+        producers = [x.producer for x in outputs.values() if x.dtype.kind == "c" and x.producer]
+        location = next((op.location for op in (*producers, *ops)), None)
+        fix = "pass and return the real and imaginary parts separately"
+        raise TranslationError(f"`{name}` has no ONNX form: {reason}", fix, location) from None
+    found = set(given)
+    for variable, value in given.items():
+        tensors.bind(variable, value)
+        for axis, size in enumerate(variable.shape):
+            if isinstance(size, Variable) and size not in found:
+                found.add(size)
+                sizes = value.apply("Shape", dtype=INT64)
+                tensors.bind(size, sizes.apply("Gather", axis))
+    converter.ops(ops)
+    graph.label = "result"
+    for key, variable in outputs.items():
+        graph.append("Identity", [tensors.full(variable)], [results[key]])
+    return graph.model(
+        name,
+        [declare(value, _dimensions(variable)) for variable, value in given.items()],
+        [declare(results[key], _dimensions(variable)) for key, variable in outputs.items()],
+    )
+
+
+def _dimensions(variable: Variable) -> list[int | str | None]:
+    return [size if isinstance(size, int) else str(size) for size in variable.shape]

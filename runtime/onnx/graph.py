@@ -1,0 +1,194 @@
+"""Builds an ONNX graph from expressions."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tostatic.kernels.ir import DType
+from tostatic.runtime.ir.program import BOOL, INT64
+
+OPSET = 18
+"""The first with bitwise ops. The newest, which `onnx` would pick, loads in no runtime."""
+IR_VERSION = 8
+_MOST_BYTES = 2**31 - 2**24
+_LARGEST_SHARED_CONSTANT = 64
+
+
+class NoForm(Exception):
+    """The op cannot be written in ONNX so that ONNX Runtime computes what NumPy does."""
+
+
+def _binary(op_type: str, reflected: bool = False, dtype: DType | None = None) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        operands = (self, self.like(other))
+        return self.graph.node(op_type, *operands[:: -1 if reflected else 1], dtype=dtype)
+
+    return method
+
+
+def _bitwise(op_type: str) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        return self.apply(op_type if self.dtype == BOOL else f"Bitwise{op_type}", other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the graph. Operators append nodes, and a number takes the tensor's dtype."""
+
+    graph: Graph
+    name: str
+    dtype: DType
+    known: Any = None
+    """The contents of a small constant."""
+
+    def like(self, other: Any) -> Value:
+        return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
+
+    def apply(self, op_type: str, *others: Any, **attributes: Any) -> Value:
+        return self.graph.node(op_type, self, *map(self.like, others), **attributes)
+
+    def cast(self, dtype: Any) -> Value:
+        dtype = np.dtype(dtype)
+        if dtype == self.dtype:
+            return self
+        if self.known is not None and np.can_cast(self.dtype, dtype):
+            return self.graph.constant(self.known, dtype)
+        return self.apply("Cast", dtype=dtype, to=element_type(dtype))
+
+    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
+    __lt__, __le__ = _binary("Less", dtype=BOOL), _binary("LessOrEqual", dtype=BOOL)
+    __gt__, __ge__ = _binary("Greater", dtype=BOOL), _binary("GreaterOrEqual", dtype=BOOL)
+    equals = _binary("Equal", dtype=BOOL)
+    __and__, __or__, __xor__ = _bitwise("And"), _bitwise("Or"), _bitwise("Xor")
+
+    def __neg__(self) -> Value:
+        return self.apply("Neg")
+
+    def __abs__(self) -> Value:
+        return self.apply("Abs")
+
+    def __invert__(self) -> Value:
+        return self.apply("Not" if self.dtype == BOOL else "BitwiseNot")
+
+
+def where(condition: Value, chosen: Any, other: Any) -> Value:
+    typed = chosen if isinstance(chosen, Value) else other
+    operands = map(typed.like, (chosen, other))
+    return condition.graph.node("Where", condition, *operands, dtype=typed.dtype)
+
+
+def element_type(dtype: DType) -> int:
+    if dtype.kind == "c":
+        raise NoForm("ONNX Runtime has no complex numbers")
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def declare(value: Value, shape: Sequence[int | str | None]) -> Any:
+    return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
+
+
+class Graph:
+    """Nodes go into the innermost open subgraph. Constants all belong to the outermost."""
+
+    def __init__(self) -> None:
+        self.label = ""
+        """Starts the names of new nodes, which is how a runtime's errors point at the source."""
+        self._nodes: list[list[Any]] = [[]]
+        self._remembered: list[dict[Hashable, Any]] = [{}]
+        self._constants: dict[str, Any] = {}
+        self._names: set[str] = set()
+        self._numbers = itertools.count()
+
+    def value(self, dtype: DType, name: str = "", known: Any = None) -> Value:
+        """A tensor that nothing defines yet, under `name` if that is free."""
+        element_type(dtype)
+        unique = name
+        while not unique or unique in self._names:
+            unique = f"{name or 'value'}_{next(self._numbers)}"
+        self._names.add(unique)
+        return Value(self, unique, dtype, known)
+
+    def append(
+        self, op_type: str, inputs: Sequence[Value | None], outputs: Sequence[Value], **options: Any
+    ) -> None:
+        names = [["" if x is None else x.name for x in side] for side in (inputs, outputs)]
+        label = f"{self.label} #{next(self._numbers)}".strip()
+        self._nodes[-1].append(helper.make_node(op_type, *names, label, **options))
+
+    def node(
+        self, op_type: str, *inputs: Value, dtype: DType | None = None, **attributes: Any
+    ) -> Value:
+        """The result has the dtype of the first input, unless another is given."""
+        output = self.value(inputs[0].dtype if dtype is None else dtype)
+        self.append(op_type, inputs, [output], **attributes)
+        return output
+
+    def constant(self, contents: Any, dtype: DType | None = None, name: str = "") -> Value:
+        array = np.asarray(contents, dtype)
+        is_small = array.size <= _LARGEST_SHARED_CONSTANT
+        key = (array.dtype, array.shape, array.tobytes()) if is_small and not name else object()
+        if key not in self._remembered[0]:
+            value = self.value(array.dtype, name, array if is_small else None)
+            self._constants[value.name] = array
+            self._remembered[0][key] = value
+        found: Value = self._remembered[0][key]
+        return found
+
+    def integers(self, items: Sequence[int]) -> Value:
+        return self.constant(items, INT64)
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """What `make` gave for this key, if that is still in scope."""
+        for remembered in reversed(self._remembered):
+            if key in remembered:
+                return remembered[key]
+        return self._remembered[-1].setdefault(key, make())
+
+    @contextlib.contextmanager
+    def subgraph(self) -> Iterator[list[Any]]:
+        """Gives the list that collects its nodes."""
+        self._nodes.append([])
+        self._remembered.append({})
+        try:
+            yield self._nodes[-1]
+        finally:
+            self._nodes.pop()
+            self._remembered.pop()
+
+    def model(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        graph = helper.make_graph(self._nodes[0], name, inputs, outputs)
+        model = helper.make_model(
+            graph,
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="tostatic",
+        )
+        used = set(_inputs_of(graph))
+        constants = {name: array for name, array in self._constants.items() if name in used}
+        size = sum(array.nbytes for array in constants.values())
+        if size > _MOST_BYTES:
+            raise ValueError(f"one ONNX file holds 2 GB, but the weights take {size / 1e9:.1f} GB")
+        for key, array in constants.items():
+            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, key))
+        return model
+
+
+def _inputs_of(graph: Any) -> Iterator[str]:
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                yield from _inputs_of(attribute.g)

@@ -1,0 +1,108 @@
+"""The ONNX forms of reductions, scans, products and sorting.
+
+ONNX leaves open what a NaN does to a maximum or a sort, so the forms spell that out.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tostatic.kernels.index import at_least, product
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation
+from tostatic.runtime.ops.structure import identity
+
+from .elementwise_forms import FLOAT32, INT32, is_nan, widened
+from .graph import NoForm, Value, where
+from .tensors import Tensors
+
+_LONGEST_NARROW_SUM = 4096
+"""Runtimes add in order, not pairwise, so a longer float sum is done in float64."""
+
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum", "logical_or", "bitwise_or"), "any"),
+    **dict.fromkeys(("multiply", "minimum", "logical_and", "bitwise_and"), "all"),
+}
+
+
+def _fold(op_type: str, x: Value, axes: tuple[int, ...]) -> Value:
+    return x.apply(op_type, x.graph.integers(axes), keepdims=0)
+
+
+def _any(x: Value, axes: tuple[int, ...]) -> Value:
+    found: Value = _fold("ReduceMax", x.cast(FLOAT32), axes) > 0
+    return found
+
+
+def reduce(tensors: Tensors, op: Operation) -> Value:
+    x, axes, combine = tensors.full(op.inputs[0]), op.attributes["axes"], op.attributes["combine"]
+    if x.dtype == BOOL and combine.name in _ON_BOOLS:
+        return _any(x, axes) if _ON_BOOLS[combine.name] == "any" else ~_any(~x, axes)
+    if x.dtype == BOOL:
+        return _fold("ReduceSum", x.cast(INT64), axes).apply("Mod", 2).cast(BOOL)
+    if combine.name in ("add", "multiply"):
+        op_type = "ReduceSum" if combine.name == "add" else "ReduceProd"
+        is_short = at_least(_LONGEST_NARROW_SUM, product(op.inputs[0].shape[k] for k in axes))
+        wide = widened(x, True) if is_short or x.dtype.kind != "f" else x.cast(FLOAT64)
+        return _fold(op_type, wide, axes).cast(x.dtype)
+    if combine.name not in ("maximum", "minimum"):
+        raise NoForm(f"ONNX cannot reduce with `{combine.name}`")
+    op_type, wide = combine.name[:3].title(), widened(x)
+    extreme = _fold(f"Reduce{op_type}", wide, axes)
+    if x.dtype.kind == "f":
+        return where(_any(is_nan(wide), axes), math.nan, extreme).cast(x.dtype)
+    return extreme.apply(op_type, identity(combine, x.dtype)).cast(x.dtype)
+
+
+def arg_reduce(tensors: Tensors, op: Operation) -> Value:
+    x, axis = widened(tensors.full(op.inputs[0])), op.attributes["axis"]
+    op_type = "ArgMax" if op.attributes["combine"].name == "maximum" else "ArgMin"
+    position = x.apply(op_type, dtype=INT64, axis=axis, keepdims=0)
+    if x.dtype.kind != "f":
+        return position
+    first_nan = is_nan(x).cast(FLOAT32).apply("ArgMax", dtype=INT64, axis=axis, keepdims=0)
+    return where(_any(is_nan(x), (axis,)), first_nan, position)
+
+
+def scan(tensors: Tensors, op: Operation) -> Value:
+    x, name = tensors.full(op.inputs[0]), op.attributes["combine"].name
+    if name != "add" and not (x.dtype == BOOL and _ON_BOOLS.get(name) == "any"):
+        raise NoForm(f"ONNX cannot accumulate with `{name}`")
+    axis = tensors.scalar(op.attributes["axis"])
+    return widened(x, ignores_sign=True).apply("CumSum", axis).cast(x.dtype)
+
+
+def matmul(tensors: Tensors, op: Operation) -> Value:
+    left, right = op.inputs
+    compact, matrix = tensors.compact(right), right.shape[-2:]
+    own = compact.shape_within(right.shape)
+    if own[-2:] == matrix and all(size == 1 for size in own[:-2]):
+        # A runtime packs a weight ahead of time only if it is a plain matrix.
+        second = tensors.reshape(compact.value, own, matrix)
+    else:
+        second = tensors.full(right)
+    first, second = (widened(x, ignores_sign=True) for x in (tensors.full(left), second))
+    return first.apply("MatMul", second).cast(left.dtype)
+
+
+def sort(tensors: Tensors, op: Operation) -> Value:
+    (variable,), graph = op.inputs, tensors.graph
+    x, count = tensors.full(variable), tensors.vector(variable.shape[-1:])
+
+    def order_of(keys: Value) -> Value:
+        outputs = [graph.value(keys.dtype), graph.value(INT64)]
+        graph.append("TopK", [keys, count], outputs, largest=0)
+        return outputs[1]
+
+    keys = widened(x)
+    if keys.dtype.kind == "f":
+        order = order_of(where(is_nan(keys), math.inf, keys))
+        are_nan = is_nan(keys).cast(INT32).apply("GatherElements", order, axis=-1)
+        order = order.apply("GatherElements", order_of(are_nan), axis=-1)
+    else:
+        order = order_of(keys)
+    return order if op.attributes["positions"] else x.apply("GatherElements", order, axis=-1)
+
+
+def nonzero(tensors: Tensors, op: Operation) -> Value:
+    found = tensors.full(op.inputs[0]).apply("NonZero", dtype=INT64)
+    return found.apply("Squeeze", tensors.graph.integers([0]))
