@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tostatic.runtime.backends.selection import Runner, choose, compile_program
-from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import Program
 
 from .input_spec import InputSpec
-from .tracing import calls_in_progress, memory
+from .tracing import calls_in_progress
 from .tracing.guards import Check
 from .tracing.results import ResultPacker
 from .tracing.trace import Trace
@@ -53,7 +52,7 @@ class CompiledCall:
             )
             for entry in trace.inputs.arrays
         )
-        self._on_device = _is_on_device(trace)
+        self._on_device = trace.inputs.devices.finish()
         self._is_simple = not (trace.outside.objects or trace.host_ops or self._spare)
         self._runner: Runner
 
@@ -61,7 +60,8 @@ class CompiledCall:
         return f"<Program for {', '.join(map(repr, self.input_specs)) or 'no arrays'}>"
 
     def compile(self, backend: str | None) -> None:
-        self._runner = compile_program(self.program, choose(backend, self._on_device))
+        chosen = choose(backend, self._on_device is not None)
+        self._runner = compile_program(self.program, chosen, self._on_device)
 
     def run(self, inputs: Sequence[Any], objects: tuple[Any, ...]) -> Any:
         if self._is_simple:
@@ -87,15 +87,3 @@ class EagerCall:
     def __init__(self, trace: Trace) -> None:
         self.check = trace.guards.compile((), ())
         self.guards = trace.guards.descriptions
-
-
-def _is_on_device(trace: Trace) -> bool:
-    places: dict[bool, str] = {}
-    for entry in trace.inputs.arrays:
-        places.setdefault(memory.is_device_array(entry.real), entry.source.path)
-    if len(places) > 1:
-        raise TranslationError(
-            f"`{places[True]}` is on a GPU, but `{places[False]}` is on the host",
-            "move one of them, with `cupy.asarray` or `cupy.asnumpy`",
-        )
-    return True in places
