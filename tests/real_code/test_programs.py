@@ -1,0 +1,90 @@
+"""Code written for NumPy alone compiles as it stands, and does what the plain function does."""
+
+import copy
+from unittest import mock
+
+import numpy as np
+import pytest
+from real_code import catalogue
+
+import tostatic
+from tostatic.runtime.staging.stage import Stage
+
+PROGRAMS = catalogue.load()
+_ONE_IN = 12
+"""The share of the programs that the quick suite also compiles to C."""
+
+KNOWN_REFUSALS = {
+    "differential_equations.multigrid": "recursion on a run-time size",
+    "discrete.maze_distances": "a deque that grows with the data",
+    "discrete.prim_with_heap": "heapq",
+    "discrete.run_lengths": "np.split into a run-time number of pieces",
+    "machine_learning.best_split": "a run-time size is used after `continue`",
+    "numerical_methods.bessel_series": "np.vectorize",
+    "numerical_methods.levenberg_marquardt": "an error of a host op is caught",
+    "physics_and_geometry.thin_film_reflectance": "np.ndenumerate",
+    "signals_and_images.time_warping": "a list of tuples that grows with the data",
+}
+
+
+def assert_close(actual, expected):
+    assert type(actual) is type(expected) or _is_merged_number(actual, expected)
+    if isinstance(expected, dict):
+        assert_close(list(actual.items()), list(expected.items()))
+    elif isinstance(expected, list | tuple):
+        assert len(actual) == len(expected)
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair)
+    elif isinstance(expected, np.ndarray | np.generic | float | complex | int):
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        if expected.dtype.kind in "fc":
+            error = float(np.finfo(expected.dtype).eps) ** 0.5
+            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+            np.testing.assert_allclose(actual, expected, error, error * scale, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, expected, strict=True)
+    elif isinstance(expected, np.random.Generator):
+        assert actual.bit_generator.state == expected.bit_generator.state
+    elif hasattr(expected, "__dict__"):
+        assert_close(vars(actual), vars(expected))
+    else:
+        assert actual == expected
+
+
+def _is_merged_number(actual, expected):
+    """A Python number that control flow merges with a NumPy scalar comes back as one."""
+    return isinstance(actual, np.generic) and type(actual.item()) is type(expected)
+
+
+def assert_program_agrees(name, backend):
+    """Other data must reuse the Program. Other sizes then make one with run-time sizes."""
+    function, arguments, host_ops = PROGRAMS[name]
+    compiled = tostatic.to_static(function, backend=backend)
+    for seed, size in enumerate([8, 8, 11]):
+        plain = arguments(np.random.default_rng(seed), size)
+        given = copy.deepcopy(plain)
+        np.random.seed(seed)
+        expected = function(*plain)
+        np.random.seed(seed)
+        with mock.patch.object(Stage, "host", autospec=True, side_effect=Stage.host) as host:
+            assert_close(compiled(*given), expected)
+        assert host_ops or not host.called, [call.args[1].name for call in host.call_args_list]
+        assert_close(given, plain)
+        assert compiled.cache_info().misses >= 1
+
+
+def _case(name, slow=False):
+    marks = [pytest.mark.slow] if slow else []
+    if name in KNOWN_REFUSALS:
+        marks.append(pytest.mark.xfail(run=False, reason=KNOWN_REFUSALS[name]))
+    return pytest.param(name, marks=marks)
+
+
+@pytest.mark.parametrize("name", [_case(name) for name in PROGRAMS])
+def test_on_reference(name):
+    assert_program_agrees(name, "reference")
+
+
+@pytest.mark.parametrize("name", [_case(name, k % _ONE_IN) for k, name in enumerate(PROGRAMS)])
+def test_on_cpu(name):
+    assert_program_agrees(name, "cpu")
