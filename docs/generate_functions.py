@@ -19,6 +19,9 @@ PAGE = Path(__file__).with_name("functions.md")
 _NEWER_IN_MATH = {"fma", "sumprod"}
 """Left out, so that every supported Python gives the same page."""
 
+_LOOPS = "apply_along_axis fromiter ndenumerate ndindex vectorize".split()
+"""The translator turns these into loops."""
+
 _INTRODUCTION = """\
 # Functions
 
@@ -49,13 +52,19 @@ _NOTES = """\
 
 | Function | Limit |
 |---|---|
-| `searchsorted`, `interp` | Unsorted input, undefined in NumPy, may give another result. |
-| `broadcast_arrays`, `meshgrid(copy=False)` | Stretched results are read-only, as NumPy plans. |
+| `searchsorted`, `interp` | Unsorted points are refused (not by `searchsorted` of one key). |
+| `broadcast_arrays`, `as_strided` | A write to a view whose items may overlap is refused. |
+| `as_strided` | The array has no gaps, and the view stays inside it. |
+| `real`, `imag`, `view(dtype)` | Reading the view after a write to the original is refused. |
+| `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
+| `matrix_power` | An exponent that comes from the data is refused if it is negative. |
+| `split` | The number of pieces is known while tracing. |
+| `poly1d` | It is made from coefficients inside the function, and only called. |
+| `vectorize` | No `signature` or `cache`. If the first result may be an int, it needs `otypes`. |
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
 | `bincount` | With `weights`, input that is empty at run time is refused: its dtype differs. |
 | `unique_values` | Integers and complex numbers are a host op, to keep NumPy's unsorted order. |
 | `fill_diagonal` | Values that are a view of the same array are refused. |
-| `apply_along_axis` | It is unrolled, up to 64 slices. A `for` loop has no such limit. |
 | `piecewise` | A function that prints, writes or may raise is refused. |
 """
 
@@ -78,7 +87,7 @@ def _module_row(title: str, module: Any) -> str:
         full_name = f"{module.__name__}.{name}"
         if function in FUNCTIONS or full_name in purity.DESCRIBES_TYPES:
             native.append(name)
-        elif full_name not in purity.REFUSED:
+        elif full_name not in purity.REFUSED and name not in _LOOPS:
             host.append(name)
     # Naming only what the registry holds keeps the page the same for every NumPy release.
     rest = "The other pure functions" if native else "All"
@@ -88,7 +97,7 @@ def _module_row(title: str, module: Any) -> str:
 def render() -> str:
     ufuncs = [name for name in ELEMENTWISE if isinstance(getattr(np, name, None), np.ufunc)]
     ufuncs += "divmod frexp modf matmul matvec vecdot vecmat".split()
-    special = [key.rpartition(".")[2] for key in FUNCTIONS if isinstance(key, str)]
+    by_name = [key.rpartition(".") for key in FUNCTIONS if isinstance(key, str)]
     in_math = [name for name, function in _functions_of(math).items() if function in FUNCTIONS]
     as_functions = "repeat trace diagonal searchsorted".split()
     methods = [x for x in (*METHODS, *PROPERTIES) if hasattr(np.ndarray, x) and x[0] != "_"]
@@ -98,16 +107,22 @@ def render() -> str:
         "|---|---|---|",
         f"| ufuncs, with `reduce`, `accumulate`, `outer`, `at` | {_cell(ufuncs)} | `reduceat` |",
         _module_row("`np`", np),
+        f"| loops over a callback or an iterator | {_cell(_LOOPS)} | |",
         f"| index objects | {_cell('mgrid ogrid r_ c_ s_ index_exp'.split())} | |",
         f"| `ndarray` | {_cell(methods + as_functions)} | The other pure methods |",
         _module_row("`np.linalg`", np.linalg),
         _module_row("`np.lib.stride_tricks`", importlib.import_module("numpy.lib.stride_tricks")),
-        "| `np.fft`, `np.emath`, functions of `np.polynomial.*` | | All |",
+        _module_row("`np.fft`", np.fft),
+        "| `np.emath`, functions of `np.polynomial.*` | | All |",
         f"| `np.random`, `Generator`, `RandomState` | | {_cell(randomness.SUPPORTED)} |",
         f"| `math` | {_cell(set(in_math) - _NEWER_IN_MATH)} | |",
-        f"| `scipy.special` | {_cell(special)} | The other pure functions |",
-        f"| {_cell(set(pure_modules) - {'scipy.special'})} | | The pure functions |",
     ]
+    with_native = {module: "The other pure functions" for module, _, _ in sorted(by_name)}
+    with_native["scipy.stats.norm"] = f"{_cell(purity.DISTRIBUTION_METHODS)} of any distribution"
+    for module, rest in with_native.items():
+        rows.append(f"| `{module}` | {_cell(x for m, _, x in by_name if m == module)} | {rest} |")
+    rows.append(f"| {_cell(set(pure_modules) - set(with_native))} | | The pure functions |")
+    rows += [f"| `{x}` | | {_cell(names)} |" for x, names in purity.PURE_FUNCTIONS.items()]
     refusals = ["## Refused", "", "| Because it | Functions |", "|---|---|"]
     for cause in dict.fromkeys(cause for cause, _ in purity.REFUSED.values()):
         names = [name for name, reason in purity.REFUSED.items() if reason[0] == cause]

@@ -13,17 +13,17 @@ from tostatic.runtime.ir.program import FLOAT64, INT64
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
-from .casting import is_weak, promotion_type, scalar
+from .casting import promotion_type, scalar
 from .checks import all_of
 from .conversion import as_array, as_type, constant, destination, to_axes, to_index
 from .indexing import assign, get_item, set_item
-from .layout import alias, is_contiguous, layout_like, perhaps_view
+from .layout import is_contiguous
 from .operators import only_element, to_int
 from .python_numbers import COMPLEX128, is_finite, python_bool, whole_number
 from .registry import NoLowering, implements, method, property_of
 from .regrouping import Flat, flattened, keeps_memory, regrouped
+from .reinterpreting import set_part
 from .reshaping import resolved_shape
-from .ufuncs import call_ufunc
 from .variables import apply, bounded, cast, literal
 
 _SHORT_LIST = 128
@@ -90,7 +90,7 @@ class Flags:
     def __getitem__(self, name: str) -> bool:
         array: Array = self.__dict__["array"]
         if name in ("W", "WRITEABLE"):
-            return array.writeable
+            return bool(array.writeable)
         if name not in ("C", "C_CONTIGUOUS", "CONTIGUOUS", "F", "F_CONTIGUOUS", "FORTRAN"):
             raise NoLowering(f"the flag {name} is not known in compiled code")
         answer = is_contiguous(array, name[0])
@@ -102,41 +102,6 @@ class Flags:
         raise NoLowering("an array's flags cannot be set in compiled code", "set them outside")
 
     __setattr__ = __setitem__
-
-
-def _part(name: str, value: Any) -> Any:
-    if not isinstance(value, Array | Scalar):
-        value = as_array(value)
-    if isinstance(value, Scalar):
-        if value.weak and value.dtype.kind == "b":
-            value = to_int(value)
-        return scalar(apply(name, value.read()), value.weak)
-    if value.dtype.kind != "c" and name == "real":
-        return value
-    layout = layout_like(value)
-    part = layout.new(apply(name, layout.read(value)))
-    part.writeable = value.writeable and value.dtype.kind == "c"
-    return perhaps_view(part, value) if value.dtype.kind == "c" else part
-
-
-@property_of("real")
-@implements(np.real)
-def _real(val: Any) -> Any:
-    return _part("real", val)
-
-
-@property_of("imag")
-@implements(np.imag)
-def _imag(val: Any) -> Any:
-    return _part("imag", val)
-
-
-@method("conj", "conjugate")
-def _conjugate(value: Any) -> Any:
-    if value.dtype.kind != "c":
-        return _real(value)
-    result = call_ufunc(np.conjugate, as_array(value))
-    return Scalar(result.read(), weak=True) if is_weak(value) else result
 
 
 def _python_number(value: Any) -> Any:
@@ -186,11 +151,10 @@ def _fill(array: Any, value: Any) -> None:
     assign(destination(as_array(array)), value)
 
 
-@method("view")
-def _view(value: Staged, dtype: Any = None) -> Array:
-    if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != value.dtype:
-        raise NoLowering("a view with another dtype has no compiled form")
-    return alias(as_array(value))
+@method("to_device")
+def _to_device(value: Staged, device: Any, /, *, stream: Any = None) -> Staged:
+    np.zeros(()).to_device(device, stream=stream)  # NumPy judges the options
+    return value
 
 
 @method("is_integer")
@@ -237,19 +201,8 @@ def set_attribute(array: Any, name: str, value: Any) -> None:
         _set_shape(array, value)
     elif name == "flat":
         set_item(Flat(array), slice(None), value)
-    elif array.dtype.kind == "c":
-        _set_part(destination(array), name, value)
-    elif name == "real":
-        assign(destination(array), value)
     else:
-        raise TypeError("array does not have imaginary part to set")
-
-
-def _set_part(array: Array, name: str, value: Any) -> None:
-    layout = layout_like(array)
-    parts = {each: layout.new(apply(each, layout.read(array))) for each in ("real", "imag")}
-    assign(parts[name], value)
-    assign(array, layout.new(apply("make_complex", *map(layout.read, parts.values()))))
+        set_part(destination(array), name, value)
 
 
 def _set_shape(array: Array, requested: Any) -> None:

@@ -28,6 +28,10 @@ from .variables import apply, cast, index_of, integer, literal, positions
 SEQUENCES = (list, tuple, collections.deque)
 
 
+OVERLAPPING: Any = "overlapping"
+"""An array's `writeable`, where NumPy allows a write whose outcome depends on its order."""
+
+
 def unwrapped(value: Any) -> Any:
     """With the data of each Tensor in its place."""
     if isinstance(value, Tensor):
@@ -175,6 +179,11 @@ def destination(value: Any, message: str = "return arrays must be of ArrayType")
         raise TypeError(message)
     if not value.writeable:
         raise ValueError("assignment destination is read-only")
+    if value.writeable is OVERLAPPING:
+        raise TranslationError(
+            "this writes to a view in which several items may share their memory",
+            "copy the view first, or write to the original array",
+        )
     return value
 
 

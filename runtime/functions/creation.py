@@ -27,6 +27,7 @@ from .conversion import (
 )
 from .layout import (
     Layout,
+    alias,
     copied,
     expanded,
     is_contiguous,
@@ -185,6 +186,14 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 @implements(np.asfortranarray)
 def _asfortranarray(a: Any, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.from_dlpack)
+def _from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Array:
+    if not isinstance(x, Array):
+        raise NoLowering
+    _require_host(device)
+    return copied(x) if copy else alias(x)
 
 
 @implements(np.copy)

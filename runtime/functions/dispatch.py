@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import cmath
 import functools
-import importlib
 import inspect
 import math
 import sys
@@ -21,7 +20,8 @@ from tostatic.runtime.staging.values import Array, Scalar, Staged
 from . import indexing, reductions, ufuncs
 from .casting import is_weak, quietly
 from .conversion import as_array, holds_staged, leaves, scalar_if_0d, unwrapped
-from .registry import FUNCTIONS, METHODS, PROPERTIES, Implementation, NoLowering
+from .cupy_names import is_from_cupy, numpy_twin
+from .registry import FUNCTIONS, METHODS, PROPERTIES, CallableStandIn, Implementation, NoLowering
 
 _UFUNC_METHODS: dict[str, Implementation] = {
     "__call__": ufuncs.call_ufunc,
@@ -65,7 +65,9 @@ def _unbound_method_name(function: Any) -> str | None:
 
 
 def is_array_function(function: Any) -> bool:
-    if isinstance(function, np.ufunc | BoundMethod) or _unbound_method_name(function):
+    if isinstance(function, np.ufunc | BoundMethod | CallableStandIn) or _unbound_method_name(
+        function
+    ):
         return True
     if isinstance(function, Staged) or not callable(function):
         return False
@@ -75,39 +77,12 @@ def is_array_function(function: Any) -> bool:
         return False
     package, _, rest = _module_of(function).partition(".")
     if package == "scipy":
-        return rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage")
-    return package in ("numpy", "math", "cmath", "cupy") or _cupy_ufunc_owner(function) is not None
-
-
-def _cupy_ufunc_owner(function: Any) -> Any:
-    owner = getattr(function, "__self__", function)
-    is_ufunc = type(owner).__name__ == "ufunc" and type(owner).__module__.startswith("cupy")
-    return owner if is_ufunc else None
-
-
-def _from_cupy(function: Any) -> Any:
-    """NumPy's function of the same name. CuPy is loaded if the user has one of its functions."""
-    owner = _cupy_ufunc_owner(function)
-    if owner is not None and owner is not function:
-        return getattr(_from_cupy(owner), function.__name__)
-    if owner is None and _module_of(function).partition(".")[0] != "cupy":
-        return function
-    twins = {f"cupy{tail}": f"numpy{tail}" for tail in ("", ".linalg", ".fft")}
-    for module, twin in {**twins, "cupyx.scipy.special": "scipy.special"}.items():
-        for name, member in vars(sys.modules.get(module, types)).items():
-            if member is function and name == "get_array_module":
-                return _array_module
-            if member is function and hasattr(importlib.import_module(twin), name):
-                return getattr(sys.modules[twin], name)
-    raise TranslationError(
-        f"CuPy's `{getattr(function, '__name__', function)}` has no counterpart in NumPy",
-        "call it outside the compiled function",
-    )
-
-
-def _array_module(*arrays: Any) -> Any:
-    """Both modules' functions are staged alike, so either will do."""
-    return np
+        return rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage") or bool(
+            _library().public_name(function)
+        )
+    if isinstance(function, types.MethodType):
+        return bool(_library().public_name(function)) or package == "numpy"
+    return package in ("numpy", "math", "cmath") or is_from_cupy(function)
 
 
 def _lookup(function: Any) -> Implementation | None:
@@ -115,9 +90,8 @@ def _lookup(function: Any) -> Implementation | None:
     name = getattr(function, "__name__", "")
     if isinstance(function, Hashable) and function in FUNCTIONS:
         return FUNCTIONS[function]
-    if getattr(sys.modules.get("scipy.special"), name, None) is function:
-        if f"scipy.special.{name}" in FUNCTIONS:
-            return FUNCTIONS[f"scipy.special.{name}"]
+    if (full_name := _library().public_name(function)) in FUNCTIONS:
+        return FUNCTIONS[full_name]
     if isinstance(function, np.ufunc):
         return functools.partial(ufuncs.call_ufunc, function)
     owner = getattr(function, "__self__", None)
@@ -200,13 +174,16 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     kwargs = {name: unwrapped(value) for name, value in kwargs.items() if value is not _NO_VALUE}
     if isinstance(function, BoundMethod):
         return _call_method(function.name, (function.owner, *args), kwargs)
+    if isinstance(function, CallableStandIn):
+        return function(*args, **kwargs)
     if (name := _unbound_method_name(function)) is not None:
         if not args or not isinstance(args[0], Array | np.ndarray):
             raise TypeError(f"descriptor {name!r} requires a 'numpy.ndarray' object")
         return _call_method(name, (as_array(args[0]), *args[1:]), kwargs)
-    function = _from_cupy(function)
-    if function is _array_module:
-        return np
+    if is_from_cupy(function):
+        if function is sys.modules["cupy"].get_array_module:
+            return np  # both modules' functions are staged alike, so either will do
+        function = numpy_twin(function)
     if function is np.errstate and {"raise", "call", "log", "print"} & set(kwargs.values()):
         raise TranslationError(
             "compiled code does not report floating-point errors, as this `errstate` asks",

@@ -40,7 +40,7 @@ from .subscripts import (
     true_coordinates,
     true_positions,
 )
-from .ufuncs import Frame, op_names, resolve_loop
+from .ufuncs import Frame, call_ufunc, op_names, resolve_loop
 from .variables import apply, cast, integer, literal, positions
 
 _NOT_AN_INDEX = (
@@ -411,12 +411,11 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     loop = resolve_loop(ufunc, [target, source], [target], casting="unsafe")
     dtype = target.dtype
     kinds = {dtype.kind, loop[2].kind}
+    selection = _select(target, indices)
+    if not selection.picks:
+        call_ufunc(ufunc, selection.view, source, out=selection.view, casting="unsafe")
+        return
     narrows = name in (_WRAPPING if kinds <= {"i", "u"} else _ROUNDING if len(kinds) == 1 else ())
     if not (narrows or loop == (dtype,) * 3) or (name == "power" and dtype.kind == "i"):
         raise NoLowering(f"{name}.at has no compiled form for {dtype} and {source.dtype}")
-    selection = _select(target, indices)
-    if selection.picks:
-        _scatter(selection, source, ELEMENTWISE[name])
-    else:
-        frame, view = Frame([source], selection.view), selection.view
-        frame.write(view, apply(name, frame.read(view, dtype), frame.read(source, dtype)))
+    _scatter(selection, source, ELEMENTWISE[name])

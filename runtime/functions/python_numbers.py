@@ -10,13 +10,15 @@ import numpy as np
 from tostatic.kernels.index import Index, maximum, minimum
 from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ops.elementwise import ELEMENTWISE
+from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import COMPARISONS, Scalar, from_index
 
 from . import integers
-from .bounds import LARGEST, SMALLEST, interval, is_small, lowest, proves
+from .bounds import LARGEST, SMALLEST, fits, interval, is_small, lowest, proves
 from .casting import require_integer, scalar
 from .checks import Condition, all_of, any_of, is_equal, negated, refuse_unless, require
-from .variables import apply, bounded, cast, index_of, literal, literal_value
+from .variables import apply, bounded, cast, index_of, integer, literal, literal_value
 
 COMPLEX128: DType = np.dtype(np.complex128)
 UFUNCS: dict[str, np.ufunc] = {
@@ -48,6 +50,7 @@ UFUNCS: dict[str, np.ufunc] = {
 """By the operator's name."""
 
 _EXACT_IN_A_FLOAT = 2**53
+_MOST_EXPONENTS_UNROLLED = 64
 
 
 def kind_of(number: Any) -> type:
@@ -111,7 +114,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if kind is bool:
         variables = variable_of(left, BOOL), variable_of(right, BOOL)
         return Scalar(apply(UFUNCS[name].__name__, *variables), weak=True)
-    if kind is int and not (name == "pow" and proves(-1, int_index(right))):
+    if kind is int and not (name == "pow" and _is_negative_exponent(int_index(right))):
         return from_index(integers.arithmetic(name, int_index(left), int_index(right)))
     dtype = COMPLEX128 if kind is complex else FLOAT64
     first, second = variable_of(left, dtype), variable_of(right, dtype)
@@ -125,7 +128,33 @@ def binary(name: str, left: Any, right: Any) -> Any:
         what += {"truediv": "division", "floordiv": "floor division", "mod": "modulo"}[name]
         divisor = right.read() if isinstance(right, Scalar) else second
         require(is_nonzero(divisor), ZeroDivisionError, f"{what} by zero")
+        if whole and name == "truediv" and _rounds_twice(int_index(left), int_index(right)):
+            pair = (variable_of(side, INT64) for side in (left, right))
+            return Scalar(apply("divide_exactly", *pair), weak=True)
     return Scalar(apply(UFUNCS[name].__name__, first, second), weak=True)
+
+
+def _rounds_twice(dividend: Index, divisor: Index) -> bool:
+    """Whether dividing their nearest floats could miss the float nearest to their quotient."""
+    if "divide_exactly" not in ELEMENTWISE:
+        return False
+    if not (fits(dividend) and fits(divisor)) and int in (type(dividend), type(divisor)):
+        return False  # a constant that 64 bits cannot hold
+    if isinstance(divisor, int) and abs(divisor).bit_count() == 1:
+        return False
+    return max(map(abs, interval(dividend) + interval(divisor))) > _EXACT_IN_A_FLOAT
+
+
+def _is_negative_exponent(exponent: Index) -> bool:
+    """Then an int to this power is a float. One that may also be 0, like `-i`, gives 1.0 there."""
+    if proves(exponent, 0) or proves(0, exponent):
+        return not proves(exponent, 0)
+    stage, (low, high) = current_stage(), interval(exponent)
+    unknowns = stage.knowledge.unknowns(integer(exponent))
+    in_loops = set().union(*(x.parameters for x in stage.loops if isinstance(x.count, int)))
+    if unknowns and unknowns <= in_loops and high - low <= _MOST_EXPONENTS_UNROLLED:
+        return bool(Scalar(exponent).concrete("the sign of this exponent") < 0)
+    return False
 
 
 def _compare(name: str, left: Any, right: Any) -> Condition:

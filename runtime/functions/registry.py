@@ -58,3 +58,10 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 def property_of(*names: str) -> Callable[[_Function], _Function]:
     """For an attribute of arrays and NumPy scalars. The one argument is the Array or Scalar."""
     return _registering(PROPERTIES, names)
+
+
+class CallableStandIn:
+    """Stands for a callable object of NumPy's, and stages its own calls."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError

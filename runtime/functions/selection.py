@@ -79,6 +79,10 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> A
         ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
         return call_ufunc(ufunc, array, bound, out=out)
     dtype = result_type(array, operand(low), operand(high))
+    if dtype != np.float16 and not any(getattr(operand(x), "ndim", 0) for x in (low, high)):
+        # Of two zeros `maximum` gives the second, and NumPy's loop for fixed bounds keeps the item.
+        raised = call_ufunc(np.maximum, low, array, dtype=dtype)
+        return call_ufunc(np.minimum, high, raised, dtype=dtype, out=out)
     raised = call_ufunc(np.maximum, array, low, dtype=dtype)
     return call_ufunc(np.minimum, raised, high, dtype=dtype, out=out)
 

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 
-from support.agreement import assert_agrees_on
+from support.agreement import assert_agrees, assert_agrees_on
 from support.samples import each
 
 INTS = [0, 1, -1, 7, -3]
@@ -60,3 +60,14 @@ def test_math(name):
 )
 def test_conversions(function, values):
     assert_agrees_on(function, [(value,) for value in values])
+
+
+def test_ints_to_negative_powers_in_a_loop():
+    def series(x):
+        for i in range(12):
+            x = x + 2**-i * x[0]
+        for k in range(-3, 4):
+            x = x + 10**k
+        return x
+
+    assert_agrees(series, np.arange(3.0))

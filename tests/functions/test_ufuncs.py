@@ -103,3 +103,41 @@ def test_options_and_operators(function):
 @pytest.mark.parametrize("dtype", ["i4", "f4"])
 def test_at(function, dtype):
     assert_agrees(function, numbers(3, 3, dtype=dtype), np.array([0, -1, 2]))
+
+
+def _every_use(ufunc, x, y, i):
+    """Each item is one way to call the ufunc."""
+    operands = (x, y)[: ufunc.nin]
+    outs = [x.copy() for _ in range(ufunc.nout)]
+    yield lambda: ufunc(*operands)
+    yield lambda: ufunc(*operands, *outs, where=i[0] > 1, casting="unsafe")
+    yield lambda: ufunc.reduce(x, axis=1)
+    yield lambda: ufunc.accumulate(x.T)
+    yield lambda: ufunc.outer(x, y)
+    yield lambda: (ufunc.at(x, (i[0] // 2, i[1]), *operands[1:]), x)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [pytest.param(x, marks=[] if x == "f4" else [pytest.mark.slow], id=str(x)) for x in DTYPES],
+)
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=repr)
+def test_every_use_of_every_ufunc(ufunc, dtype):
+    def use(x, y, i, which):
+        return [*_every_use(ufunc, x, y, i)][len(which)]()
+
+    arguments = numbers(2, 3, dtype=dtype), numbers(3, dtype=dtype), np.array([[2, 0, 2]] * 2)
+    for which in range(6 if ufunc.nin == 2 and ufunc.nout == 1 else 2):
+        assert_agrees(use, *arguments, "." * which, run_time_sizes=False)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_sign_of_a_zero_in_a_tie(dtype, backend):
+    def signs(x):
+        results = np.maximum(x, -x), np.minimum(x, 0), np.clip(x, 0, 1), np.clip(x, -1, -0.0)
+        return [np.signbit(each) for each in results]
+
+    if np.signbit(np.maximum(-0.0, 0.0)) or not np.signbit(np.maximum(0.0, -0.0)):
+        pytest.skip("on this processor NumPy does not pick the second of two zeros")
+    assert_agrees(signs, np.array([0.0, -0.0] * 9, dtype), run_time_sizes=False, backend=backend)

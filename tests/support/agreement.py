@@ -1,6 +1,8 @@
 """Runs a function plainly and compiled, and compares all that a caller can observe."""
 
 import copy
+import itertools
+import linecache
 import os
 import warnings
 
@@ -9,10 +11,27 @@ import numpy as np
 import tostatic
 
 BACKEND = os.environ.get("TOSTATIC_TEST_BACKEND", "reference")
+_SERIAL_NUMBERS = itertools.count()
 
 
-def compiled(function, input_spec=None):
-    return tostatic.to_static(function, input_spec=input_spec, backend=BACKEND)
+def compiled(function, input_spec=None, backend=BACKEND):
+    return tostatic.to_static(function, input_spec=input_spec, backend=backend)
+
+
+def defined(expression, names, namespace):
+    """A function of `names` that returns `expression`, with its source kept as a notebook does."""
+    source = f"def function({', '.join(names)}):\n    return {expression}\n"
+    file = f"<expression {next(_SERIAL_NUMBERS)}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    scope = {"__name__": "expressions", **namespace}
+    exec(compile(source, file, "exec"), scope)
+    return scope["function"]
+
+
+def host_ops_of(function, *args):
+    program = compiled(function).get_program(*args)
+    ops = [op for block in program.blocks for op in block.ops if op.type == "host"]
+    return [op.attributes["function"].name for op in ops]
 
 
 def outcome(function, args):
@@ -54,7 +73,7 @@ def _assert_call_agrees(function, static, args, exact):
             assert_same(actual, expected, exact)
 
 
-def _with_nothing_fixed(function, args):
+def _with_nothing_fixed(function, args, backend=BACKEND):
     """Compiled so that the sizes and ints in calls like this one are known only at run time."""
     is_int = tuple(type(arg) is int and -(2**63) <= arg < 2**63 for arg in args)
 
@@ -65,25 +84,25 @@ def _with_nothing_fixed(function, args):
         tostatic.InputSpec([None] * arg.ndim, arg.dtype) if isinstance(arg, np.ndarray) else None
         for arg in args
     ]
-    static = compiled(with_python_ints, [specs])
+    static = compiled(with_python_ints, [specs], backend)
     return lambda *values: static(
         tuple(np.int64(x) if flag else x for x, flag in zip(values, is_int, strict=True))
     )
 
 
-def assert_agrees(function, *args, exact=False, run_time_sizes=True):
+def assert_agrees(function, *args, exact=False, run_time_sizes=True, backend=BACKEND):
     """Results, their types, written arguments and the type of any exception are the same.
 
     With `run_time_sizes`, that holds again when sizes and ints are known only at run time.
     """
-    _assert_call_agrees(function, compiled(function), args, exact)
+    _assert_call_agrees(function, compiled(function, backend=backend), args, exact)
     if run_time_sizes:
-        _assert_call_agrees(function, _with_nothing_fixed(function, args), args, exact)
+        _assert_call_agrees(function, _with_nothing_fixed(function, args, backend), args, exact)
 
 
-def assert_agrees_on(function, calls, exact=False):
+def assert_agrees_on(function, calls, exact=False, backend=BACKEND):
     """For many calls with arguments of the same types, which share one compiled function."""
-    static = _with_nothing_fixed(function, calls[0])
+    static = _with_nothing_fixed(function, calls[0], backend)
     for args in calls:
         try:
             _assert_call_agrees(function, static, args, exact)

@@ -9,14 +9,19 @@ from typing import Any
 from . import (  # noqa: F401
     calculus,
     callbacks,
+    distances,
+    distributions,
+    editing,
     einsum,
     grids,
+    histograms,
     joining,
     matrices,
     nan_reductions,
     norms,
     padding,
     pointwise,
+    polynomials,
     products,
     rearranging,
     searching,
@@ -24,12 +29,14 @@ from . import (  # noqa: F401
     sets,
     special,
     statistics,
+    windows,
 )
 from .index_objects import INDEX_OBJECTS
 from .pure_calls import call_pure
+from .purity import public_name
 from .randomness import call_random_function, call_random_method, global_function_name
 
-__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback"]
+__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback", "public_name"]
 
 
 def fallback(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -32,7 +32,7 @@ from .operands import (
 )
 from .padding import pad
 from .products import conjugated, sum_of_products
-from .searching import searchsorted
+from .searching import places_among, require_sorted
 
 
 def _neighbours(array: Any, axis: int) -> tuple[Any, Any]:
@@ -238,17 +238,6 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     return _convolution(operand(a), conjugated(kernel)[::-1], mode, True)
 
 
-@implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    coefficients, points = operand(p), operand(x)
-    if not coefficients.ndim or not isinstance(coefficients.sizes[0], int):
-        raise NoLowering
-    value = make(np.zeros_like, points)
-    for coefficient in coefficients:
-        value = value * points + coefficient
-    return value
-
-
 @implements(np.interp)
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
@@ -264,8 +253,9 @@ def interp(
         count, heights.sizes[0], ValueError, "fp and xp are not of the same length."
     )
     checks.require_at_least(count, 1, ValueError, "array of sample points is empty")
+    require_sorted(knots, "np.interp")
     last = from_index(count - 1)
-    before = np.maximum(searchsorted(knots, points, "right") - 1, 0)
+    before = np.maximum(places_among(knots, points, "right") - 1, 0)
     after = np.minimum(before + 1, last)
     x0, x1, y0, y1 = (gathered(array, k) for array in (knots, heights) for k in (before, after))
     slope = (y1 - y0) / (x1 - x0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from tostatic.kernels.index import Index
 from tostatic.kernels.scalar import DTYPES
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions import layout
+from tostatic.runtime.functions import conversion, layout
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 
@@ -74,6 +75,8 @@ def _for_host(value: Any, written: Sequence[Array]) -> Any:
     order = tuple(layout.memory_order(value))
     # Two arrays with equal contents may arrive as one object, so a written one needs its own.
     restore = _own_copy if any(value is array for array in written) else np.transpose
+    if restore is np.transpose and order == tuple(range(value.ndim)):
+        return value
     return Deferred(np.ndarray, restore, layout.transposed(value, order), _inverse(order))
 
 
@@ -87,13 +90,21 @@ class LaidOut:
     orders: list[tuple[int, ...]]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        real = leaves((args, kwargs))
-        shared = {id(real[k]): real[same[0]] for same in self.places for k in same}
-        positional, keywords = map_leaves(lambda x: shared.get(id(x), x), (args, kwargs))
-        values = list(self.function(*positional, **keywords))
-        for k, (value, order) in enumerate(zip(values, self.orders, strict=False)):
-            values[k] = np.transpose(value, order) if np.ndim(value) == len(order) > 1 else value
-        return values + [real[same[0]] for same in self.places]
+        written = []
+        if self.places:
+            real = leaves((args, kwargs))
+            written = [real[same[0]] for same in self.places]
+            shared = {id(real[k]): real[same[0]] for same in self.places for k in same}
+            args, kwargs = map_leaves(lambda x: shared.get(id(x), x), (args, kwargs))
+        values = list(self.function(*args, **kwargs))
+        for k, order in self._transposed:
+            if k < len(values) and np.ndim(values[k]) == len(order):
+                values[k] = np.transpose(values[k], order)
+        return values + written
+
+    @functools.cached_property
+    def _transposed(self) -> list[tuple[int, tuple[int, ...]]]:
+        return [(k, order) for k, order in enumerate(self.orders) if list(order) != sorted(order)]
 
 
 def run_on_host(
@@ -109,8 +120,8 @@ def run_on_host(
 
     What it leaves in the `written` arrays, which are among its arguments, is stored in them.
     """
-    if not all(array.writeable for array in written):
-        raise ValueError("output array is read-only")
+    for array in written:
+        conversion.destination(array)
     flat = leaves((tuple(args), dict(kwargs)))
     places = [[k for k, leaf in enumerate(flat) if leaf is array] for array in written]
     orders = [order_of(np.asarray(model)) for model, _ in expected]

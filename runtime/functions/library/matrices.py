@@ -200,8 +200,7 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
         raise ValueError("array must be at least 2-d")
     if flag(wrap, "`wrap`"):
         raise NoLowering
-    if not a.writeable:
-        raise ValueError("underlying array is read-only")
+    conversion.destination(a)
     if a.ndim > 2:
         _require_cube(a)
     length = minimum(a.sizes[0], a.sizes[1])

@@ -18,7 +18,7 @@ from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.stage import current_stage
-from tostatic.runtime.staging.values import Array, Scalar, from_index, snapshot
+from tostatic.runtime.staging.values import Array, Scalar, Staged, from_index, snapshot
 
 OMITTED: Any = object()
 """The default of a parameter for which NumPy tells None from no value."""
@@ -148,3 +148,9 @@ def along(vector: Array, axis: int, rank: int) -> Any:
 def with_unit_axes(reduced: Any, sizes: Shape, axes: Sequence[int]) -> Any:
     """What `keepdims` makes of the reduction over `axes` of an array of `sizes`."""
     return reshaped(reduced, [1 if axis in axes else size for axis, size in enumerate(sizes)])
+
+
+def listed(value: Any) -> list[Any]:
+    """An int or a sequence of ints, as a list."""
+    is_scalar = value.ndim == 0 if isinstance(value, Staged) else not np.iterable(value)
+    return [value] if is_scalar else list(value)

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import product
-from tostatic.runtime.functions import checks, layout, ufuncs
+from tostatic.kernels.index import Index, product
+from tostatic.runtime.functions import checks, conversion, layout, ufuncs
 from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.ir.program import AXES
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import from_index
 
 from .matrices import eye
 from .operands import common_dtype, in_order, integer, operand, reshaped, with_rank
+from .repetition import repeated
 
 
 @implements(np.outer)
@@ -187,6 +191,25 @@ def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return cross(x1, x2, axis=axis)
 
 
+def _power_by_loop(matrix: Any, exponent: Index) -> Any:
+    checks.refuse_unless(
+        checks.is_at_least(exponent, 0),
+        "the exponent of `matrix_power` is computed at run time, and turned out negative",
+        "invert the matrix, and raise that to the opposite power",
+    )
+    shape = layout.replaced(matrix.sizes, matrix.ndim - 2, matrix.sizes[-1])
+    square = layout.reindexed(matrix, shape, AXES[: matrix.ndim])
+    identity = layout.broadcast_to(eye(matrix.shape[-1], dtype=matrix.dtype), shape)
+
+    def step(result: Any, power: Any, bits: Any, started: Any) -> tuple[Any, ...]:
+        # Multiplying by the identity would turn an infinite item into NaN.
+        is_set, extended = bits & 1 == 1, np.where(started, result @ power, power)
+        return np.where(is_set, extended, result), power @ power, bits >> 1, started | is_set
+
+    state = (identity, square, from_index(exponent), False)
+    return repeated(lambda result, power, bits, started: bits > 0, step, *state)[0]
+
+
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
     matrix = operand(a)
@@ -194,6 +217,9 @@ def matrix_power(a: Any, n: Any) -> Any:
         raise np.linalg.LinAlgError("Array must be at least two-dimensional")
     complaint = "Last 2 dimensions of the array must be square"
     checks.require_equal(matrix.sizes[-2], matrix.sizes[-1], np.linalg.LinAlgError, complaint)
+    wanted = conversion.to_index(n)
+    if not isinstance(wanted, int) and current_stage().knowledge.unknowns(operand(n).read()):
+        return _power_by_loop(matrix, wanted)
     exponent = integer(n, "the exponent of matrix_power")
     if exponent == 0:
         identity = layout.broadcast_to(eye(matrix.shape[-1], dtype=matrix.dtype), matrix.sizes)

@@ -99,7 +99,8 @@ def _returning(
     expected, compiled, location = _types(models), _described(models), user_location()
 
     def run(*args: Any, **kwargs: Any) -> list[Any]:
-        values = leaves(function(*args, **kwargs))
+        result = function(*args, **kwargs)
+        values = [result] if type(result) is np.ndarray else leaves(result)
         if _types(values) != expected:
             raise TranslationError(
                 f"the type of the result of `{name}` depends on the data: it was compiled as "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import types
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ PURE_MODULES = (
     "scipy.special",
     "scipy.linalg",
     "scipy.fft",
+    "scipy.fftpack",
+    "scipy.spatial.distance",
     "scipy.signal",
     "scipy.signal.windows",
     "scipy.ndimage",
@@ -32,6 +35,18 @@ PURE_MODULES = (
 def _in(module: str, names: str) -> frozenset[str]:
     return frozenset(f"{module}.{name}" for name in names.split())
 
+
+PURE_FUNCTIONS = {
+    "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb".split(),
+    "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess".split(),
+    "scipy.stats": """rankdata zscore skew kurtosis moment sem variation entropy gmean hmean iqr
+        median_abs_deviation trim_mean percentileofscore circmean circstd circvar
+        wasserstein_distance energy_distance""".split(),
+}
+"""In modules whose other functions take callbacks, draw random numbers or give objects."""
+
+DISTRIBUTION_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf".split()
+"""Of the distributions in `scipy.stats`."""
 
 _OUTSIDE = "call it outside the compiled function"
 _WRAP = f"{_OUTSIDE}, or wrap it in `tostatic.py_func`"
@@ -51,11 +66,9 @@ _REASONS = {
         "set_backend skip_backend set_global_backend register_backend get_workers set_workers",
     ),
     ("depends on the memory behind an array", f"{_OUTSIDE}, or use slices and `reshape`"): _in(
-        "numpy", "frombuffer from_dlpack nested_iters shares_memory may_share_memory isfortran"
+        "numpy", "frombuffer nested_iters shares_memory may_share_memory isfortran"
     )
-    | _in("numpy.lib.stride_tricks", "as_strided")
     | _in("numpy.ndarray", "resize setflags setfield dumps"),
-    ("consumes an iterator", "build a list and pass it to `np.array`"): _in("numpy", "fromiter"),
     ("draws random numbers of its own", _WRAP): _in("scipy.linalg", "clarkson_woodruff_transform"),
 }
 REFUSED = {name: reason for reason, names in _REASONS.items() for name in names}
@@ -101,8 +114,17 @@ _SIZED_BY_SHAPES = (
         gaussian_laplace binary_erosion binary_dilation binary_opening binary_closing label
         distance_transform_edt map_coordinates shift affine_transform""",
     )
+    | _in("scipy.spatial.distance", "cdist pdist squareform")
+    | _in("scipy.integrate", "trapezoid cumulative_trapezoid simpson cumulative_simpson")
+    | _in("scipy.stats", "rankdata zscore skew kurtosis sem entropy")
 )
-_MODULES_SIZED_BY_SHAPES = ("numpy.linalg", "numpy.fft", "numpy.lib.scimath", "scipy.fft")
+_MODULES_SIZED_BY_SHAPES = (
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.scimath",
+    "scipy.fft",
+    "scipy.fftpack",
+)
 SIZED_BY_OPTIONS = _in("numpy", "pad delete insert")
 """Their sizes follow from shapes, and from the integers in arguments other than the first."""
 
@@ -111,19 +133,39 @@ def is_sized_by_shapes(name: str, result: int) -> bool:
     """Whether the sizes of that result follow from the arguments' shapes and int options."""
     if name.endswith(".lstsq") and result == 1:
         return False  # the residuals are empty when the matrix lacks full rank
-    return name in _SIZED_BY_SHAPES or name.rpartition(".")[0] in _MODULES_SIZED_BY_SHAPES
+    module, _, short = name.rpartition(".")
+    is_of_distribution = module.startswith("scipy.stats.") and short in DISTRIBUTION_METHODS
+    return name in _SIZED_BY_SHAPES or module in _MODULES_SIZED_BY_SHAPES or is_of_distribution
 
 
-def _public_name(function: Any) -> str | None:
+def _members(module: str) -> dict[str, Any]:
+    """A function cannot come from a module that is not loaded, so none is imported here."""
+    return vars(sys.modules[module]) if module in sys.modules else {}
+
+
+def _distribution_name(owner: Any, method: str) -> str | None:
+    if method not in DISTRIBUTION_METHODS:
+        return None
+    name = next((name for name, x in _members("scipy.stats").items() if x is owner), None)
+    if name is None or (name.startswith("multivariate") and "cdf" in method):
+        return None  # those integrate at random points
+    return f"scipy.stats.{name}.{method}"
+
+
+def public_name(function: Any) -> str | None:
     short = getattr(function, "__name__", "")
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return f"ufunc.{short}" if _public_name(owner) else None
+        return f"ufunc.{short}" if public_name(owner) else None
     if getattr(np.ndarray, short, None) is function:
         return None if short.startswith("_") else f"numpy.ndarray.{short}"
+    if isinstance(function, types.MethodType):
+        return _distribution_name(owner, short)
+    for module_name, names in PURE_FUNCTIONS.items():
+        if short in names and _members(module_name).get(short) is function:
+            return f"{module_name}.{short}"
     for module_name in PURE_MODULES:
-        # A function cannot come from a module that is not loaded, so none is imported here.
-        members = vars(sys.modules[module_name]) if module_name in sys.modules else {}
+        members = _members(module_name)
         for name in (short, *members) if isinstance(function, np.ufunc) else (short,):
             if members.get(name) is function and not name.startswith("_"):
                 return f"{module_name}.{name}"
@@ -132,7 +174,7 @@ def _public_name(function: Any) -> str | None:
 
 def pure_name(function: Any) -> str:
     """The full name of a function that is known to be pure. Anything else is refused."""
-    name = _public_name(function)
+    name = public_name(function)
     if name is None or (isinstance(function, type) and function not in (np.finfo, np.iinfo)):
         shown = name or getattr(function, "__qualname__", None) or repr(function)
         raise TranslationError(f"`{shown}` is not known to depend only on its arguments", _WRAP)

@@ -11,14 +11,12 @@ from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.stage import current_stage
-from tostatic.runtime.staging.values import Staged, from_index
 
 from .operands import (
-    flag,
     in_order,
     integer,
+    listed,
     make,
-    numbers,
     operand,
     positions,
     remapped,
@@ -26,12 +24,7 @@ from .operands import (
     size_from,
     with_rank,
 )
-
-
-def _items(value: Any) -> list[Any]:
-    """An int or a sequence of ints, as a list."""
-    is_scalar = value.ndim == 0 if isinstance(value, Staged) else not np.iterable(value)
-    return [value] if is_scalar else list(value)
+from .searching import places_among
 
 
 @implements(np.flip)
@@ -94,7 +87,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return reshaped(roll(array.ravel(), shift, 0), array.sizes)
     if operand(shift).dtype.kind not in "iu":
         raise NoLowering
-    shifts, axes = _items(shift), [conversion.to_axis(each, array.ndim) for each in _items(axis)]
+    shifts, axes = listed(shift), [conversion.to_axis(each, array.ndim) for each in listed(axis)]
     totals: list[Index] = [0] * array.ndim
     for k in range(*np.broadcast_shapes(len(shifts), len(axes))):
         totals[axes[k % len(axes)]] += conversion.to_index(shifts[k % len(shifts)])
@@ -107,7 +100,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
-    counts = conversion.to_shape(tuple(_items(reps)))
+    counts = conversion.to_shape(tuple(listed(reps)))
     array = with_rank(operand(A), len(counts))
     counts = (1,) * (array.ndim - len(counts)) + counts
     if all(count == 1 for count in counts):
@@ -134,7 +127,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     checks.require(np.all(counts >= 0), ValueError, "repeats may not contain negative values.")
     known = current_stage().knowledge.known(counts.read())
     (total,) = conversion.to_shape(np.sum(counts) if known is None else int(known.sum()))
-    sources = np.searchsorted(np.cumsum(counts), positions((total,), AXES[0]), "right")
+    sources = places_among(np.cumsum(counts), positions((total,), AXES[0]), "right")
     return np.take(array, sources, axis)
 
 
@@ -148,35 +141,16 @@ def resize(a: Any, new_shape: Any) -> Any:
     return reshaped(remapped(flat, (product(shape),), (AXES[0] % flat.sizes[0],)), shape)
 
 
-@implements(np.broadcast_shapes)
-def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
-    return numbers(layout.broadcast_shapes(*map(conversion.to_shape, args)))
+def _register_shift(function: Any, direction: int) -> None:
+    @implements(function)
+    def shift(x: Any, axes: Any = None) -> Any:
+        array = operand(x)
+        chosen = list(range(array.ndim)) if axes is None else listed(axes)
+        halves = [array.shape[integer(axis, "`axes`")] // 2 * direction for axis in chosen]
+        if not halves:
+            raise NoLowering
+        return roll(array, halves, chosen)
 
 
-@implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any, subok: Any = False) -> tuple[Any, ...]:
-    arrays = [operand(value) for value in args]
-    shape = layout.broadcast_shapes((), *(array.sizes for array in arrays))
-    return tuple(x if x.sizes == shape else layout.broadcast_to(x, shape) for x in arrays)
-
-
-@implements(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
-) -> Any:
-    if flag(writeable, "`writeable`"):
-        raise NoLowering
-    array = operand(x)
-    complaint = "`window_shape` cannot contain negative values"
-    windows = [size_from(size, complaint) for size in _items(window_shape)]
-    axes = range(array.ndim) if axis is None else _items(axis)
-    if len(windows) != len(axes):
-        raise ValueError("Must provide matching length window_shape and axis")
-    sizes, map = list(array.sizes), list[Index](AXES[: array.ndim])
-    for k, (each, window) in enumerate(zip(axes, windows, strict=True)):
-        position = conversion.to_axis(each, array.ndim)
-        complaint = "window shape cannot be larger than input array shape"
-        checks.require_at_least(sizes[position], window, ValueError, complaint)
-        (sizes[position],) = conversion.to_shape(from_index(sizes[position] - window + 1))
-        map[position] += AXES[array.ndim + k]
-    return layout.reindexed(array, (*sizes, *windows), tuple(map), writeable=False)
+_register_shift(np.fft.fftshift, 1)
+_register_shift(np.fft.ifftshift, -1)

@@ -1,4 +1,4 @@
-"""Binary search, and the functions that put values into bins."""
+"""Binary search."""
 
 from __future__ import annotations
 
@@ -7,25 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index
-from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions import checks
 from tostatic.runtime.functions.registry import NoLowering, implements
-from tostatic.runtime.ir.program import INT64, Block, Type
-from tostatic.runtime.ops import structure
-from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, from_index
 
-from .grids import linspace
 from .operands import (
     common_dtype,
-    flag,
     gathered,
-    is_python_number,
-    make,
     operand,
     positions,
-    size_from,
 )
+from .repetition import repeated
 
 
 def _sorts_before(left: Any, right: Any) -> Any:
@@ -41,29 +33,58 @@ def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) ->
     steps, so there is no branch.
     """
 
-    def narrowed(first: Any, candidates: Index) -> tuple[Any, Index]:
-        middle = first + operand(from_index(candidates // 2))
+    def narrowed(first: Any, candidates: Any) -> tuple[Any, Any]:
+        middle = first + candidates // 2
         passed = precedes(gathered(items, middle - 1))
         return np.where(passed, middle, first), candidates - candidates // 2
 
-    first, candidates = positions(keys.sizes, 0), items.sizes[0] + 1
-    if isinstance(candidates, int):
-        while isinstance(candidates, int) and candidates > 1:
-            first, candidates = narrowed(first, candidates)
-        return first
+    first, candidates = positions(keys.sizes, 0), from_index(items.sizes[0] + 1)
+    if not isinstance(candidates, int):
+        return repeated(lambda _, candidates: candidates > 1, narrowed, first, candidates)[0]
+    while candidates > 1:
+        first, candidates = narrowed(first, candidates)
+    return first
 
-    def carried(first: Any, candidates: Index) -> list[Any]:
-        remaining = operand(from_index(candidates))
-        return [operand(remaining > 1).read(), first.read(), remaining.read()]
 
-    builder = current_stage().builder
-    types = (Type(INT64, keys.sizes), Type(INT64))
-    body = Block([builder.size("step"), *map(builder.variable, types)])
-    with builder.inside(body):
-        body.results = carried(*narrowed(Array.new(body.parameters[1]), body.parameters[2]))
-    outputs = [builder.variable(type) for type in types]
-    builder.append(structure.while_loop, carried(first, candidates), outputs, [body], count=None)
-    return Array.new(outputs[0])
+def _bisected(items: Array, precedes: Callable[[Any], Any]) -> Any:
+    """For one key. It takes NumPy's steps, so it finds NumPy's answer in unsorted items too."""
+
+    def halved(low: Any, high: Any) -> tuple[Any, Any]:
+        middle = np.maximum(np.minimum((low + high) >> 1, high - 1), 0)
+        passed = precedes(gathered(items, middle)) & (low < high)
+        return np.where(passed, middle + 1, low), np.where(passed | (low == high), high, middle)
+
+    (size,) = items.sizes
+    if not isinstance(size, int):
+        return repeated(np.less, halved, 0, from_index(size))[0]
+    low, high = operand(0), operand(size)
+    for _ in range(size.bit_length()):
+        low, high = halved(low, high)
+    return low
+
+
+def places_among(items: Any, keys: Any, side: str = "left") -> Any:
+    """`np.searchsorted`, for a vector of real `items` that is known to be sorted."""
+    dtype = common_dtype(operand(items), operand(keys))
+    items, keys = operand(items, dtype), operand(keys, dtype)
+
+    def precedes(item: Any) -> Any:
+        return _sorts_before(item, keys) if side == "left" else ~_sorts_before(keys, item)
+
+    if keys.ndim:
+        return _count_leading(items, keys, precedes).copy()
+    return _bisected(items, precedes)[()]
+
+
+def require_sorted(items: Any, function: str) -> None:
+    """In unsorted items, what NumPy finds for one key depends on the keys before it."""
+    producer = items.read().producer
+    if producer is None or producer.type != "sort":
+        checks.refuse_unless(
+            ~np.any(_sorts_before(items[1:], items[:-1])),
+            f"`{function}` was given points that do not increase, for which it has no meaning",
+            "sort them first",
+        )
 
 
 def _in_sorted_order(items: Any, sorter: Any) -> Any:
@@ -85,122 +106,6 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         raise NoLowering
     if sorter is not None:
         items = _in_sorted_order(items, operand(sorter))
-    items, keys = operand(items, dtype), operand(keys, dtype)
-    if side == "left":
-        found = _count_leading(items, keys, lambda item: _sorts_before(item, keys))
-    else:
-        found = _count_leading(items, keys, lambda item: ~_sorts_before(keys, item))
-    return found.copy() if found.ndim else found[()]
-
-
-@implements(np.digitize)
-def digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    values, edges = operand(x), operand(bins)
-    if edges.ndim != 1 or common_dtype(values, edges).kind == "c":
-        raise NoLowering
-    falls = np.any(edges[1:] < edges[:-1])
-    complaint = "bins must be monotonically increasing or decreasing"
-    checks.require(~(falls & np.any(edges[1:] > edges[:-1])), ValueError, complaint)
-    side = "left" if flag(right, "`right`") else "right"
-    found = searchsorted(np.where(falls, edges[::-1], edges), values, side)
-    result = np.where(falls, edges.shape[0] - found, found)
-    return result if values.ndim else result[()]
-
-
-@implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    values = operand(x)
-    amounts = None if weights is None else operand(weights)
-    if values.ndim != 1 or not np.can_cast(values.dtype, np.intp) or values.sizes == (0,):
-        raise NoLowering
-    if amounts is not None:
-        if amounts.ndim != 1 or amounts.dtype.kind == "c":
-            raise NoLowering
-        complaint = "The weights and list don't have the same length."
-        checks.refuse_unless(
-            checks.is_at_least(values.sizes[0], 1),
-            "`np.bincount` of no values gives integers, and of some values with weights floats",
-            "use `np.add.at` on an array of zeros",
-        )
-        checks.require_equal(values.sizes[0], amounts.sizes[0], ValueError, complaint)
-    least = size_from(minlength, "'minlength' must not be negative")
-    values = operand(values, np.intp)
-    complaint = "'list' argument must have no negative elements"
-    checks.require(np.all(values >= 0), ValueError, complaint)
-    length = np.maximum(np.max(values, initial=-1) + 1, from_index(least))
-    counts = make(np.zeros, length, np.intp if amounts is None else np.float64)
-    np.add.at(counts, values, 1 if amounts is None else operand(amounts, np.float64))
-    return counts
-
-
-def _uniform_edges(values: Any, bins: Any, span: Any) -> Any:
-    count = conversion.to_index(bins)
-    checks.require_at_least(count, 1, ValueError, "`bins` must be positive, when an integer")
-    if span is None:
-        # With no values at all, the range is from 0 to 1.
-        values = values if values.dtype.kind == "f" else operand(values, np.float64)
-        is_empty = operand(values.shape[0]) == 0
-        low = np.where(is_empty, 0, np.min(values, initial=np.inf))
-        high = np.where(is_empty, 1, np.max(values, initial=-np.inf))
-        dtype = values.dtype
-    else:
-        low, high = span
-        dtype = common_dtype(
-            *(x if is_python_number(x) else operand(x) for x in (low, high)), values
-        )
-        working = common_dtype(*(x if is_python_number(x) else operand(x) for x in span), 1.0)
-        low, high = operand(low, working), operand(high, working)
-        checks.require(~(low > high), ValueError, "max must be larger than min in range parameter.")
-    complaint = "range of [{}, {}] is not finite"
-    checks.require(np.isfinite(low) & np.isfinite(high), ValueError, complaint, low[()], high[()])
-    low, high = np.where(low == high, low - 0.5, low), np.where(low == high, high + 0.5, high)
-    edges = linspace(low, high, from_index(count + 1), dtype=dtype if dtype.kind == "f" else float)
-    complaint = "Too many bins for data range. Cannot create {} finite-sized bins."
-    checks.require(np.all(edges[:-1] < edges[1:]), ValueError, complaint, from_index(count))
-    return edges
-
-
-def _edges(values: Any, bins: Any, span: Any) -> Any:
-    if isinstance(bins, str) or values.dtype.kind in "bc":
-        raise NoLowering
-    edges = operand(bins)
-    if edges.ndim == 0:
-        return _uniform_edges(values, bins, span)
-    if edges.ndim != 1:
-        raise ValueError("`bins` must be 1d, when an array")
-    complaint = "`bins` must increase monotonically, when an array"
-    checks.require(~np.any(edges[:-1] > edges[1:]), ValueError, complaint)
-    return edges
-
-
-@implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    return _edges(operand(a).ravel(), bins, range)
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> tuple[Any, Any]:
-    values = operand(a)
-    amounts = operand(np.intp(1) if weights is None else weights)
-    if weights is not None:
-        if amounts.dtype.kind != "f" or amounts.ndim != values.ndim:
-            raise NoLowering
-        for sizes in zip(values.sizes, amounts.sizes, strict=True):
-            checks.require_equal(*sizes, ValueError, "weights should have the same shape as a.")
-        amounts = amounts.ravel()
-    values = values.ravel()
-    edges = _edges(values, bins, range)
-    if edges.sizes == (0,):
-        raise NoLowering
-    has_edges = checks.is_at_least(edges.sizes[0], 1)
-    checks.refuse_unless(has_edges, "this histogram has no bin edges", "pass at least two")
-    # The slots at both ends collect what falls outside. The last bin includes its right edge.
-    slots = searchsorted(edges, values, "right") - (values == edges[-1])
-    totals = make(np.zeros, edges.shape[0] + 1, np.intp if weights is None else np.float64)
-    np.add.at(totals, slots, layout.broadcast_to(operand(amounts, totals.dtype), slots.sizes))
-    counts = totals[1:-1].astype(amounts.dtype)
-    if flag(density, "`density`"):
-        return counts / np.diff(edges).astype(np.float64) / counts.sum(), edges
-    return counts, edges
+    if keys.ndim:
+        require_sorted(operand(items, dtype), "np.searchsorted")
+    return places_among(items, keys, side)

@@ -8,11 +8,11 @@ import numpy as np
 
 from tostatic.kernels.index import contiguous_strides, product
 from tostatic.runtime.functions import checks, conversion, layout
-from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.functions.registry import NoLowering, implements, method
 from tostatic.runtime.ir.program import AXES
-from tostatic.runtime.staging.values import from_index
+from tostatic.runtime.staging.values import Rows, from_index
 
-from .operands import along, make, miniature, operand, positions, weak_operand
+from .operands import along, gathered, make, miniature, operand, positions, weak_operand
 
 
 def _subscript_along(array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -69,6 +69,58 @@ def argwhere(a: Any) -> Any:
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Any:
     return np.take(operand(arr).ravel(), flatnonzero(condition))
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if operand(condition).ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    return np.take(operand(a), flatnonzero(condition), axis, out)
+
+
+@method("compress")
+def _compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    return compress(condition, a, axis, out)
+
+
+@method("choose")
+@implements(np.choose)
+def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Any:
+    chosen = operand(a)
+    if not isinstance(choices, list | tuple) or any(isinstance(x, Rows) for x in choices):
+        raise NoLowering
+    if mode != "raise" or not np.can_cast(chosen.dtype, np.intp) or not choices:
+        raise NoLowering
+    options = [weak_operand(choice) for choice in choices]
+    dtype = np.choose(0, [miniature(option) for option in options]).dtype
+    first, *others = (operand(option, dtype) for option in options)
+    result = np.where(chosen == 0, first, first)
+    for position, option in enumerate(others, 1):
+        result = np.where(chosen == position, option, result)
+    is_valid = np.all((chosen >= 0) & (chosen < len(options))) | (result.size == 0)
+    checks.require(is_valid, ValueError, "invalid entry in choice array")
+    return result.copy() if result.ndim else result[()]
+
+
+def _has_fixed_length(array: Any) -> bool:
+    return bool(array.ndim) and isinstance(array.sizes[0], int)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any) -> Any:
+    if isinstance(keys, list) and any(isinstance(key, Rows) for key in keys):
+        raise NoLowering
+    if not isinstance(keys, list | tuple) and not _has_fixed_length(operand(keys)):
+        raise NoLowering
+    columns = [operand(key) for key in keys]
+    if not columns or any(column.ndim != 1 for column in columns):
+        raise NoLowering
+    order: Any = np.argsort(columns[0], kind="stable")
+    for column in columns[1:]:
+        complaint = "all keys need to be the same shape"
+        checks.require_equal(column.sizes[0], order.sizes[0], ValueError, complaint)
+        order = gathered(order, np.argsort(gathered(column, order), kind="stable"))
+    return order
 
 
 @implements(np.count_nonzero)

@@ -11,7 +11,7 @@ from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 
 from .operands import common_dtype, flag, make, operand, positions, remapped, reshaped
-from .searching import searchsorted
+from .searching import places_among
 
 _LARGEST_COMPARED_IN_FULL = 16
 
@@ -90,6 +90,6 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
         found = np.any(values[..., None] == members, -1)
     else:
         members = np.sort(members)
-        found = searchsorted(members, values, "right") > searchsorted(members, values)
+        found = places_among(members, values, "right") > places_among(members, values)
         found = found & (values == values)
     return operand(~found if flag(invert, "`invert`") else found).copy()

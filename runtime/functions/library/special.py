@@ -26,6 +26,10 @@ def _applying(primitive: Primitive) -> Callable[[Any], Any]:
     return apply
 
 
+def normal_probability(x: Any) -> Any:
+    return 0.5 * _applying(elementwise.erfc)(operand(x * -(0.5**0.5)))
+
+
 def _logit(p: Any) -> Any:
     # Near one half the quotient is close to 1, and its logarithm would lose most of its digits.
     centred = 2 * (p - 0.5)
@@ -62,7 +66,7 @@ _register_ufunc("erfc", _applying(elementwise.erfc))
 _register_ufunc("expit", _applying(elementwise.expit))
 _register_ufunc("gammaln", _applying(elementwise.lgamma))
 _register_ufunc("gamma", _applying(elementwise.gamma))
-_register_ufunc("ndtr", lambda x: 0.5 * _applying(elementwise.erfc)(operand(x * -(0.5**0.5))))
+_register_ufunc("ndtr", normal_probability)
 _register_ufunc("logit", _logit)
 _register_ufunc("log_expit", _log_expit)
 _register_ufunc("xlogy", _xlogy)

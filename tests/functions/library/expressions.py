@@ -11,7 +11,9 @@ import scipy.fft
 import scipy.linalg
 import scipy.ndimage
 import scipy.signal
+import scipy.spatial
 import scipy.special
+import scipy.stats
 
 from tostatic.runtime import functions
 from tostatic.runtime.backends import reference
@@ -70,6 +72,8 @@ class _Routed:
     def __getattr__(self, name):
         member = getattr(self.target, name)
         if isinstance(member, types.ModuleType) or id(member) in library.INDEX_OBJECTS:
+            return _Routed(member)
+        if member is np.poly1d:
             return _Routed(member)
         return _Routed(member) if callable(member) and not isinstance(member, type) else member
 
@@ -186,7 +190,7 @@ def _assert_same_memory(traced, expected, plain, dynamic):
     for staged, real in zip(leaves(traced.result), leaves(expected), strict=True):
         if not isinstance(real, np.ndarray) or real.size < 2:
             continue
-        assert staged.writeable == real.flags.writeable
+        assert bool(staged.writeable) == real.flags.writeable
         for name, source in plain.items():
             if isinstance(source, np.ndarray):
                 storage = traced.staged[name].storage

@@ -4,6 +4,19 @@
 """
 
 EVERY_DTYPE = """
+np.delete(m, 1), np.delete(m, k, 1), np.delete(t, -1, 1), np.delete(m, [0, 2], 1), np.delete(v, i)
+np.delete(m, np.s_[::2], 1), np.delete(v, x > 0), np.delete(m, [1], 0), np.delete(v, [])
+np.insert(v, 0, 1), np.insert(m, k, v, 0), np.insert(m, -1, z, 1), np.insert(v, 1, w)
+np.insert(m, 1, m, 0), np.insert(m, 2, q[0], axis=1)
+np.put(m, i, v), np.put(t[0].T, [1, -1, 3], z), v.put(k, 1)
+np.putmask(m, m != 0, n), np.putmask(v, i, 1)
+np.compress(i, m, 1), np.compress([True, False], t), m.compress(x > 0, axis=-1)
+np.choose(i, [v, 1, m, z]), (i > 0).choose((v, z)), np.choose(k, [z, z, z])
+np.lexsort((v, i)), np.lexsort([m[0], m[1], m[2]])
+np.fft.fftshift(t), np.fft.ifftshift(m, 0), np.fft.fftshift(w, axes=(0,))
+np.lib.stride_tricks.as_strided(w, (3, 2), (2 * w.itemsize, w.itemsize), writeable=False)
+np.lib.stride_tricks.as_strided(w, (k, w.size - 1), w.strides * 2)
+np.lib.stride_tricks.sliding_window_view(w, 3, writeable=True)
 np.atleast_1d(z), np.atleast_2d(v, z), np.atleast_3d(z, v, m, t)
 np.vstack([m, v]), np.vstack((z, 1)), np.hstack([v, z, w]), np.hstack((m, m), dtype=complex)
 np.dstack([m, m]), np.dstack([v, v]), np.column_stack([v, m.T]), np.vstack(m)
@@ -93,6 +106,8 @@ np.linspace(z, 9, 5), np.linspace(v, m, 3, axis=-1), np.linspace(s, z, k, False,
 """
 
 REALS = """
+scipy.spatial.distance.cdist(m, m[::-1]), scipy.spatial.distance.cdist(m, t[0], "cityblock")
+scipy.spatial.distance.cdist(q, q, metric="sqeuclidean")
 np.searchsorted(np.sort(w), m), np.sort(w).searchsorted(z, "right"), np.searchsorted(x, s)
 np.searchsorted(np.sort(n.ravel()), n), np.searchsorted(np.sort(n.ravel()), n, side="right")
 np.searchsorted(w, v, sorter=np.argsort(w))
@@ -116,6 +131,9 @@ sp.softmax(m * 1), sp.softmax(m * 1, -1), sp.log_softmax(m * 1, axis=0)
 """
 
 ONE_DTYPE = """
+scipy.stats.norm.pdf(n), scipy.stats.norm.cdf(m, 1, v), scipy.stats.norm.sf(s, scale=2)
+scipy.stats.norm.logpdf(n, loc=z, scale=s), scipy.stats.norm.cdf(i)
+np.polyval(w, v), np.polyval(np.tile(w, 5) / 4, z), np.poly1d(w)(v)
 np.linspace(0, 1), np.linspace(0, 10, 4, dtype=int), np.linspace(2, 2, 3), np.linspace(0, 1, 0)
 np.linspace(0, 5e-324, 4), np.linspace(1, 2, 1, retstep=True), np.linspace(-s, s, k)
 np.logspace(0, s, 4), np.logspace(v, 2, k, base=2), np.geomspace(1, 1000, 4)

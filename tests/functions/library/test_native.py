@@ -115,3 +115,17 @@ def test_einsum_uses_matmul_only_where_items_are_reused():
 
     assert "matmul" in ops("np.einsum('bij,bkj->bik', t, t)")
     assert "matmul" not in ops("np.einsum('hd,thd->ht', m, t)")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("size", [1, 2, 6, 7, 30])
+def test_one_key_in_unsorted_items(size, dynamic):
+    values = {"a": np.random.default_rng(size).integers(0, 9, size)}
+    assert_agrees(
+        "[a.searchsorted(k, s) for k in (1, 4, 7) for s in ('left', 'right')]", values, dynamic
+    )
+
+
+def test_a_matrix_to_a_power_that_comes_from_the_data():
+    expression = "[np.linalg.matrix_power(t[:, :, :3], 3 * k) for k in (i[0], i[1], i[2] // 3)]"
+    assert not assert_agrees(expression, operands(), dynamic=True).host_ops

@@ -1,0 +1,57 @@
+"""CuPy's functions are staged as NumPy's and SciPy's of the same name."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+from tostatic.runtime.errors import TranslationError
+
+_MODULES = {
+    **{f"cupy{tail}": f"numpy{tail}" for tail in ("", ".linalg", ".fft", ".lib.stride_tricks")},
+    **{
+        f"cupyx.scipy.{name}": f"scipy.{name}"
+        for name in "special linalg fft signal ndimage spatial.distance stats".split()
+    },
+}
+_RENAMED = {
+    "alltrue": "all",
+    "cumproduct": "cumprod",
+    "product": "prod",
+    "round_": "round",
+    "sometrue": "any",
+    "trapz": "trapezoid",
+}
+"""CuPy keeps these names, which NumPy 2 dropped."""
+
+
+def _ufunc_of(function: Any) -> Any:
+    """The ufunc that it is, or that it is a method of."""
+    owner = getattr(function, "__self__", function)
+    is_ufunc = type(owner).__name__ == "ufunc" and type(owner).__module__.startswith("cupy")
+    return owner if is_ufunc else None
+
+
+def is_from_cupy(function: Any) -> bool:
+    module = str(getattr(function, "__module__", None))
+    return (
+        module.startswith(("cupy.", "cupyx.scipy."))
+        or module == "cupy"
+        or bool(_ufunc_of(function))
+    )
+
+
+def numpy_twin(member: Any) -> Any:
+    """For a function or an index object. CuPy is loaded if the user has one of those."""
+    ufunc = _ufunc_of(member)
+    if ufunc is not None and ufunc is not member:
+        return getattr(numpy_twin(ufunc), member.__name__)
+    for module, twin in _MODULES.items():
+        for name, each in vars(sys.modules[module]).items() if module in sys.modules else ():
+            if each is member and hasattr(importlib.import_module(twin), _RENAMED.get(name, name)):
+                return getattr(sys.modules[twin], _RENAMED.get(name, name))
+    raise TranslationError(
+        f"CuPy's `{getattr(member, '__name__', member)}` has no counterpart in NumPy",
+        "call it outside the compiled function",
+    )

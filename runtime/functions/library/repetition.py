@@ -1,0 +1,35 @@
+"""A run-time loop inside the lowering of one function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tostatic.runtime.ir.program import Block
+from tostatic.runtime.ops import structure
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array
+
+from .operands import operand
+
+
+def repeated(
+    proceed: Callable[..., Any], step: Callable[..., Sequence[Any]], *initial: Any
+) -> list[Any]:
+    """`while proceed(*state): state = step(*state)`, on arrays that keep their types.
+
+    Neither function may check or write anything.
+    """
+
+    def carried(state: Sequence[Any]) -> list[Any]:
+        return [operand(each).copy().read() for each in (proceed(*state), *state)]
+
+    builder = current_stage().builder
+    entry = carried([operand(each) for each in initial])
+    types = [variable.type for variable in entry[1:]]
+    body = Block([builder.size("step"), *map(builder.variable, types)])
+    with builder.inside(body):
+        body.results = carried(step(*map(Array.new, body.parameters[1:])))
+    outputs = [builder.variable(type) for type in types]
+    builder.append(structure.while_loop, entry, outputs, [body], count=None)
+    return [Array.new(output) for output in outputs]

@@ -1,0 +1,92 @@
+"""The tables of expressions again, through `to_static`, spelled with NumPy and with CuPy."""
+
+import ast
+import copy
+import re
+
+import numpy as np
+import pytest
+from functions.library import native_cases
+from functions.library.expressions import MODULES, lines, operands
+
+from support.agreement import assert_agrees, assert_same, compiled, defined, outcome
+
+LINES = [
+    line
+    for table in ("EVERY_DTYPE", "NUMBERS", "REALS", "ONE_DTYPE", "STATIC_SIZES_ONLY")
+    for line in lines(getattr(native_cases, table))
+]
+
+
+_NOT_ON_CUPY = re.compile(r"np\.([mo]grid|[rc]_)\[")
+"""CuPy's index objects are refused."""
+
+
+def _arguments(line):
+    names = {node.id for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Name)}
+    return {name: value for name, value in operands().items() if name in names}
+
+
+@pytest.mark.parametrize(
+    ("line", "backend"),
+    [(line, "reference") for line in LINES]
+    + [
+        pytest.param(line, "cpu", marks=[pytest.mark.slow] if position % 20 else [])
+        for position, line in enumerate(LINES)
+    ],
+)
+def test_with_numpy(line, backend):
+    arguments = _arguments(line)
+    function = defined(line, arguments, MODULES)
+    assert_agrees(function, *arguments.values(), run_time_sizes=False, backend=backend)
+
+
+def _calls_that_cupy_has(cupy):
+    def exists(path):
+        owner = cupy
+        for name in path.split(".")[1:]:
+            owner = getattr(owner, name, None)
+        return owner is not None
+
+    seen = set()
+    for line in LINES:
+        tree = ast.parse(line, mode="eval").body
+        for call in map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree]):
+            paths = set(re.findall(r"\bnp(?:\.\w+)+", call))
+            if paths - seen and all(map(exists, paths)) and not _NOT_ON_CUPY.search(call):
+                seen |= paths
+                yield call
+
+
+def test_with_cupy():
+    cupy = pytest.importorskip("cupy")
+    calls = list(_calls_that_cupy_has(cupy))
+    assert len(calls) > 100
+    failures = {}
+    for call in calls:
+        arguments = _arguments(call)
+        values = [*arguments.values()]
+        expected = outcome(defined(call, arguments, MODULES), copy.deepcopy(values))
+        try:
+            static = compiled(defined(call, arguments, MODULES | {"np": cupy}))
+            assert_same(outcome(static, values), expected)
+        except Exception as error:  # noqa: BLE001 - all are reported together
+            failures[call] = str(error)[:150]
+    assert not failures
+
+
+def test_cupy_ufuncs_special_functions_and_array_module():
+    cupy = pytest.importorskip("cupy")
+    special = pytest.importorskip("cupyx.scipy.special")
+
+    def generic(x):
+        xp = cupy.get_array_module(x)
+        y = xp.zeros(x.shape, cupy.float32) + cupy.exp(x) * cupy.pi
+        cupy.add.at(y, cupy.array([0, 0]), cupy.maximum(x, 0).sum())
+        return y, special.erf(x), special.logsumexp(x), special.softmax(x), cupy.linalg.norm(x)
+
+    x, sp = np.linspace(-1, 1, 5), MODULES["sp"]
+    y = np.exp(x) * np.pi
+    y[0] += 3
+    expected = y, sp.erf(x), sp.logsumexp(x), sp.softmax(x), np.linalg.norm(x)
+    assert_same(compiled(generic)(x), expected)
