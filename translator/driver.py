@@ -22,7 +22,7 @@ from .tracing.guards import ARGUMENTS, KEYWORDS
 from .tracing.inputs import History, OverlapFound, SharedMemory
 from .tracing.ownership import is_user_function
 from .tracing.regions import run_to_the_end
-from .tracing.trace import LimitError, Strategy, Trace
+from .tracing.trace import LimitError, Retry, Strategy, Trace
 
 T = TypeVar("T")
 
@@ -89,15 +89,19 @@ def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History |
         try:
             with trace.active():
                 return _attempt(trace, call, finish)
+        except Retry as retry:
+            strategy = replace(strategy, **retry.changes)
         except TranslationError as error:
             if isinstance(error, OverlapFound) and not shared:
                 shared = error.groups
                 continue
             if clearest is None or not isinstance(error, LimitError):
                 clearest = error
-            if isinstance(error, AliasingError) and not strategy.exact:
+            if strategy.tables:
+                strategy = replace(strategy, tables=False)
+            elif isinstance(error, AliasingError) and not strategy.exact:
                 strategy = replace(strategy, exact=True)
-            elif trace.rolled_short_loop and not strategy.unroll:
+            elif trace.rolled_short_loop and not (strategy.unroll or isinstance(error, LimitError)):
                 strategy = replace(strategy, unroll=True)
             elif trace.inputs.has_optional and not strategy.specialize:
                 strategy = replace(strategy, specialize=True)

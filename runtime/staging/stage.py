@@ -34,6 +34,8 @@ class RolledLoop:
     """
 
     start: int
+    first_start: int = 0
+    """The clock before the first attempt at the body."""
     storages: dict[Storage, tuple[Variable, Variable]] = field(default_factory=dict)
     """The value on entry, and the parameter that stands for it."""
     parameters: set[Variable] = field(default_factory=set)

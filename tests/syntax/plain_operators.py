@@ -96,7 +96,7 @@ class Operators:
                 if contents(cell) is not value and not any(cell is x for x in self.journalled):
                     cell.cell_contents = Dead
 
-    def read(self, value):
+    def read(self, value, name):
         if value is Dead or value is self.UNDEFINED:
             raise Signal("read a variable that was not live")
         return value
@@ -258,7 +258,8 @@ class Operators:
                 for item in items(*bound) if items else first:
                     yield from generate(depth + 1, bound + bind(item))
 
-        return {"list": list, "set": set, "dict": dict, "generator": iter}[kind](generate(0, ()))
+        makers = {"list": list, "table": list, "set": set, "dict": dict, "generator": iter}
+        return makers[kind](generate(0, ()))
 
 
 def converted(function):

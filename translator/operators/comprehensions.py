@@ -6,27 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tostatic.translator.tracing.markers import UNDEFINED
-from tostatic.translator.tracing.places import Attribute
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.regions import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 
+from . import tables
 from .conditions import Lazy, choose, python_test
 from .iterables import iterate, require_rewindable
 from .loops import for_each
 from .protocols import as_key
 
+__all__ = ["Accumulator", "Generator", "collect", "comprehension", "mapped"]
+
 Clause = tuple[Any, ...]
-
-
-class Accumulator:
-    """A variable for the loops that our own operators write, journalled like the user's."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self._place = Attribute(self, "value", current_trace().tick())
-
-    def set(self, value: Any) -> None:
-        current_trace().write(self._place, value)
 
 
 class Generator:
@@ -127,5 +118,11 @@ def collect(kind: str, iterable: Any) -> Any:
 def comprehension(
     kind: str, first: Any, clauses: Sequence[Clause], element: Callable[..., Any]
 ) -> Any:
+    """The kind "table" is a list whose items are lists that `element` makes."""
+    if kind == "table":
+        element = tables.packing_rows(element) if current_trace().strategy.tables else element
+        table = collect("list", Generator(first, clauses, element))
+        tables.adopt_rows(table)
+        return table
     generator = Generator(first, clauses, element)
     return generator if kind == "generator" else collect(kind, generator)

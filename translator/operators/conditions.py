@@ -63,9 +63,19 @@ def _nothing() -> None:
 def convert_if(
     test: Any, if_true: Lazy, if_false: Lazy = _nothing, live: Collection[str] = ()
 ) -> Any:
-    if type(test) is bool:
-        return if_true() if test else if_false()
-    return choose(test, if_true, if_false, Variables((if_true, if_false), live))
+    trace, condition = current_trace(), truth(test)
+    if isinstance(condition, bool):
+        trace.count_python_step()
+        return if_true() if condition else if_false()
+    site = getattr(if_true, "__code__", if_true)
+    if site in trace.open_branches and not trace.knowledge.unknowns(condition.read()):
+        # A recursion on a size or a number ends only if that is a constant.
+        trace.prefer_specializing()
+    trace.open_branches.append(site)
+    try:
+        return branch(condition.read(), if_true, if_false, Variables((if_true, if_false), live))
+    finally:
+        trace.open_branches.pop()
 
 
 def convert_not(value: Any) -> Truth:

@@ -68,8 +68,9 @@ class Cursor:
         current_trace().frozen[id(self)] = self
 
     def _require_unchanged(self) -> None:
-        if not all(map(same_items, self.source.lists, self._contents)):
-            raise changed_list_error()
+        for items, old in zip(self.source.lists, self._contents, strict=True):
+            if not same_items(items, old):
+                raise ChangedListError(items)
 
     def __iter__(self) -> Cursor:
         return self
@@ -86,11 +87,13 @@ def same_items(first: list[Any], second: list[Any]) -> bool:
     return len(first) == len(second) and all(a is b for a, b in zip(first, second, strict=True))
 
 
-def changed_list_error() -> TranslationError:
-    return TranslationError(
-        "this list is changed, depending on the data, while a loop runs over it",
-        "use a `while` loop with an index",
-    )
+class ChangedListError(TranslationError):
+    def __init__(self, items: list[Any]) -> None:
+        super().__init__(
+            "this list is changed, depending on the data, while a loop runs over it",
+            "use a `while` loop with an index",
+        )
+        self.items = items
 
 
 def require_rewindable(iterator: Any) -> None:
@@ -162,14 +165,18 @@ def iterate(value: Any) -> Iterator[Any]:
 
 
 def _live_items(items: list[Any]) -> Iterator[Any]:
-    original = rows.has_rows(items)
-    for item in list.__iter__(items):
-        if not isinstance(item, Rows):
+    if rows.has_rows(items):
+        original = [*items]
+        for item in rows.expanded(original, "taking this list item by item"):
             yield item
-        elif original:
-            yield from rows.expanded([item], "taking this list item by item")
-        else:
-            raise changed_list_error()
+            if not same_items(items, original):
+                raise ChangedListError(items)
+        return
+    length = len(items)
+    for item in list.__iter__(items):
+        yield item
+        if items and (len(items) != length or isinstance(items[-1], Rows)) and rows.has_rows(items):
+            raise ChangedListError(items)
 
 
 def _advance(iterator: Any) -> Iterator[Any]:

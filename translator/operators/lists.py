@@ -18,7 +18,7 @@ from tostatic.translator.tracing import forms, records, rows
 from tostatic.translator.tracing.branches import branch
 from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.places import container_base, fill
-from tostatic.translator.tracing.trace import current_trace
+from tostatic.translator.tracing.trace import Retry, current_trace
 
 from .protocols import adopt, concretely
 
@@ -133,7 +133,9 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
     if isinstance(position, int) and not rows.has_rows(items):
         return items[position]
     name = next((x.__name__ for x in (tuple, collections.deque) if isinstance(items, x)), "list")
-    items = [*items]
+    trace, owner, items = current_trace(), items, [*items]
+    if id(owner) in trace.possible_tables and trace.strategy.tables is None:
+        raise Retry(tables=True)
     if not rows.has_rows(items):
         _prefer_unrolling(position)
         packed = as_rows(items, scalars_only=True)
@@ -146,7 +148,12 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
     else:
         packed = as_rows(items)
     position = checked_position(position, rows.length(items), f"{name} index out of range")
-    return _switch(items, position) if packed is None else packed.item(from_index(position))
+    if packed is None:
+        return _switch(items, position)
+    item = packed.item(from_index(position))
+    if type(item) is list and type(owner) is list and not packed.repeats:
+        trace.taken_rows[id(item)] = (item, owner, packed, position)
+    return item
 
 
 def _is_plain_up_to(items: Sequence[Any], position: int) -> bool:
@@ -203,6 +210,10 @@ def _has_unknown_bound(key: slice) -> bool:
 
 
 def set_item(items: list[Any], position: Index, value: Any) -> None:
+    from .tables import write_through
+
+    if write_through(items, position, value):
+        return
     is_plain = not rows.has_rows(items)
     if isinstance(position, int) and (is_plain or _is_plain_up_to(items, position)):
         current_trace().change(items)

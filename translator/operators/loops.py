@@ -6,28 +6,32 @@ into one op, unless it is very short or its body needs Python values; then it is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 from tostatic.kernels.index import Index
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.staging.knowledge import NeedsValueError
+from tostatic.runtime.staging.values import from_index
+from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import for_each_option
 from tostatic.translator.tracing.markers import Variant
-from tostatic.translator.tracing.regions import Variables, region
+from tostatic.translator.tracing.regions import Accumulator, Variables, region
 from tostatic.translator.tracing.rolling import PeelFirst, Roll
-from tostatic.translator.tracing.trace import LimitError, Staging, Trace, current_trace
+from tostatic.translator.tracing.trace import LimitError, Retry, Staging, Trace, current_trace
 
-from .conditions import Lazy, Truth, choose, negation, truth
+from . import lists
+from .conditions import Lazy, Truth, choose, convert_all, negation, truth
 from .iterables import (
     SHORTEST_ROLLED_LIST,
+    ChangedListError,
     Cursor,
     Indexed,
-    changed_list_error,
     indexed,
     iterate,
     same_items,
 )
+from .ranges import to_index
 
 _ALWAYS_UNROLLED = 4
 _MOST_UNROLLED_COPIES = 16
@@ -65,8 +69,8 @@ def _probe(trace: Trace, iteration: Lazy, variables: Variables) -> Truth | None:
             result: Truth = iteration()
         trace.journal.compact(mark)
         return result
-    except (Staging, TranslationError):
-        if nested:
+    except (Staging, TranslationError) as error:
+        if nested or isinstance(error, LimitError):
             raise
         trace.journal.undo(mark, start)
         for cell, value in saved.items():
@@ -84,6 +88,7 @@ class _ForLoop:
         self.going: Truth = True
 
     def _iteration(self, item: Any) -> Truth:
+        self.trace.count_python_step()
         self.body(item)
         return negation(truth(self.stop())) if self.stop else True
 
@@ -93,6 +98,32 @@ class _ForLoop:
         )
 
     def run(self, iterable: Any) -> None:
+        site = getattr(self.body, "__code__", None)
+        if type(iterable) is list and site in self.trace.strategy.following:
+            self._follow(iterable)
+            return
+        try:
+            self._run(iterable)
+        except ChangedListError as error:
+            if error.items is not iterable or site is None:
+                raise
+            raise Retry(following=self.trace.strategy.following | {site}) from None
+
+    def _follow(self, items: list[Any]) -> None:
+        """Over a list that the body changes with the data, as a search does its queue."""
+        position = Accumulator(0)
+
+        def step() -> Truth:
+            number = to_index(position.value)
+            position.set(from_index(number + 1))
+            return truth(convert_all(self._iteration(lists.get_item(items, number)), has_more))
+
+        def has_more() -> Any:
+            return position.value < from_index(rows.length(items))
+
+        _repeat(truth(has_more()), step, self.variables, getattr(self.body, "__code__", None))
+
+    def _run(self, iterable: Any) -> None:
         source = indexed(iterable)
         if source is None and self._run_as_table(iterable):
             return
@@ -134,6 +165,9 @@ class _ForLoop:
             self.going, source = self._iteration(source.item(0)), source.after(1)
             error = None if self.going is False else self._roll(source)
         if error is not None:
+            if not (isinstance(error, NeedsValueError) and error.sources):
+                # Sizes that cannot be proved equal are the likely cause, and unrolling costs more.
+                self.trace.prefer_specializing()
             self._unroll(source, error)
 
     def _is_short(self, extent: Index | None) -> bool:
@@ -175,7 +209,7 @@ class _ForLoop:
         try:
             roll.run()
         except TranslationError as error:
-            if not roll.is_to_blame(error):
+            if _is_own_list(error, source) or not roll.is_to_blame(error):
                 raise
             return error
         if isinstance(source.extent, int) and source.extent <= _UNROLLED_ON_REQUEST:
@@ -239,19 +273,27 @@ class _ForLoop:
             raise LimitError(cause, fix)
 
 
+def _is_own_list(error: TranslationError, source: Indexed) -> bool:
+    return isinstance(error, ChangedListError) and any(x is error.items for x in source.lists)
+
+
 def _require_unchanged(source: Indexed, contents: list[list[Any]]) -> None:
-    if not all(map(same_items, source.lists, contents)):
-        raise changed_list_error()
+    for items, old in zip(source.lists, contents, strict=True):
+        if not same_items(items, old):
+            raise ChangedListError(items)
 
 
 def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:
-    trace, variables = current_trace(), Variables((test, body), live)
-
-    def iteration(counter: Any = None) -> Truth:
+    def iteration() -> Truth:
         body()
         return truth(test())
 
-    going, done = truth(test()), 0
+    _repeat(truth(test()), iteration, Variables((test, body), live), body.__code__)
+
+
+def _repeat(going: Truth, iteration: Lazy, variables: Variables, site: Hashable) -> None:
+    """`iteration` returns whether to go on."""
+    trace, done = current_trace(), 0
     while (
         going is True
         and done < _LONGEST_RUN_AS_PYTHON
@@ -267,7 +309,7 @@ def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:
     for may_peel in (True, False):
         if going is False:
             return
-        roll = Roll(trace, iteration, variables, body.__code__, None, going, may_peel)
+        roll = Roll(trace, lambda counter: iteration(), variables, site, None, going, may_peel)
         try:
             roll.run()
         except PeelFirst:

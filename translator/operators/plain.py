@@ -26,8 +26,12 @@ def _itself(value: Any) -> Any:
     return value
 
 
-convert_call = read = new = imported = own_cells = items = iterate = mapping = context = _itself
+convert_call = new = imported = own_cells = items = iterate = mapping = context = _itself
 python_test, convert_not = bool, operator.not_
+
+
+def read(value: Any, name: str) -> Any:
+    return value
 
 
 def convert_if(test: Any, if_true: Lazy, if_false: Lazy = lambda: None, live: Any = ()) -> Any:
@@ -152,6 +156,7 @@ def comprehension(
         elif clauses[depth][1](*bound):
             yield from pull(depth + 1, bound)
 
+    kind = "list" if kind == "table" else kind
     return pull(0, ()) if kind == "generator" else getattr(builtins, kind)(pull(0, ()))
 
 

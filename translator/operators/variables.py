@@ -34,10 +34,11 @@ def bound(value: Any, kind: type[Exception], message: str) -> Any:
     return value if len(options) == len(value.options) else Variant(value.tag, options)
 
 
-def read(value: Any) -> Any:
+def read(value: Any, name: str) -> Any:
     if type(value) is not Variant:
         return value
-    return bound(value, UnboundLocalError, "a local variable is read before it is assigned")
+    message = f"cannot access local variable {name!r} where it is not associated with a value"
+    return bound(value, UnboundLocalError, message)
 
 
 def new(value: Any) -> Any:

@@ -312,6 +312,20 @@ def _unite_lists(first: ListForm, second: ListForm) -> ListForm | None:
     return ListForm(head, tail, length)
 
 
+def show(form: Form) -> str:
+    leaf = widened(form)
+    if isinstance(leaf, ArrayForm):
+        sizes = (str(size) if isinstance(size, int) else "?" for size in leaf.shape)
+        return f"{leaf.dtype}[{', '.join(sizes)}]"
+    if leaf is not None:
+        return type(leaf.dtype.type(0).item()).__name__ if leaf.weak else str(leaf.dtype)
+    if isinstance(form, Composite):
+        return f"({', '.join(map(show, form.parts))})"
+    if isinstance(form, Same):
+        return "None" if form.value is None else f"a {type(form.value).__name__}"
+    return "a list" if isinstance(form, ListForm) else "one of several types"
+
+
 def portable(form: Form) -> Form:
     """What of a form still holds in the next attempt at an enclosing loop, which has new values."""
     if isinstance(form, Same):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index
+from tostatic.kernels.index import Index, Shape
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import refuse_unless
@@ -54,7 +54,7 @@ def from_columns(form: Form, arrays: Sequence[Array], repeats: bool = False) -> 
     current_trace().has_rows = True
     if isinstance(form, Leaf):
         return Rows(arrays[0], rows.kind_of(form), repeats)
-    return Records(form, arrays)
+    return Records(form, arrays, repeats)
 
 
 def holds_only_scalars(form: Form) -> bool:
@@ -83,10 +83,11 @@ def form_of(run: Rows) -> Form:
 class Records(Rows):
     """Its `kind` is "tensor" if each item is a Tensor, and else "record"."""
 
-    def __init__(self, form: Form, arrays: Sequence[Array]) -> None:
+    def __init__(self, form: Form, arrays: Sequence[Array], repeats: bool) -> None:
         self.form = form
         is_tensor = isinstance(form, Composite) and form.recipe is Tensor
         object.__setattr__(self, "kind", "tensor" if is_tensor else "record")
+        object.__setattr__(self, "repeats", repeats)
         self._columns = tuple(
             Rows(array, rows.kind_of(leaf), repeats=True)
             for array, leaf in zip(arrays, leaves(form), strict=True)
@@ -111,7 +112,11 @@ class Records(Rows):
         return _as_array(self.form, (column.array for column in self._columns), 1)
 
     def map(self, function: Callable[[Array], Array]) -> Rows:
-        return Records(self.form, [function(column.array) for column in self._columns])
+        mapped = Records(self.form, [function(x.array) for x in self._columns], repeats=True)
+        for new, old in zip(mapped.columns, self._columns, strict=True):
+            if new.kind == "array" and new.array.storage is not old.array.storage:
+                new.array.storage.may_alias(old.array.storage)
+        return mapped
 
     def item(self, position: Any) -> Any:
         return _staged_item(self.form, (column.item(position) for column in self._columns))
@@ -262,12 +267,12 @@ class Packing:
     def note(self, run: Rows) -> None:
         held = [column for column in run.columns if column.kind == "array"]
         self.arrays += [column.array for column in held]
-        self._repeats |= any(column.repeats for column in held)
+        self._repeats |= bool(held) and run.repeats
 
     def _run(self, run: Rows, form: Form) -> list[Rows]:
         self.note(run)
-        converted = _converted(form_of(run), iter(run.columns), form, run.count)
-        return converted or _blank_columns(leaves(form), run.count)
+        converted = _converted(form_of(run), iter(run.columns), form, (run.count,))
+        return converted or _blank_columns(leaves(form), (run.count,))
 
     def _cells(self, form: Form, value: Any) -> list[Any]:
         if value is UNDEFINED:
@@ -313,6 +318,7 @@ class Packing:
                 raise _Misfit
             cells += map(Array.new, self._columns(items[kept:], form.tail))
         _frozen(items)
+        self._repeats = True
         return cells
 
     def _choice_cells(self, form: Choice, value: Any) -> list[Any]:
@@ -339,21 +345,19 @@ class Packing:
 
 
 def _blanks(form: Form) -> list[Any]:
-    return [
-        False if isinstance(leaf, Number) else _placeholder(rows.column_type(leaf, 0), 1)
-        for leaf in _leaves(form)
-    ]
+    return [False if isinstance(leaf, Number) else _placeholder(leaf, ()) for leaf in _leaves(form)]
 
 
-def _placeholder(type: Type, skipped_axes: int = 0) -> Array:
-    return Array.new(current_trace().placeholder(Type(type.dtype, type.shape[skipped_axes:])))
+def _placeholder(leaf: Leaf, count: Shape) -> Array:
+    shape = (*count, *rows.column_type(leaf, 0).shape[1:])
+    return Array.new(current_trace().placeholder(Type(leaf.dtype, shape)))
 
 
-def _blank_columns(blank: Sequence[Leaf], count: Index) -> list[Rows]:
-    return [Rows(_placeholder(rows.column_type(x, count)), rows.kind_of(x)) for x in blank]
+def _blank_columns(blank: Sequence[Leaf], count: Shape) -> list[Rows]:
+    return [Rows(_placeholder(leaf, count), rows.kind_of(leaf)) for leaf in blank]
 
 
-def _converted(old: Form, columns: Iterator[Rows], new: Form, count: Index) -> list[Rows]:
+def _converted(old: Form, columns: Iterator[Rows], new: Form, count: Shape) -> list[Rows]:
     """The columns of a run of items, for a form that is at least as wide as theirs."""
     if old is new:
         return _take(columns, len(_leaves(old)))
@@ -370,16 +374,16 @@ def _converted(old: Form, columns: Iterator[Rows], new: Form, count: Index) -> l
             raise _Misfit
         if old.tail is not None and new.tail is not None:
             head = _converted(ListForm(old.head), columns, ListForm(new.head), count)
-            if forms.join(old.tail, new.tail) is not old.tail and not isinstance(new.tail, Leaf):
-                raise _Misfit
-            return head + _take(columns, len(leaves(old.tail)))
+            assert new.length is not None
+            tail = _converted(old.tail, columns, new.tail, (*count, new.length))
+            return head + (tail or [next(columns)])
     pairs = zip(forms.parts_of(old), forms.parts_of(new), strict=True)
     return [column for one, other in pairs for column in _converted(one, columns, other, count)]
 
 
-def _converted_choice(old: Form, columns: Iterator[Rows], new: Choice, count: Index) -> list[Rows]:
+def _converted_choice(old: Form, columns: Iterator[Rows], new: Choice, count: Shape) -> list[Rows]:
     old_tags = next(columns).array if isinstance(old, Choice) else None
-    tags = _placeholder(Type(INT64, (count,)))
+    tags = _placeholder(_TAG, count)
     found: dict[int, list[Rows]] = {}
     for number, option in enumerate(old.options if isinstance(old, Choice) else (old,)):
         fitting = (k for k, x in enumerate(new.options) if forms.unite(x, option) is x)

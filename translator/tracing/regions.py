@@ -18,8 +18,8 @@ from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.journal import Place
 
 from .markers import UNDEFINED
-from .places import Cell, PythonPlace
-from .trace import LimitError, Trace
+from .places import Attribute, Cell, PythonPlace
+from .trace import LimitError, Trace, current_trace
 
 DEEPEST_NESTING = 60
 
@@ -42,6 +42,17 @@ class Variables:
 
     def save(self) -> dict[Cell, Any]:
         return {cell: cell.get() for cell in self.cells}
+
+
+class Accumulator:
+    """A variable for the loops that our own operators write, journalled like the user's."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._place = Attribute(self, "value", current_trace().tick())
+
+    def set(self, value: Any) -> None:
+        current_trace().write(self._place, value)
 
 
 @dataclass

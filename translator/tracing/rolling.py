@@ -78,10 +78,7 @@ class Roll:
                 if self._attempt():
                     return
                 trace.builder.truncate(length)
-            raise TranslationError(
-                "the types of the variables that this loop changes never settle",
-                "let each keep one type from one iteration to the next",
-            )
+            raise self._unsettled()
         except (TranslationError, PeelFirst):
             trace.builder.truncate(length)
             trace.frozen = frozen
@@ -89,24 +86,45 @@ class Roll:
         finally:
             trace.loop_position, trace.loop_numbers = outer
 
+    def _unsettled(self) -> TranslationError:
+        place = max(self.forms, key=lambda place: forms.count_options(self.forms[place]))
+        name = f"`{place.name}`" if hasattr(place, "name") else "a value that this loop changes"
+        choices = (each for each in forms.walk(self.forms[place]) if isinstance(each, Choice))
+        types = ", then ".join(map(forms.show, next(choices, Choice(())).options[:2]))
+        return TranslationError(
+            f"the type of {name} never settles" + f": it is {types}, and so on" * bool(types),
+            "let it keep one type, dtype and number of dimensions from one iteration to the next",
+        )
+
+    def _named_places(self) -> dict[Hashable, PythonPlace]:
+        """The variables and their lists, which every attempt at an enclosing loop makes anew."""
+        named: dict[Hashable, PythonPlace] = {cell.name: cell for cell in self.variables.cells}
+        for cell in self.variables.cells:
+            if type(items := cell.get()) is list:
+                named[cell.name, list] = Contents(items, self.trace.birth(items))
+        return named
+
     def _take_hints(self) -> None:
         """Start where this loop settled in the last attempt at an enclosing one.
 
         Without this, the time to trace would double with each level of nesting.
         """
-        by_name = {cell.name: cell for cell in self.variables.cells}
+        named = self._named_places()
         for key, hint in self.trace.loop_hints.get(self.hint_key, {}).items():
-            place = by_name.get(key, key)
+            place = named.get(key, key)
             if isinstance(place, PythonPlace):
                 form = forms.join(self._describe_entry(place), hint)
                 if not (isinstance(place, Contents) and isinstance(form, Choice)):
                     self.forms[place] = form
 
     def _leave_hints(self) -> None:
-        names = {cell: cell.name for cell in self.variables.cells}
+        if not self.trace.loops:
+            return
+        names = {place: name for name, place in self._named_places().items()}
         self.trace.loop_hints[self.hint_key] = {
-            names.get(place, place): forms.portable(form)  # type: ignore[call-overload]
+            names.get(place, place): forms.portable(form)
             for place, form in self.forms.items()
+            if place in names or place.born < self.trace.loops[0].first_start
         }
 
     def _describe_entry(self, place: PythonPlace) -> Form:
@@ -131,7 +149,9 @@ class Roll:
         counter = trace.builder.variable(Type(INT64), "step")
         counter.lower, counter.upper = 0, 2**62 if self.count is None else self.count - 1
         carried = [variable for form in self.forms.values() for variable in merger.declare(form)]
-        loop = RolledLoop(trace.tick(), parameters={counter, *carried}, count=self.count)
+        loop = RolledLoop(
+            trace.tick(), merger.start, parameters={counter, *carried}, count=self.count
+        )
         self.parameters = loop.parameters
 
         def iteration() -> Any:

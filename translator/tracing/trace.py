@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tostatic.kernels.index import Index
 from tostatic.runtime.errors import Location, TraceSignal, TranslationError, user_location
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
@@ -28,7 +29,9 @@ from .places import Contents, PythonPlace
 if TYPE_CHECKING:
     from .results import TracePacker
 
-MOST_OPS = 100_000
+MOST_OPS = 50_000
+MOST_PYTHON_STEPS = 500_000
+"""Branches and iterations that run as plain Python while tracing."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,21 @@ class Strategy:
     """Loops of moderate length are unrolled."""
     specialize: bool = False
     """Numbers and sizes are constants."""
+    following: frozenset[Hashable] = frozenset()
+    """The bodies of `for` loops that change the list which they run over."""
+    tables: bool | None = None
+    """Lists of lists of numbers are held as arrays. None: not unless one is indexed at run time."""
 
 
 class LimitError(TranslationError):
     """The trace has grown past a stated limit."""
+
+
+class Retry(TraceSignal):
+    """The trace would go better under another strategy."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
 
 
 class Staging(TraceSignal):
@@ -124,6 +138,13 @@ class Trace(Stage):
         self.unrolled_copies = 1
         self.python_iterations = 0
         self.rolled_short_loop = False
+        self.open_branches: list[Hashable] = []
+        """The code of the staged branches that are being traced."""
+        self._python_steps = 0
+
+        self.possible_tables: set[int] = set()
+        self.taken_rows: dict[int, tuple[Any, list[Any], Any, Index]] = {}
+        """By its id: a row, its table, what that held then, and the row's position."""
 
         self.logged: list[Storage] = []
         """Arrays of which a copy was appended to the caller's list."""
@@ -134,6 +155,19 @@ class Trace(Stage):
         from tostatic.translator.gradients.traced_tape import TracedTape
 
         self.tape = TracedTape(self)
+
+    def count_python_step(self) -> None:
+        self._python_steps += 1
+        if self._python_steps > MOST_PYTHON_STEPS:
+            raise LimitError(
+                f"tracing has run {MOST_PYTHON_STEPS:,} branches and iterations as plain Python",
+                "compute this part outside the compiled function, or as a loop over a `range`",
+            )
+
+    def prefer_specializing(self) -> None:
+        """Start again with the sizes and numbers of this call as constants, if any are not."""
+        if self.inputs.has_optional and not self.strategy.specialize:
+            raise Retry(specialize=True)
 
     def birth(self, value: Any) -> int:
         """When the trace made this object; 0 if it did not."""

@@ -154,6 +154,21 @@ def _nested_ranges(ranges: tuple[Any, ...]) -> Generator:
     return Generator(ranges[0], clauses, lambda *bound: bound)
 
 
+@handles(itertools.combinations)
+def _combinations(iterable: Any, r: Any) -> Any:
+    size = concretely(r, "the length of a combination")
+    source = indexed(iterable) if isinstance(iterable, range | StagedRange) else None
+    if source is None or source.extent is None or not isinstance(size, int) or size < 1:
+        return adopt(itertools.combinations(iterate(iterable), size))
+    end = from_index(source.extent)
+    clause = ("for", lambda *bound: make_range(bound[-1] + 1, end), lambda item: (item,))
+    return Generator(
+        make_range(end),
+        [clause] * size,
+        lambda *bound: tuple(source.item(to_index(position)) for position in bound),
+    )
+
+
 @handles(np.ndindex)
 def _ndindex(*shape: Any) -> Any:
     sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
@@ -207,7 +222,7 @@ def _with_predicate(function: Any, predicate: Any, iterable: Any, /) -> Any:
 for _wrapper, _names in (
     (
         _over_one_iterable,
-        "batched combinations combinations_with_replacement cycle islice permutations",
+        "batched combinations_with_replacement cycle islice permutations",
     ),
     (_over_iterables, "chain compress zip_longest"),
     (_with_predicate, "dropwhile filterfalse takewhile"),

@@ -41,6 +41,7 @@ class Comprehensions(Pass):
 
     def visit_ListComp(self, node: Node) -> Node:
         convertible = _is_convertible(node)
+        is_table = isinstance(node, gast.ListComp) and _makes_a_list(node.elt)
         self.generic_visit(node)
         if not convertible:
             return self._native(node)
@@ -57,7 +58,7 @@ class Comprehensions(Pass):
         element = tuple_of([node.key, node.value], node.key) if is_dict else node.elt
         return self.quote(
             "_ts.comprehension(KIND, FIRST, CLAUSES, ELEMENT)",
-            KIND=constant(_KINDS[type(node)], node),
+            KIND=constant("table" if is_table else _KINDS[type(node)], node),
             FIRST=node.generators[0].iter,
             CLAUSES=tuple_of(clauses, node),
             ELEMENT=self._function(element, names),
@@ -104,6 +105,13 @@ class Comprehensions(Pass):
             clause.iter = self.quote("_ts.iterate(ITEMS)", ITEMS=clause.iter, at=clause.iter)
             clause.ifs = [self.quote("_ts.python_test(TEST)", TEST=x, at=x) for x in clause.ifs]
         return self.quote("_ts.new(VALUE)", VALUE=node, at=node)
+
+
+def _makes_a_list(node: Node) -> bool:
+    """Whether its value, if that is a list, has no other name."""
+    if isinstance(node, gast.BinOp) and isinstance(node.op, (gast.Add, gast.Mult)):
+        return _makes_a_list(node.left) or _makes_a_list(node.right)
+    return isinstance(node, (gast.List, gast.ListComp))
 
 
 def _is_convertible(node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Routes the use of variables through the operators.
 
-x                       _ts.read(x)
+x                       _ts.read(x, "x")
 GAIN                    _ts.global_names(_globals)["GAIN"]
 total = v (nonlocal)    _ts.cells(lambda: total)["total"] = v
 """
@@ -13,7 +13,7 @@ import gast
 
 from tostatic.translator.syntax.rewriting import Pass, Unit
 from tostatic.translator.syntax.scopes import COMPREHENSIONS, declared_names, local_names
-from tostatic.translator.syntax.tree import Node, marked, prepend, temporary
+from tostatic.translator.syntax.tree import Node, constant, marked, prepend, temporary
 
 
 @dataclass
@@ -60,7 +60,8 @@ class Variables(Pass):
         is_load = isinstance(node.ctx, gast.Load)
         owner = self._owner(node.id)
         if is_load and owner is not None:
-            return self.quote("_ts.read(VALUE)", VALUE=self._checked(node), at=node)
+            name = constant(node.id, node)
+            return self.quote("_ts.read(X, NAME)", X=self._checked(node), NAME=name, at=node)
         proxy = self._proxy(node)
         if proxy is None:
             return node
@@ -82,7 +83,12 @@ class Variables(Pass):
         result = []
         for target in node.targets:
             if marked(target, "maybe_unbound"):
-                result += self.statements("_ts.read(X)", X=self._checked(target), at=node)
+                result += self.statements(
+                    "_ts.read(X, NAME)",
+                    X=self._checked(target),
+                    NAME=constant(target.id, node),
+                    at=node,
+                )
             result += self.statements("del TARGET", TARGET=self.visit(target), at=node)
         return result
 

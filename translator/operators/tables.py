@@ -1,0 +1,74 @@
+"""A list of lists of numbers, held as one array so that `table[i][j]` can be written in loops.
+
+That is faithful only if no row has another name. So a table comes from a comprehension that makes
+each row afresh, and a write leaves every row that was taken out earlier unreadable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.kernels.index import Index
+from tostatic.runtime import functions
+from tostatic.runtime.errors import user_location
+from tostatic.runtime.staging.values import Array, Rows, from_index, snapshot
+from tostatic.translator.tracing import forms, records, rows
+from tostatic.translator.tracing.merging import Merger
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+
+
+def packing_rows(element: Callable[..., Any]) -> Callable[..., Any]:
+    """`element`, which gives a new list, now giving it as one run of items where it can."""
+
+    def packed_element(*bound: Any) -> Any:
+        row = element(*bound)
+        packed = lists.as_rows(row, scalars_only=True) if type(row) is list else None
+        return row if packed is None else current_trace().new([packed])
+
+    return packed_element
+
+
+def adopt_rows(table: list[Any]) -> None:
+    """Make a table of a list whose rows are new, and have no other names."""
+    trace = current_trace()
+    if not rows.has_rows(table) and not trace.strategy.tables:
+        trace.possible_tables.add(id(table))
+        return
+    packed = lists.as_rows(table)
+    if packed is not None and _cell_form(packed) is not None:
+        arrays = [Array.new(snapshot(column.array.read())) for column in packed.columns]
+        lists.replace(table, [records.from_columns(records.form_of(packed), arrays)])
+
+
+def _cell_form(packed: Rows) -> forms.Form | None:
+    row = records.form_of(packed)
+    if not isinstance(row, forms.ListForm) or row.head or row.tail is None:
+        return None
+    return row.tail if records.holds_only_scalars(row.tail) else None
+
+
+def write_through(row: list[Any], position: Index, value: Any) -> bool:
+    """`row[position] = value`, if the row was taken from a table that has not changed since."""
+    trace = current_trace()
+    _, table, packed, number = trace.taken_rows.get(id(row), (None, [], None, 0))
+    old = _cell_form(packed) if packed and len(table) == 1 and table[0] is packed else None
+    cell = old and forms.row_form([old, Merger(trace).describe(value)])
+    if not cell or not records.holds_only_scalars(cell) or trace.birth(row) < trace.region_start:
+        return False
+    length, packing = rows.length(row), records.Packing()
+    position = lists.checked_position(position, length, "list assignment index out of range")
+    form = forms.ListForm((), cell, length)
+    arrays = [Array.new(column) for column in packing.columns([packed], form)]
+    for array, part in zip(arrays, packing.cells(value, cell), strict=True):
+        functions.set_item(array, (from_index(number), from_index(position)), part)
+    for column in packed.columns:
+        for storage in (column.array.storage, *column.array.storage.aliases):
+            storage.spoil(user_location())
+    updated = records.from_columns(form, arrays)
+    lists.replace(table, [updated])
+    list.__setitem__(row, slice(None), updated.item(from_index(number)))
+    trace.taken_rows[id(row)] = (row, table, updated, number)
+    return True
