@@ -19,6 +19,7 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.ir.program import BOOL, INT64, Type, Variable
 from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Rows, Scalar
 from tostatic.runtime.tensor import Tensor
 
@@ -234,13 +235,15 @@ class Packing:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self._repeats = False
+        self._items: list[Storage] = []
+        """A storage for each array among the items, and one for each run."""
 
     def repeats(self) -> bool:
         """Whether one array may be among the items twice."""
-        storages = {array.storage for array in self.arrays}
+        storages = {*self._items}
         return (
             self._repeats
-            or len(storages) < len(self.arrays)
+            or len(storages) < len(self._items)
             or any(not storage.aliases.isdisjoint(storages) for storage in storages)
         )
 
@@ -267,6 +270,7 @@ class Packing:
     def note(self, run: Rows) -> None:
         held = [column for column in run.columns if column.kind == "array"]
         self.arrays += [column.array for column in held]
+        self._items += [column.array.storage for column in held[:1]]
         self._repeats |= bool(held) and run.repeats
 
     def _run(self, run: Rows, form: Form) -> list[Rows]:
@@ -291,6 +295,7 @@ class Packing:
         if isinstance(form, ArrayForm) and isinstance(value, Array):
             if (value.dtype, value.sizes) == (form.dtype, form.shape):
                 self.arrays.append(value)
+                self._items.append(value.storage)
                 return [value]
         if isinstance(form, ListForm) and isinstance(value, list):
             return self._list_cells(form, value)
