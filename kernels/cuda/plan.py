@@ -26,6 +26,7 @@ from .launches import Launches
 from .placement import Placement, fits_in_kernel, is_host_value
 from .products import inline_small_product
 from .rewriting import rewritten
+from .rows import keep_rows
 from .scans import spread_scan
 from .scatters import spread_scatter
 from .script import Script
@@ -70,7 +71,7 @@ def for_gpu(schedule: ir.Schedule) -> ir.Schedule:
     for rule in inline_small_product, isolate_ordered_loops, spread_scatter, spread_scan:
         schedule = rewritten(schedule, rule)
     schedule = replace(schedule, body=flattened(schedule.body))
-    return rewritten(schedule, split_reduction)
+    return rewritten(rewritten(schedule, split_reduction), keep_rows)
 
 
 class _Planner:

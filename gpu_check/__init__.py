@@ -1,0 +1,1 @@
+"""Tests and times tostatic on a real GPU. Run `python -m gpu_check` in the root of the checkout."""
