@@ -1,4 +1,4 @@
-"""The ways to run a workload on the GPU. Each takes its inputs there, and gives the call to time."""
+"""The ways to run a workload on the GPU. Each moves the inputs, and gives the call to time."""
 
 from __future__ import annotations
 

@@ -108,7 +108,7 @@ def _give_up(*_: object) -> None:
 
 
 def measure(stage: str, size: str, folder: Path, seconds: float, names: Sequence[str]) -> None:
-    """Rewrites the stage's JSON file after each workload. None may take over a third of the time."""
+    """Rewrites the stage's JSON file after each workload. None gets over a third of the time."""
     one: Callable[[str], dict[str, Any]]
     if stage == "numpy":
         one = functools.partial(_expect, size=size, folder=folder)

@@ -1,4 +1,4 @@
-"""Sets what was measured against the targets. What was not measured is left out, never estimated."""
+"""Sets what was measured against the targets. Nothing else is estimated."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def as_text(found: Mapping[str, Any]) -> str:
         f"{stage}: {tests['passed']} passed, {len(tests['failed'])} failed"
         for stage, tests in found["tests"].items()
     ]
-    if stages = [stage for stage in CONTENDERS if stage in timings]:
+    if stages := [stage for stage in CONTENDERS if stage in timings]:
         widths = {stage: max(len(stage), 9) + 2 for stage in stages}
         lines.append(f"{'milliseconds':20}" + "".join(f"{x:>{widths[x]}}" for x in stages))
         for name in timings[stages[0]]:

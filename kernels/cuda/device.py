@@ -73,7 +73,7 @@ class Device(Protocol):
         """Compiles `source` and gives its kernels of these names."""
 
     def capture(self, launch_all: Callable[[], None]) -> Callable[[], object]:
-        """Records the launches that `launch_all` makes, without running them. Gives their replay."""
+        """Records the launches of `launch_all`, without running them. Gives their replay."""
 
     def matrix_product(self, result: Memory, left: View, right: View, dtype: DType) -> None: ...
 

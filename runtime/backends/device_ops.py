@@ -1,4 +1,4 @@
-"""Host ops in a call on CuPy arrays: they get the arrays that the plain function would give them."""
+"""Host ops in a call on CuPy arrays get the arrays that the plain function would give them."""
 
 from __future__ import annotations
 
