@@ -2,36 +2,60 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .backends.selection import Runner, compile_program
-from .ir.program import Program, Variable, variables_in
+from . import transfers
+from .authoring.programs import default_main_program
+from .backends import reference
+from .backends.selection import Runner, compile_program, require_known
+from .feeding import checked, given_for, named_inputs, require_feedable
+from .fetching import Fetch, Results, set_results
+from .ir.program import Program, Revision, Variable, variables_in
+from .ir.verifier import EscapedValueError, verify
+from .lod.tensor import LoDTensor, data_of
 from .passes import optimize
 from .places import CPUPlace, CUDAPlace, require_place
 from .scope import Scope, global_scope
+from .sparse.selected_rows import SelectedRows
+from .sparse.table import Table, transaction
+from .staging.stage import no_stage
 from .tensor import Tensor
 from .tensor_functions import on
 
 
-class _Compiled(NamedTuple):
-    runner: Runner
-    parameters: list[Variable]
-    stored: list[str]
-    """The persistable variables that it defines, which follow the fetched ones in its outputs."""
+class _Plan(NamedTuple):
+    """A Program cut down to what one list of fetches needs."""
+
+    program: Program
+    inputs: list[Variable]
+    results: Results
+    runners: dict[str, Runner]
 
 
 class Executor:
-    """Compiles each Program once for each list of fetches."""
+    """Compiles a Program, together with its clones, once for each list of fetches.
 
-    def __init__(self, place: CPUPlace | CUDAPlace | None = None) -> None:
+    It runs on `cuda` for a `CUDAPlace`, or with no place if an input is on a GPU, and otherwise on
+    `cpu`. `backend="reference"` runs the ops one by one on NumPy.
+    """
+
+    def __init__(
+        self, place: CPUPlace | CUDAPlace | None = None, *, backend: str | None = None
+    ) -> None:
         require_place(place)
+        require_known(backend)
+        if (type(place), backend) in ((CPUPlace, "cuda"), (CUDAPlace, "cpu")):
+            raise ValueError(f"the back end {backend!r} cannot run on {place}")
         self._place = place
-        self._compiled: weakref.WeakKeyDictionary[Program, dict[Hashable, _Compiled]]
-        self._compiled = weakref.WeakKeyDictionary()
+        self._backend = backend or {CPUPlace: "cpu", CUDAPlace: "cuda"}.get(type(place))
+        self._plans: weakref.WeakKeyDictionary[Revision, dict[Hashable, _Plan]]
+        self._plans = weakref.WeakKeyDictionary()
 
     def run(
         self,
@@ -41,124 +65,134 @@ class Executor:
         scope: Scope | None = None,
         return_numpy: bool = True,
     ) -> list[Any]:
-        """The fetched variables, given as such or by name: arrays, or else Tensors.
+        """The fetched variables, given as such or by name, as they are at the end of the run.
 
-        A Program that writes to an input writes to the array that is fed.
+        They are NumPy arrays, or else Tensors and LoDTensors; a table is its `SelectedRows`. A
+        Program that writes to an input writes to the array that is fed. If the run fails, the
+        Scope is as it was before.
         """
-        if not isinstance(program, Program):
-            raise TypeError(f"`run` takes a Program, not {program!r}")
+        program = default_main_program() if program is None else program
         scope = global_scope() if scope is None else scope
+        feed = {} if feed is None else feed
+        for name, value, kind in (("program", program, Program), ("scope", scope, Scope)):
+            if not isinstance(value, kind):
+                raise TypeError(f"`{name}` is a {kind.__name__}, not a {type(value).__name__}")
+        if not isinstance(feed, Mapping):
+            raise TypeError("`feed` is a dict by name: make one from rows with `DataFeeder.feed`")
+        require_feedable(program.global_block(), feed)
         fetches = fetch_list if isinstance(fetch_list, list | tuple | None) else [fetch_list]
-        names = tuple(_name_of(each) for each in fetches or ())
-        feed = {name: _unwrapped(value) for name, value in (feed or {}).items()}
-        _require_inputs(program, feed)
-        on_device = isinstance(self._place, CUDAPlace) or any(map(_is_on_device, feed.values()))
-        with on(self._place):
-            compiled = self._compile(program, names, "cuda" if on_device else "cpu")
-            outputs = _run(compiled, feed, scope)
-        scope.update(zip(compiled.stored, map(_as_array, outputs[len(names) :]), strict=True))
-        fetched = map(_as_array, outputs[: len(names)])
+        plan = self._plan(program, tuple(map(Fetch.of, fetches or ())), not return_numpy)
+        given = {variable: given_for(variable, feed, scope) for variable in plan.inputs}
+        backend = self._backend or ("cuda" if any(map(_is_on_device, given.values())) else "cpu")
+        with on(self._place), no_stage(), transaction():
+            outputs, written = _run(plan, given, backend)
+            results = plan.results
+            values = [*map(_presented, results.fetched + results.stored, outputs)]
+            stored = zip(results.stored, values[len(results.fetched) :], strict=True)
+            scope.update({variable.name: value for variable, value in (*written.items(), *stored)})
+        fetched = values[: len(results.fetched)]
         if return_numpy:
-            return [value.get() if _is_on_device(value) else value for value in fetched]
-        return [*map(Tensor._wrap, fetched)]
+            return [transfers.to_host(value) for value in fetched]
+        offsets = iter(outputs[len(values) :])
+        return [
+            _as_tensor(value, [*itertools.islice(offsets, levels)])
+            for value, levels in zip(fetched, results.levels, strict=True)
+        ]
 
-    def _compile(self, program: Program, names: tuple[str, ...], backend: str) -> _Compiled:
-        source = program.global_block()
-        key = (names, backend, len(source.ops), len(source.parameters))
-        known = self._compiled.setdefault(program, {})
-        if key not in known:
-            pruned = program.clone()
-            block = pruned.global_block()
-            variables = block.vars
-            stored = [x.name for op in block.ops for x in op.outputs if x.persistable]
-            for name in names:
-                if name not in variables:
-                    raise ValueError(f"cannot fetch {name!r}: the Program has no such variable")
-            latest = {x.home: x for x in variables.values() if x.home is not None}
-            wanted = (variables[name] for name in (*names, *stored))
-            block.results = [latest.get(x.home, x) for x in wanted]  # type: ignore[arg-type]
-            pruned = optimize(pruned)
+    def _plan(self, program: Program, fetches: tuple[Fetch, ...], with_offsets: bool) -> _Plan:
+        plans = self._plans.setdefault(program.revision(), {})
+        if (fetches, with_offsets) not in plans:
+            pruned = _verified(program).clone()
+            results = set_results(pruned, fetches, with_offsets)
+            if not _only_initialises(pruned, fetches):
+                pruned = optimize(pruned)
             _drop_unused_inputs(pruned)
-            runner = compile_program(pruned, backend)
-            known[key] = _Compiled(runner, pruned.global_block().parameters, stored)
-        return known[key]
+            plan = _Plan(pruned, named_inputs(pruned.global_block()), results, {})
+            if _only_initialises(pruned, fetches):
+                interpreted = functools.partial(reference.run, pruned)
+                plan.runners.update(cpu=interpreted, cuda=interpreted)
+            plans[fetches, with_offsets] = plan
+        return plans[fetches, with_offsets]
+
+
+def _verified(program: Program) -> Program:
+    try:
+        verify(program)
+    except EscapedValueError as error:
+        raise ValueError(
+            "the Program uses a variable of another Program: build it under one `program_guard`"
+            + (f"\n{error.location}" if error.location else "")
+        ) from None
+    return program
+
+
+def _only_initialises(program: Program, fetches: Sequence[Fetch]) -> bool:
+    """A startup Program runs once, so compiling it would take longer than interpreting it."""
+    block = program.global_block()
+    return not (fetches or block.parameters or any(op.blocks for op in block.ops))
 
 
 def _drop_unused_inputs(program: Program) -> None:
     """What the fetches do not need does not have to be fed."""
     block = program.global_block()
     used = set(block.results).union(*(op.uses() for op in block.ops))
-    sizes = {x: variables_in(x.shape) for x in block.parameters}
-    used |= {x for x in block.parameters if not sizes[x].isdisjoint(used)}
-    used = used.union(*(sizes[x] for x in block.parameters if x in used))
+    kept: set[Variable] = set()
+    for variable in named_inputs(block):
+        arrays = (variable, *variable.lod)
+        group = variables_in([size for array in arrays for size in array.shape]).union(arrays)
+        kept.update(() if used.isdisjoint(group) else group)
     written = {output.home for op in block.walk() for output in op.outputs}
-    block.parameters = [x for x in block.parameters if x in used]
+    block.parameters = [variable for variable in block.parameters if variable in kept]
     for parameter in block.parameters:
         parameter.home = parameter if parameter in written else None
 
 
-def _name_of(fetch: Any) -> str:
-    name = fetch if isinstance(fetch, str) else getattr(fetch, "name", None)
-    if not isinstance(name, str):
-        raise TypeError(f"a fetch is a variable or its name, not {fetch!r}")
-    return name
-
-
-def _unwrapped(value: Any) -> Any:
-    return value._data if isinstance(value, Tensor) else value
-
-
 def _is_on_device(value: Any) -> bool:
-    return hasattr(value, "__cuda_array_interface__")
+    if isinstance(value, SelectedRows):
+        return value._table.on_device
+    return transfers.is_on_device(data_of(value.values if isinstance(value, LoDTensor) else value))
 
 
-def _as_array(value: Any) -> Any:
-    return value if _is_on_device(value) else np.asarray(value)
-
-
-def _require_inputs(program: Program, feed: Mapping[str, Any]) -> None:
-    parameters = program.global_block().parameters
-    sizes = variables_in([size for variable in parameters for size in variable.shape])
-    inputs = [x.name for x in parameters if x not in sizes and not x.persistable]
-    for name in feed:
-        if name not in inputs:
-            raise ValueError(f"cannot feed {name!r}: the Program's inputs are {inputs}")
-
-
-def _value_for(variable: Variable, feed: Mapping[str, Any], scope: Scope) -> Any:
-    name = variable.name
-    if name not in (scope if variable.persistable else feed):
-        fix = "run the startup Program first" if variable.persistable else "add it to `feed`"
-        raise ValueError(f"{name!r} ({variable.type}) has no value: {fix}")
-    value = scope[name] if variable.persistable else feed[name]
-    if not hasattr(value, "dtype"):
-        if not np.can_cast(np.asarray(value).dtype, variable.dtype, "same_kind"):
-            raise TypeError(f"{name!r} is {variable.type}, but it is fed {np.asarray(value).dtype}")
-        value = np.asarray(value, variable.dtype)
-    if value.dtype != variable.dtype:
-        raise TypeError(f"{name!r} is {variable.type}, but it is fed {value.dtype}: use `astype`")
-    if len(value.shape) != variable.ndim or any(
-        isinstance(wanted, int) and wanted != size
-        for wanted, size in zip(variable.shape, value.shape, strict=True)
-    ):
-        raise ValueError(f"{name!r} is {variable.type}, but it is fed the shape {value.shape}")
-    if variable.home is not None and not getattr(value.flags, "writeable", True):
-        raise ValueError(f"the Program writes to {name!r}, but it is fed a read-only array")
-    return value
-
-
-def _run(compiled: _Compiled, feed: Mapping[str, Any], scope: Scope) -> tuple[Any, ...]:
-    sizes = variables_in([size for variable in compiled.parameters for size in variable.shape])
-    given = {x: _value_for(x, feed, scope) for x in compiled.parameters if x not in sizes}
-    written = [variable for variable in given if variable.home is not None]
+def _run(
+    plan: _Plan, given: Mapping[Variable, Any], backend: str
+) -> tuple[tuple[Any, ...], dict[Variable, Any]]:
+    """The results, and the arrays that replace persistable ones: written, or moved to the GPU."""
+    arrays = {x: array for pair in given.items() for x, array in checked(*pair).items()}
+    for variable, array in arrays.items():
+        is_fed = variable.home is not None and not variable.persistable
+        if is_fed and not getattr(array.flags, "writeable", True):
+            raise ValueError(f"the Program writes to {variable.name!r}: feed it a writeable copy")
+    if backend not in plan.runners:
+        plan.runners[backend] = compile_program(plan.program, backend)
     values: dict[Any, Any] = {}
-    for variable, value in given.items():
-        values.update(zip(variable.shape, value.shape, strict=True))
-        # The Program takes its inputs for separate arrays, so what it writes is a copy until the end.
+    replaced: dict[Variable, Any] = {}
+    for variable, array in arrays.items():
+        values.update(zip(variable.shape, array.shape, strict=True))
+        value = transfers.moved(array, backend == "cuda") if variable.shape else array
+        value = value if backend == "cuda" else transfers.to_host(value)
+        # A Program takes its inputs for separate arrays, so what it writes is a copy until the end.
         is_dense = value.flags.c_contiguous and getattr(value.flags, "aligned", True)
-        values[variable] = value if is_dense and variable not in written else value.copy()
+        if not is_dense or (variable.home is not None and value is array):
+            value = value.copy()
+        values[variable] = value
+        if variable.persistable and variable.table is None and value is not array:
+            replaced[variable] = value
     try:
-        return compiled.runner(*(values[variable] for variable in compiled.parameters))
+        parameters = plan.program.global_block().parameters
+        return plan.runners[backend](*(values[variable] for variable in parameters)), replaced
     finally:
-        for variable in written:
-            given[variable][...] = values[variable]
+        for variable, array in arrays.items():
+            if variable.home is not None and not variable.persistable:
+                array[...] = transfers.moved(values[variable], transfers.is_on_device(array))
+
+
+def _presented(variable: Variable, value: Any) -> Any:
+    if variable.table is not None:
+        return SelectedRows._of(Table.of(value))
+    return value if transfers.is_on_device(value) else np.asarray(value)
+
+
+def _as_tensor(value: Any, offsets: Sequence[Any]) -> Any:
+    if isinstance(value, SelectedRows):
+        return value
+    return LoDTensor(value, offsets) if offsets else Tensor._wrap(value)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic.runtime import functions
+from tostatic.runtime.backends.reference import Interpreter
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import Program, Variable, variables_in
-from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.feeding import named_inputs
+from tostatic.runtime.ir.program import Program, Variable
+from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.sparse.selected_rows import SelectedRows
+from tostatic.runtime.sparse.table import Table, transaction
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
 
 from . import operators
 from .driver import Call, Refused, trace_call
-from .input_spec import InputSpec
 from .tracing.branches import for_each_option
 from .tracing.markers import Variant
 from .tracing.objects import Recipe, is_plain_object
@@ -44,8 +46,7 @@ def _finish(trace: Trace, result: Any) -> Exported:
     block = trace.builder.program.global_block()
     block.results = [*_leaves(result, trace)]
     trace.inputs.finish()
-    sizes = variables_in([size for variable in block.parameters for size in variable.shape])
-    inputs = [x for x in block.parameters if not x.persistable and x not in sizes]
+    inputs = [variable for variable in named_inputs(block) if not variable.persistable]
     return Exported(trace.builder.program, trace.startup, inputs, [*block.results])
 
 
@@ -58,6 +59,8 @@ def _leaves(value: Any, trace: Trace) -> Iterator[Variable]:
             "but what this function returns depends on the data",
             "return the same types on every path",
         )
+    if isinstance(value, LoDTensor):
+        value = value.values
     if isinstance(value, Tensor | Rows):
         value = value._data if isinstance(value, Tensor) else value.array
     if isinstance(value, Staged):
@@ -71,30 +74,27 @@ def _leaves(value: Any, trace: Trace) -> Iterator[Variable]:
         yield from _leaves(Recipe.of(value).parts(value), trace)
 
 
-@contextlib.contextmanager
-def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Inside, `data` adds inputs to `main_program`, and operations on them add ops."""
-    for program in (main_program, startup_program or main_program):
-        if not isinstance(program, Program):
-            raise TypeError(f"program_guard takes Programs, not {type(program).__name__}")
-    if main_program.stage is None:
-        main_program.stage = Trace(main_program, exporting=True)
-        main_program.stage.started = True
-    trace = main_program.stage
-    trace.startup = startup_program or trace.startup
-    with trace.active():
-        yield
+def initial_values(trace: Trace) -> dict[str, Any]:
+    """What the startup Program would put in a Scope. Arrays are its own, not copies."""
+    block = trace.startup.global_block()
+    with transaction():
+        interpreter = Interpreter({})
+        interpreter.run_block(block, ())
+        return {
+            x.name: value if x.table is None else SelectedRows._of(Table.of(value))
+            for x, value in interpreter.values.items()
+            if x.persistable
+        }
 
 
-def data(name: str, shape: Any, dtype: Any = "float32") -> Any:
-    """An input of the current Program, to be fed as `name`. A size of None or -1 is any size."""
-    spec = InputSpec(shape, dtype, name)
-    trace = active_stage()
-    if not (isinstance(trace, Trace) and trace.builder.program.stage is trace):
-        raise RuntimeError("`data` needs a Program to add to: call it under `program_guard`")
-    if not name or name in trace.builder.program.global_block().vars:
-        raise ValueError(f"an input needs a name that its Program does not have yet, not {name!r}")
-    return trace.inputs.declared(spec, name)
+def _stage_for(program: Program) -> Trace:
+    """For a Program that is built by hand, so that converted functions can add to it too."""
+    trace = Trace(program, exporting=True)
+    trace.started = True
+    return trace
+
+
+Program.make_stage = staticmethod(_stage_for)
 
 
 def call_inline(function: Any, args: Any, kwargs: Any) -> Any:

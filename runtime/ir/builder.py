@@ -30,6 +30,8 @@ class Builder:
         self._names = {name for block in program.blocks for name in block.vars}
         self._numbers = itertools.count()
         self._location: Location | None = None
+        self.named: dict[str | Variable, Any] = {}
+        """For a Program that is run by name, the staged values of its names and of its inputs."""
 
     @property
     def block(self) -> Block:
@@ -56,11 +58,25 @@ class Builder:
 
     def variable(self, type: Type, name: str = "", home: Variable | None = None) -> Variable:
         """A Variable that nothing defines yet, under `name` if that is free."""
+        variable = Variable(self.reserve(name), type, home)
+        variable.is_temporary = not name or name == "size"
+        return variable
+
+    def reserve(self, name: str) -> str:
         unique = name
         while not unique or unique in self._names:
             unique = f"{name or 'tmp'}_{next(self._numbers)}"
         self._names.add(unique)
-        return Variable(unique, type, home)
+        return unique
+
+    def release(self, name: str) -> None:
+        self._names.discard(name)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._names
+
+    def rename(self, variable: Variable, name: str) -> None:
+        variable.name, variable.is_temporary = self.reserve(name), False
 
     def size(self, name: str = "size") -> Variable:
         """Like `variable`, for a run-time dimension."""

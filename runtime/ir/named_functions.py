@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic.kernels.index import Index
-from tostatic.runtime.ops.structure import HostFunction
+from tostatic.runtime.ops.structure import HostFunction, host
 
 from .program import INT64, Type
+
+Follower = tuple["NamedFunction", list[Any]]
 
 _HOST_OPS: dict[str, HostOp] = {}
 
@@ -28,7 +30,8 @@ class HostOp:
         `evaluate(*values, **settings)` gives the results. On `cuda`, it gets device arrays, which
         it must not keep, and it may return them.
     gradient
-        `gradient(grad, *inputs, **settings)` appends what passes the gradient of the one result on.
+        `gradient(grad, *inputs, **settings)` gives the op, with no results, that takes the gradient
+        of the one result, and its inputs. No gradient flows back into the Program.
     counts
         The first result is a size found at run time, which `infer` gets ahead of the input types.
     """
@@ -37,7 +40,7 @@ class HostOp:
     settings: Mapping[str, Callable[[Any], bool]]
     infer: Callable[..., list[Type]]
     evaluate: Callable[..., Sequence[Any]]
-    gradient: Callable[..., None] | None = None
+    gradient: Callable[..., Follower] | None = None
     counts: bool = False
 
     def __post_init__(self) -> None:
@@ -62,6 +65,16 @@ class NamedFunction(HostFunction):
 
     def with_settings(self, **changes: Any) -> NamedFunction:
         return self.op.function({**self.settings, **changes})
+
+    @property
+    def gradient(self) -> Callable[..., list[None]] | None:
+        return self._reverse if self.op.gradient else None
+
+    def _reverse(self, emit: Any, cotangents: Sequence[Any], inputs: Sequence[Any]) -> list[None]:
+        assert self.op.gradient is not None
+        function, operands = self.op.gradient(*cotangents, *inputs, **self.settings)
+        emit.append(host, operands, [], function=function)
+        return [None] * len(inputs)
 
     def result_types(self, inputs: Sequence[Type], size: Index) -> list[Type]:
         """`size` is the first result, if the op `counts`."""

@@ -72,9 +72,13 @@ class Variable(Symbol):
         self.home = home
         self.producer: Operation | None = None
         self.persistable = False
+        self.trainable = False
+        """Whether `minimize` updates this persistable input."""
         self.table: Type | None = None
         self.lod: tuple[Variable, ...] = ()
         self.origin = self.order
+        self.is_temporary = False
+        """Its name was generated, and says nothing about a Variable of that name elsewhere."""
 
     @property
     def kind(self) -> VarType:
@@ -292,6 +296,15 @@ class Program:
         return format_program(self)
 
 
+def counterpart(variable: Variable, variables: Mapping[str, Variable]) -> Variable | None:
+    """What stands for `variable` in a clone, or else in a Program with the same names."""
+    variable = variable.home or variable
+    found = variables.get(variable.name)
+    if found is not None and (found.origin == variable.origin or not variable.is_temporary):
+        return found
+    return next((x for x in variables.values() if x.origin == variable.origin), None)
+
+
 def variables_in(indices: Sequence[Index]) -> set[Variable]:
     return {symbol for symbol in symbols_in(indices) if isinstance(symbol, Variable)}
 
@@ -351,6 +364,7 @@ class _Cloner:
             )
             new.home = self.copies.get(old.home)
             new.persistable, new.table, new.origin = old.persistable, old.table, old.origin
+            new.is_temporary, new.trainable = old.is_temporary, old.trainable
             new.lod = tuple(self.copies[level] for level in old.lod)
         return [self.copies[old] for old in variables]
 

@@ -9,14 +9,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tostatic.kernels import cpu, cuda, ir
 from tostatic.kernels.index import Index, minimum
 from tostatic.runtime.ir.program import INT64, MAXIMUM_SIZE
+from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.transfers import CACHE_LINE, is_on_device
 
 from .segment_loops import Body, apply, let, load, loop, segment_loop
+from .segments import segment_reduce
 
 _LINES_AHEAD = 48
 _PREFETCH = ir.ScalarFunction(
@@ -43,21 +43,8 @@ def reduce_rows(matrix: Any, starts: Any, ends: Any, combine: str, picks: Any = 
     if kernel := _kernel(_reducing, matrix, combine, picks is not None):
         sources = (len(matrix), matrix) if picks is None else _picking(matrix, picks)
         return kernel(*sources, len(starts), starts, ends)[0]
-    return reduce_with_numpy(matrix if picks is None else matrix[picks], starts, ends, combine)
-
-
-def reduce_with_numpy(matrix: Any, starts: Any, ends: Any, combine: str) -> Any:
-    from tostatic.runtime.ops import elementwise, structure
-
-    initial = structure.identity(elementwise.ELEMENTWISE[combine], matrix.dtype)
-    result = np.full((len(starts), matrix.shape[1]), initial)
-    starts, ends = np.clip(starts, 0, len(matrix)), np.clip(ends, 0, len(matrix))
-    lengths = np.maximum(ends - starts, 0)
-    segments = np.repeat(np.arange(len(starts)), lengths)
-    rows = np.arange(len(segments)) + (starts + lengths - np.cumsum(lengths))[segments]
-    with np.errstate(all="ignore"):
-        getattr(np, combine).at(result, segments, matrix[rows])
-    return result
+    rows = matrix if picks is None else matrix[picks]
+    return segment_reduce.evaluate(rows, starts, ends, combine=ELEMENTWISE[combine])
 
 
 def _kernel(make: Callable[..., ir.Schedule], matrix: Any, *options: Any) -> Any:
@@ -109,7 +96,9 @@ class _Picks:
         if self._lines:
             ahead = minimum(position + _LINES_AHEAD // len(self._lines), self.count - 1)
             start = self._address + load(body, self._rows, ahead) * self._bytes
-            last = [self._bytes - 1] if self._bytes % CACHE_LINE and CACHE_LINE % self._bytes else []
+            last = (
+                [self._bytes - 1] if self._bytes % CACHE_LINE and CACHE_LINE % self._bytes else []
+            )
             for offset in (*self._lines, *last):
                 address = let(body, INT64, ir.IndexValue(start + offset))
                 # A prefetch gives 0, and using that keeps it from being dropped as dead code.
@@ -150,7 +139,9 @@ def _putting(on_host: bool, dtype: ir.DType, width: int, adds: bool) -> ir.Sched
     return ir.Schedule([*picks.inputs, scale, values], [], [loop(picks.count, put_row)], 0)
 
 
-def _reducing(on_host: bool, dtype: ir.DType, width: int, combine: str, picked: bool) -> ir.Schedule:
+def _reducing(
+    on_host: bool, dtype: ir.DType, width: int, combine: str, picked: bool
+) -> ir.Schedule:
     picks, count = _Picks(on_host, dtype, width), _size("segments")
     starts, ends = (ir.Buffer(name, INT64, "input") for name in ("starts", "ends"))
     result = _output(dtype, count, width)

@@ -1,4 +1,4 @@
-"""The loop that reduces runs of rows, for the `segment_reduce` op and for sparse tables alike."""
+"""The loops over runs of rows, for the segment ops and for sparse tables alike."""
 
 from __future__ import annotations
 
@@ -52,10 +52,6 @@ def segment_loop(
     initial = ir.Constant.of(structure.identity(ELEMENTWISE[combine], target.dtype), target.dtype)
 
     def segment(body: Body, number: ir.Local) -> None:
-        def clipped(buffer: ir.Buffer) -> ir.Local:
-            bound = minimum(maximum(load(body, buffer, number), 0), limit)
-            return let(body, INT64, ir.IndexValue(bound))
-
         def clear(body: Body, column: ir.Local) -> None:
             body.append(ir.Store(target, number * width + column, initial))
 
@@ -69,8 +65,41 @@ def segment_loop(
 
             body.append(loop(width, add_item))
 
-        start = clipped(starts)
-        length = let(body, INT64, ir.IndexValue(maximum(clipped(ends) - start, 0)))
+        start, length = _run(body, starts, ends, number, limit)
         body += [loop(width, clear), loop(length, add_row, ordered=True)]
 
     return loop(count, segment)
+
+
+def spreading_loops(
+    result: ir.Region, source: ir.Region, starts: ir.Buffer, ends: ir.Buffer
+) -> list[ir.Loop]:
+    """Clear `result`, then copy each row of `source` to all rows of its run."""
+    (count, width), target = result.shape, result.buffer
+
+    def clear(body: Body, position: ir.Local) -> None:
+        body.append(ir.Store(target, position, ir.Constant.of(0, target.dtype)))
+
+    def segment(body: Body, number: ir.Local) -> None:
+        def copy_row(body: Body, step: ir.Local) -> None:
+            def copy_item(body: Body, column: ir.Local) -> None:
+                item = load(body, source.buffer, number * width + column)
+                body.append(ir.Store(target, (start + step) * width + column, item))
+
+            body.append(loop(width, copy_item))
+
+        start, length = _run(body, starts, ends, number, count)
+        body.append(loop(length, copy_row, ordered=True))
+
+    return [loop(count * width, clear), loop(source.shape[0], segment)]
+
+
+def _run(
+    body: Body, starts: ir.Buffer, ends: ir.Buffer, number: Index, limit: Index
+) -> tuple[Index, Index]:
+    """The start and the length of a run, within `limit`."""
+    start, end = (
+        let(body, INT64, ir.IndexValue(minimum(maximum(load(body, bounds, number), 0), limit)))
+        for bounds in (starts, ends)
+    )
+    return start, let(body, INT64, ir.IndexValue(maximum(end - start, 0)))

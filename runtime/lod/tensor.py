@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import transfers
+from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.staging.stage import active_stage
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
 
@@ -35,14 +37,19 @@ class LoDTensor:
         self._values: Any = values
         self._offsets: tuple[Any, ...] = ()
         """Where the values are. They are never written, so they are checked only once."""
-        self.set_lod(lod)
-        require_matching(self, "the LoDTensor")
+        if any(isinstance(data_of(level), Staged) for level in lod):
+            raise TranslationError(
+                "the offsets of a LoDTensor cannot be computed in compiled code",
+                "make the LoDTensor before the call, or use `with_values` of another",
+            )
+        self._set_levels(lod)
+        require_matching(_noted(self), "the LoDTensor")
 
     @staticmethod
     def _of(values: Any, offsets: Sequence[Any]) -> LoDTensor:
         made = object.__new__(LoDTensor)
         made._values, made._offsets = values, tuple(offsets)
-        return made
+        return _noted(made)
 
     @property
     def values(self) -> Any:
@@ -65,6 +72,7 @@ class LoDTensor:
 
     def set(self, array: Any, place: CPUPlace | CUDAPlace | None = None) -> None:
         """Copy `array` in: into the same memory, if it has the present shape, dtype and place."""
+        _refuse_while_tracing()
         source, target = data_of(_at(LoDTensor(array)._values, place)), data_of(self._values)
         kinds = [(x.shape, x.dtype, transfers.is_on_device(x)) for x in (source, target)]
         if kinds[0] == kinds[1]:
@@ -77,6 +85,10 @@ class LoDTensor:
         return [level.tolist() for level in self._offsets]
 
     def set_lod(self, lod: Levels) -> None:
+        _refuse_while_tracing()
+        self._set_levels(lod)
+
+    def _set_levels(self, lod: Levels) -> None:
         levels = _levels(lod, "offsets")
         for number, level in enumerate(levels):
             if not level.size or level[0] != 0 or (level[1:] < level[:-1]).any():
@@ -98,10 +110,7 @@ class LoDTensor:
         return [(level[1:] - level[:-1]).tolist() for level in self._offsets]
 
     def set_recursive_sequence_lengths(self, lengths: Levels) -> None:
-        levels = _levels(lengths, "lengths")
-        if any((level < 0).any() for level in levels):
-            raise ValueError("the length of a sequence cannot be negative")
-        self.set_lod([np.concatenate([[0], np.cumsum(level)]) for level in levels])  # type: ignore[misc]
+        self.set_lod(_offsets_for(lengths))
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
         return not self._offsets or self._values.shape[:1] == (int(self._offsets[-1][-1]),)
@@ -150,7 +159,7 @@ def create_lod_tensor(
     """
     if isinstance(data, LoDTensor):
         data = data.values
-    elif isinstance(data, list | tuple) and all(np.ndim(x) for x in data if type(x) is not list):
+    elif isinstance(data, list | tuple) and all(type(x) is list or np.ndim(x) for x in data):
         lengths = [len(sequence) for sequence in data]
         if [lengths] != [level.tolist() for level in _levels(recursive_seq_lens, "lengths")[-1:]]:
             raise ValueError(
@@ -160,10 +169,28 @@ def create_lod_tensor(
         items = [item for sequence in data for item in sequence]
         data = _from_python(items) if items else np.zeros(0, np.int64)
         data = data[:, None] if data.ndim == 1 else data
-    tensor = LoDTensor(_at(LoDTensor(data).values.copy(), place))
-    tensor.set_recursive_sequence_lengths(recursive_seq_lens)
-    require_matching(tensor, "the LoDTensor")
-    return tensor
+    return LoDTensor(_at(LoDTensor(data).values.copy(), place), _offsets_for(recursive_seq_lens))
+
+
+def _offsets_for(lengths: Levels) -> list[Any]:
+    levels = _levels(lengths, "lengths")
+    if any((level < 0).any() for level in levels):
+        raise ValueError("the length of a sequence cannot be negative")
+    return [np.concatenate([[0], np.cumsum(level)]) for level in levels]
+
+
+def _noted(made: LoDTensor) -> LoDTensor:
+    """A trace merges and returns only the objects that it knows it made."""
+    getattr(active_stage(), "new", id)(made)
+    return made
+
+
+def _refuse_while_tracing() -> None:
+    stage = active_stage()
+    if stage is not None and stage.builder.program.stage is not stage:
+        raise TranslationError(
+            "a LoDTensor cannot be changed in compiled code", "make a new one with `with_values`"
+        )
 
 
 def _from_python(data: Any) -> Any:

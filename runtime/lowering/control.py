@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from tostatic.kernels import ir
 from tostatic.runtime.ir.program import BOOL, Operation, Variable
+from tostatic.runtime.lod.segments import segment_reduce, segment_spread
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.table import Primitive
 
-from . import computing, effects, products, updates
+from . import computing, effects, products, segments, updates
 from .emission import emit_block
 from .expressions import whole
 from .placement import Place
@@ -29,6 +30,8 @@ _RULES: dict[Primitive, Callable[[Values, Operation], None]] = {
     structure.write: updates.lower_write,
     structure.scatter: updates.lower_scatter,
     structure.append: updates.lower_append,
+    segment_reduce: segments.lower_segments,
+    segment_spread: segments.lower_segments,
     structure.check: effects.lower_check,
     structure.host: effects.lower_host,
 }

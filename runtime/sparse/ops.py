@@ -14,7 +14,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index
 from tostatic.runtime import functions, transfers
-from tostatic.runtime.ir.named_functions import HostOp
+from tostatic.runtime.ir.named_functions import Follower, HostOp
 from tostatic.runtime.ir.program import FLOAT64, INT64, Type
 from tostatic.runtime.ops.table import require
 from tostatic.runtime.staging.stage import current_stage
@@ -104,7 +104,7 @@ def _create(ids: Any, values: Any, capacity: int, **row: Any) -> list[Any]:
         table = Table(values.shape[1], values.dtype, min(capacity, _LARGEST_FIRST_CAPACITY))
     table.height = capacity
     keep_alive(table)
-    return [table.handle]
+    return [table.handle[()]]
 
 
 _LARGEST_FIRST_CAPACITY = 2**12
@@ -130,9 +130,9 @@ def _look_up(handle: Any, ids: Any, *offsets: Any, **settings: Any) -> list[Any]
     return [table.look_up(ids, new_rows, padding)]
 
 
-def _pass_gradient(grad: Any, handle: Any, *positions: Any, **settings: Any) -> None:
+def _pass_gradient(grad: Any, handle: Any, *positions: Any, **settings: Any) -> Follower:
     kept = {name: settings[name] for name in add_gradient.settings}
-    call(add_gradient, handle, grad, *positions, **kept)
+    return add_gradient.function(kept), [handle, grad, *positions]
 
 
 look_up = HostOp(

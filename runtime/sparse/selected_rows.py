@@ -47,7 +47,7 @@ class SelectedRows:
     @property
     def handle(self) -> np.float64:
         """What a compiled Program takes in place of the table. Internal."""
-        return self._table.handle
+        return np.float64(self._table.handle)
 
     @property
     def dtype(self) -> Any:

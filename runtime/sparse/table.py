@@ -36,9 +36,10 @@ class Table:
         self.rows[0] = 0
         self.gradient: Table | None = None
         self.lock = threading.RLock()
-        self.handle = np.float64(next(_handles))
+        self.handle = np.array(next(_handles), np.float64)
         """What stands for it in a Program."""
-        _TABLES[self.handle] = self
+        self.handle.flags.writeable = False
+        _TABLES[float(self.handle)] = self
         self._born_in = _running.transaction
 
     @staticmethod
@@ -47,6 +48,13 @@ class Table:
         if table is None:
             raise ValueError("the sparse table that this op uses no longer exists")
         return table
+
+    @staticmethod
+    def with_handle_in(array: Any) -> Table | None:
+        """The table whose very handle this array is, if any."""
+        is_like = isinstance(array, np.ndarray) and (array.dtype, array.shape) == (np.float64, ())
+        table = _TABLES.get(float(array)) if is_like else None
+        return table if table is not None and table.handle is array else None
 
     @staticmethod
     def summing(ids: Integers, values: Any, sources: Integers | None = None) -> Table:

@@ -7,7 +7,7 @@ import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tostatic.kernels.index import Index
 from tostatic.runtime.errors import TranslationError
@@ -43,6 +43,8 @@ class RolledLoop:
 
 
 class Stage:
+    default: ClassVar[Stage | None] = None
+    """That of the default main Program, whose variables need no `program_guard`."""
     tape: Any = None
     """What gradients need to know of the trace."""
 
@@ -113,9 +115,10 @@ def no_stage() -> Iterator[None]:
 
 
 def current_stage() -> Stage:
-    if _state.stage is None:
+    stage = _state.stage or Stage.default
+    if stage is None:
         raise TranslationError(
             "a staged value was used outside the trace or `program_guard` that made it",
             "return it from the compiled function, or use it under `program_guard`",
         )
-    return _state.stage
+    return stage

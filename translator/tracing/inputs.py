@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -11,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tostatic.kernels.index import Index, Shape, dot
+from tostatic.runtime.authoring.inputs import add_captured, add_input, input_array
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import AXES, Type, Variable
-from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar, View
 from tostatic.translator.input_spec import InputSpec
@@ -25,8 +23,6 @@ from .guards import Source
 
 if TYPE_CHECKING:
     from .trace import Trace
-
-_persistable_numbers = itertools.count()
 
 
 @dataclass
@@ -250,31 +246,11 @@ class Inputs:
 
     def declared(self, spec: InputSpec, path: str) -> Array:
         """An input that is fed by name."""
-        builder = self.trace.builder
-        name = spec.name or path
-        shape = tuple(
-            self._add(builder.size(_identifier(f"{name}.shape[{axis}]")), "")
-            if size is None
-            else size
-            for axis, size in enumerate(spec.shape)
-        )
-        type = Type(spec.dtype, shape)
-        named = builder.variable(type, spec.name) if spec.name else self._variable(type, path)
-        array = Array.new(self._add(named, ""))
-        array.born, named.home = 0, named if shape else None
-        array.storage.predate_trace(ArrayInput(Source("", path), None, named, array))
-        return array
+        name = spec.name or _identifier(path)
+        return input_array(add_input(self.trace, name, spec.shape, spec.dtype))
 
     def _persistable(self, real: Any, source: Source) -> Array:
-        """A captured array, which lives in a Scope that other Programs use too."""
-        name = f"{_identifier(source.path)}_{next(_persistable_numbers)}"
-        array = self.declared(InputSpec(real.shape, real.dtype, name), name)
-        variable = array.storage.outside.variable
-        initial = Variable(variable.name, variable.type)
-        variable.persistable = initial.persistable = True
-        value = np.array(real.get() if memory.is_device_array(real) else real, order="C")
-        Builder(self.trace.startup).append(structure.constant, [], [initial], value=value)
-        return array
+        return add_captured(self.trace, self.trace.startup, _identifier(source.path), real)
 
     def finish(self) -> list[ArrayInput]:
         """Guard on how written arrays overlap others. Returns the written ones."""

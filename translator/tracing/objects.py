@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from tostatic.runtime.lod.tensor import LoDTensor
+
 from . import places
 from .ownership import is_user_class
 from .places import MUTABLE_CONTAINERS
@@ -20,7 +22,7 @@ _UNDERSTOOD_BASES = {"builtins", "abc", "typing", "collections", "collections.ab
 def is_plain_object(value: Any) -> bool:
     """Whether its whole state is its items and the attributes that it stores."""
     kind = type(value)
-    if isinstance(value, MUTABLE_CONTAINERS) or kind in NAMESPACES:
+    if isinstance(value, MUTABLE_CONTAINERS) or kind in (*NAMESPACES, LoDTensor):
         return True
     if isinstance(value, type | tuple | enum.Enum | str | int | float) or not is_user_class(kind):
         return False

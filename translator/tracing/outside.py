@@ -31,6 +31,8 @@ import numpy as np
 
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.staging.stage import no_stage
+from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.sparse.selected_rows import SelectedRows
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
@@ -42,6 +44,7 @@ from .guards import Source, spelling
 from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Marker, Variant
 from .ownership import is_traced_library_function, is_user_class, is_user_function
 from .places import MUTABLE_CONTAINERS, Cell, Contents, Overlay, PythonPlace
+from .ragged import TracedTable, take_ragged
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -214,6 +217,10 @@ class Outside:
             from tostatic.translator.gradients.traced_tape import take_tensor
 
             return take_tensor(self.trace, value, source)
+        if type(value) is LoDTensor:
+            return take_ragged(self.trace, value, source)
+        if type(value) is SelectedRows:
+            return TracedTable(self.trace, value, source)
         if not isinstance(value, Tensor) and memory.is_foreign_device_array(value):
             view = f"{self.guards.constant(memory.as_device_array)}({source})"
             return self.take(memory.as_device_array(value), self.guards.source(view, source.path))

@@ -1,0 +1,95 @@
+"""`sequence_pool`, for real and staged values alike."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.functions.checks import require_equal
+from tostatic.runtime.ops.elementwise import ELEMENTWISE
+from tostatic.runtime.sparse.fusion import summed_lookup
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.tensor import Tensor, apply
+
+from . import gradients  # noqa: F401
+from .levels import levels_of
+from .row_kernels import reduce_rows
+from .segments import segment_reduce
+from .tensor import LoDTensor, data_of, require_matching
+
+POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
+
+
+def sequence_pool(x: Any, pool_type: str) -> Any:
+    """One row for each innermost sequence of `x`, and zeros for an empty one.
+
+    `pool_type` is "sum", "average", "sqrt" (the sum over the root of the length), "max", "first" or
+    "last". `x` is a LoDTensor, or a variable with the rows of a ragged input. The result keeps the
+    outer levels; for a LoDTensor of one level, it is an array or a Tensor, as the values are.
+    """
+    kind = pool_type.lower() if isinstance(pool_type, str) else None
+    if kind not in POOL_TYPES:
+        raise ValueError(f"`pool_type` is one of {', '.join(POOL_TYPES)}, not {pool_type!r}")
+    if isinstance(x, LoDTensor):
+        require_matching(x, "the input of `sequence_pool`")
+        values, levels = x.values, x._offsets
+    else:
+        values, levels = x, _found_levels(data_of(x))
+    if not levels:
+        name = repr(x.name) if isinstance(data_of(x), Array) else f"this {type(x).__name__}"
+        raise ValueError(
+            f"`sequence_pool` needs sequences, but {name} has no offsets: start from "
+            "`data(..., lod_level=1)` or from a LoDTensor, and keep its number of rows"
+        )
+    if isinstance(values, Tensor):
+        pooled = apply(_pooled, values, levels[-1], kind)
+    else:
+        pooled = _pooled(values, levels[-1], kind)
+    return LoDTensor._of(pooled, levels[:-1]) if isinstance(x, LoDTensor) and levels[1:] else pooled
+
+
+def _found_levels(x: Any) -> tuple[Any, ...]:
+    if not (isinstance(x, Array) and x.ndim):
+        return ()
+    levels = levels_of(x.sizes[0], x.stage.builder.program.global_block())
+    return tuple(map(Array.new, levels))
+
+
+def _pooled(values: Any, offsets: Any, kind: str) -> Any:
+    if isinstance(values, Staged) or isinstance(offsets, Staged):
+        values, offsets = functions.as_array(values), functions.as_array(offsets)
+        message = "`sequence_pool` is given {} rows, but their offsets cover {}: keep the number"
+        covered = functions.to_index(offsets[-1])
+        require_equal(values.sizes[0], covered, ValueError, message, values.sizes[0], covered)
+    if values.dtype.kind == "c" or (values.dtype.kind != "f" and kind in ("average", "sqrt")):
+        raise TypeError(f"cannot pool {values.dtype} by {kind!r}: convert the values to floats")
+    row = values.shape[1:]
+    matrix = values if len(row) == 1 else values.reshape(values.shape[0], math.prod(row))
+    starts, ends = offsets[:-1], offsets[1:]
+    if kind == "first":
+        pooled = _folded(matrix, starts, np.minimum(starts + 1, ends), "add")
+    elif kind == "last":
+        pooled = _folded(matrix, np.maximum(ends - 1, starts), ends, "add")
+    elif kind == "max":
+        pooled = _folded(matrix, starts, ends, "maximum")
+        pooled = np.where((ends > starts)[:, None], pooled, values.dtype.type(0))
+    else:
+        pooled = summed_lookup(matrix, offsets) if isinstance(matrix, Array) else None
+        pooled = _folded(matrix, starts, ends, "add") if pooled is None else pooled
+    if kind in ("average", "sqrt"):
+        lengths = np.maximum(ends - starts, 1).astype(values.dtype)[:, None]
+        pooled = pooled / (lengths if kind == "average" else np.sqrt(lengths))
+    return pooled if len(row) == 1 else pooled.reshape(starts.shape[0], *row)
+
+
+def _folded(matrix: Any, starts: Any, ends: Any, combine: str) -> Any:
+    if isinstance(matrix, Staged):
+        operands = (matrix.read(), starts.read(), ends.read())
+        folded = current_stage().emit(segment_reduce, *operands, combine=ELEMENTWISE[combine])
+        return Array.new(folded)
+    is_dense = matrix.flags.c_contiguous and getattr(matrix.flags, "aligned", True)
+    return reduce_rows(matrix if is_dense else matrix.copy(), starts, ends, combine)

@@ -1,0 +1,130 @@
+"""`lookup_sparse_table`, for Programs that are built by hand, eager code and traced code."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.kernels.ir import DType
+from tostatic.runtime import functions, transfers
+from tostatic.runtime.authoring.variables import NamedTable, resolve
+from tostatic.runtime.ir.program import Variable
+from tostatic.runtime.lod.tensor import LoDTensor, data_of, require_matching
+from tostatic.runtime.staging.stage import active_stage, current_stage
+from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.tensor import Tensor
+
+from . import ops
+from .selected_rows import SelectedRows, require_id_dtype
+
+
+class TableReference(NamedTuple):
+    """What the ops need of a table. The handle may be staged."""
+
+    handle: Any
+    width: int
+    dtype: DType
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return {"width": self.width, "dtype": self.dtype.name}
+
+
+def lookup_sparse_table(
+    table: Any,
+    ids: Any,
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+    padding_idx: int | None = None,
+    is_test: bool = False,
+) -> Any:
+    """One row of `table` for each id, in C order. Ragged ids give rows with the same offsets.
+
+    A new id gets a row drawn from [min, max), which depends only on `seed` and the id. With
+    `is_test`, it gives zeros and is not added. `padding_idx` gives zeros and has no gradient.
+    """
+    settings = lookup_settings(min, max, seed, padding_idx, is_test)
+    values = ids
+    if isinstance(ids, LoDTensor):
+        require_matching(ids, "the ids")
+        values = ids.values
+    reference = reference_to(table)
+    vector = id_vector(values, reference)
+    if isinstance(ids, LoDTensor) and ids._offsets:
+        require_one_id_per_row(values)
+    (rows,) = ops.call(ops.look_up, reference.handle, vector, **reference.row, **settings)
+    rows = Tensor._wrap(rows) if isinstance(values, Tensor) else rows
+    return LoDTensor._of(rows, ids._offsets) if isinstance(ids, LoDTensor) else rows
+
+
+def lookup_settings(low: Any, high: Any, seed: Any, padding: Any, is_test: Any) -> dict[str, Any]:
+    for name, bound in (("min", low), ("max", high)):
+        if not isinstance(bound, numbers.Real | Staged) or not math.isfinite(float(bound)):
+            raise ValueError(f"`{name}` is a finite number, not {bound!r}")
+    if float(low) > float(high):
+        raise ValueError(f"new rows are drawn from [min, max), but {low} is above {high}")
+    return {
+        "min": float(low),
+        "max": float(high),
+        "seed": int64(seed, "seed"),
+        "padding_idx": None if padding is None else int64(padding, "padding_idx"),
+        "is_test": bool(is_test),
+    }
+
+
+def int64(value: Any, name: str) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` is an int, not {value!r}") from None
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"`{name}` must fit int64, and {number} does not")
+    return number
+
+
+def reference_to(table: Any) -> TableReference:
+    if isinstance(table, Variable | str):
+        table = resolve(current_stage().builder.program, table, "the table")
+    if isinstance(table, NamedTable):
+        table = resolve(current_stage().builder.program, table, "the table")
+        return TableReference(Array.new(table.variable), table.shape[1], table.dtype)
+    if hasattr(type(table), "_reference"):
+        reference: TableReference = table._reference()
+        return reference
+    if not isinstance(table, SelectedRows):
+        name = repr(table.name) if isinstance(table, Array) else f"a {type(table).__name__}"
+        raise TypeError(
+            f"{name} is no sparse table: make one with "
+            "`create_parameter(..., type=VarType.SELECTED_ROWS)`"
+        )
+    if active_stage() is not None:
+        raise TypeError(
+            "a Program that is built by hand finds its tables in a Scope: declare this one with "
+            "`create_parameter(..., type=VarType.SELECTED_ROWS)`, and set `scope[name]`"
+        )
+    return TableReference(table.handle, table._table.width, table.dtype)
+
+
+def id_vector(ids: Any, table: TableReference) -> Any:
+    """The ids as an int64 vector, which is staged if the table is."""
+    ids = data_of(ids)
+    if isinstance(ids, Staged) or isinstance(table.handle, Staged):
+        ids = functions.as_array(ids)
+    elif not transfers.is_on_device(ids):
+        ids = np.asarray(ids)
+        ids = ids if ids.size else ids.astype(np.int64)
+    require_id_dtype(
+        ids.dtype, repr(ids.name) if hasattr(type(ids), "persistable") else "the input"
+    )
+    return ids.astype(np.int64, copy=False).reshape(-1)
+
+
+def require_one_id_per_row(ids: Any) -> None:
+    row = tuple(data_of(ids).shape[1:])
+    if not all(size == 1 for size in row):
+        raise ValueError(f"ragged ids have one id in each row, but these rows have the shape {row}")

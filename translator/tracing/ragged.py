@@ -1,0 +1,69 @@
+"""Takes the caller's LoDTensors and sparse tables into a trace."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tostatic.runtime.authoring.inputs import add_input, input_array
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.lod.tensor import LoDTensor, data_of, require_matching
+from tostatic.runtime.sparse.lookups import TableReference
+from tostatic.runtime.sparse.selected_rows import SelectedRows
+from tostatic.runtime.staging.values import Array
+from tostatic.runtime.tensor import Tensor
+from tostatic.translator.input_spec import InputSpec
+
+from .guards import Source
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+def take_ragged(trace: Trace, real: LoDTensor, source: Source) -> LoDTensor:
+    """The numbers of rows and of sequences are run-time sizes from the first trace on."""
+    data, outside, guards = data_of(real.values), trace.outside, trace.guards
+    shape = (None, *data.shape[1:]) if real._offsets else data.shape
+    if trace.exporting and not trace.started:
+        name = getattr(outside.specs.get(source.path), "name", None) or source.path
+        variable = add_input(trace, name, shape, data.dtype, len(real._offsets))
+        array = input_array(variable)
+        values = Tensor._wrap(array) if isinstance(real.values, Tensor) else array
+        return LoDTensor._of(values, [*map(Array.new, variable.lod)])
+    require_matching(real, f"`{source.path}`")
+    levels = len(real._offsets)
+    guards.require(f"len({source}._offsets) == {levels}", f"{source.path} has {levels} levels")
+
+    def take(value: Any, expression: str, path: str, shape: Any) -> Any:
+        outside.specs.setdefault(path, InputSpec(shape, value.dtype))
+        return outside.take(value, guards.source(f"{source}.{expression}", path))
+
+    offsets = [
+        take(level, f"_offsets[{number}]", f"{source.path}.lod[{number}]", [None])
+        for number, level in enumerate(real._offsets)
+    ]
+    return LoDTensor._of(take(real.values, "_values", source.path, shape), offsets)
+
+
+class TracedTable:
+    """Stands for a `SelectedRows`, of which compiled code can only look rows up."""
+
+    def __init__(self, trace: Trace, real: SelectedRows, source: Source) -> None:
+        table = trace.guards.source(f"{source}._table", source.path)
+        width, dtype = real._table.width, real.dtype
+        trace.guards.require(
+            f"{table}.width == {width} and {table}.dtype == {trace.guards.constant(dtype)}",
+            f"the rows of {source.path} are {dtype}[{width}]",
+        )
+        handle = trace.guards.source(f"{table}.handle", source.path)
+        self._taken = TableReference(trace.outside.take(real._table.handle, handle), width, dtype)
+
+    def _reference(self) -> TableReference:
+        return self._taken
+
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise TranslationError(
+            "compiled code reads a SelectedRows only through `lookup_sparse_table`",
+            "do this before or after the call",
+        )
+
+    __len__ = rows = height = numpy = get_tensor = to_dense = to_arrays = _refuse
