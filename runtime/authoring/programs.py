@@ -22,7 +22,7 @@ _building = _Building()
 
 
 def default_main_program() -> Program:
-    """The Program that `data` and `create_parameter` add to, and that an Executor runs by default."""
+    """The Program that `data` and `create_parameter` add to, and an Executor runs by default."""
     return _building.main
 
 

@@ -45,7 +45,7 @@ class Declaration(Variable):
 
 
 class NamedArray(Array):
-    """An array that starts with no contents. If it is read before it is assigned, it is an input."""
+    """An array that starts with no contents. If it is read before it is assigned, it is fed."""
 
     type = VarType.LOD_TENSOR
 

@@ -43,7 +43,7 @@ def segment_loop(
     combine: str,
     pick: Callable[[Body, Index], Index] = lambda body, position: position,
 ) -> ir.Loop:
-    """Row `s` of `result` folds the rows `pick(k)` of `source`, for `k` from `starts[s]` to `ends[s]`.
+    """Row `s` of `result` folds the rows `pick(k)` of `source`, for each `k` of run `s`.
 
     The bounds are clipped to `limit`. Segments are independent, and each is folded in order, so
     the result is the same for any number of threads.

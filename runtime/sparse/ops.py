@@ -86,7 +86,7 @@ def _table(handle: Any, width: int, dtype: str, **others: Any) -> Table:
     table = Table.of(handle)
     if (table.width, table.dtype) != (width, dtype):
         raise ValueError(
-            f"the op is for rows of {dtype}[{width}], but the table has {table.dtype}[{table.width}]"
+            f"the op is for rows of {dtype}[{width}], not {table.dtype}[{table.width}]"
         )
     return table
 

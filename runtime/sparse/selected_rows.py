@@ -105,8 +105,8 @@ class SelectedRows:
         return SelectedRows.from_arrays, (self.to_arrays(),)
 
     def __repr__(self) -> str:
-        table = self._table
-        return f"SelectedRows({len(table)} rows of {table.dtype}[{table.width}], height={table.height})"
+        row = f"{self.dtype}[{self._table.width}]"
+        return f"SelectedRows({len(self)} rows of {row}, height={self.height()})"
 
 
 def table_of(ids: Integers, values: Any) -> Table:

@@ -30,9 +30,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.staging.stage import no_stage
 from tostatic.runtime.lod.tensor import LoDTensor
 from tostatic.runtime.sparse.selected_rows import SelectedRows
+from tostatic.runtime.staging.stage import no_stage
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
