@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.runtime import transfers
 from tostatic.runtime.backends.failures import raise_failure
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import Block, Variable, variables_in
+from tostatic.runtime.ir.program import Block, Variable
 from tostatic.runtime.lod.tensor import LoDTensor
 from tostatic.runtime.ops import structure
 from tostatic.runtime.passes.dead_code import remove_dead_code
@@ -22,7 +22,7 @@ from tostatic.runtime.passes.rewriting import constant_value
 from tostatic.runtime.saving import nests
 from tostatic.runtime.saving.describing import describe
 from tostatic.runtime.saving.loaded import LoadedFunction
-from tostatic.runtime.saving.model import Model
+from tostatic.runtime.saving.model import Model, drop_unused_weights
 from tostatic.runtime.saving.nest_encoding import NoSavedForm, encode_nest
 from tostatic.runtime.saving.nests import Choice, Ragged, Slot
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
@@ -91,7 +91,7 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
         raise refused.error from None
     _raise_certain_failure(model.program.global_block(), plain)
     remove_dead_code(model.program)
-    _drop_unused_weights(model)
+    drop_unused_weights(model)
     return model
 
 
@@ -228,11 +228,3 @@ def _raise_certain_failure(block: Block, function: Any) -> None:
                 "check the shapes and dtypes in `input_spec`",
                 op.location or definition_of(function),
             )
-
-
-def _drop_unused_weights(model: Model) -> None:
-    block = model.program.global_block()
-    used = set(block.results).union(*(op.uses() for op in block.ops))
-    used |= variables_in([size for variable in block.parameters for size in variable.shape])
-    block.parameters = [x for x in block.parameters if x in used or not x.persistable]
-    model.weights = {x.name: model.weights[x.name] for x in block.parameters if x.persistable}

@@ -9,7 +9,7 @@ from typing import Any
 from onnx import helper
 
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import BOOL, INT64, Block, Operation, Variable
+from tostatic.runtime.ir.program import BOOL, INT64, Block, Operation, Variable, variables_in
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import Elementwise
 from tostatic.runtime.ops.table import Primitive
@@ -67,7 +67,7 @@ def has_form(op: Operation) -> bool:
         return False
     tensors = Tensors({})
     try:
-        for variable in op.uses():
+        for variable in op.uses() | variables_in([size for x in op.inputs for size in x.shape]):
             producer = variable.producer
             if producer is not None and producer.primitive is structure.constant:
                 _compute(tensors, producer)

@@ -65,7 +65,10 @@ def _check_weight(variable: Variable, value: Any) -> None:
         expect(found == variable.type, f"{variable} is {variable.type}, but its tensor is {stored}")
     else:
         is_handle = variable.type == (FLOAT64, ())
-        fits = (value.dtype, (value.width,)) == (variable.table.dtype, variable.table.shape[1:])
+        fits = (value.dtype, (value._table.width,)) == (
+            variable.table.dtype,
+            variable.table.shape[1:],
+        )
         expect(is_handle and fits, f"the rows of {variable} are of another type")
 
 

@@ -20,3 +20,10 @@ class Model:
     """For each parameter of the function, a nest whose slots are positions in `inputs`."""
     result: Any
     """A nest whose slots are positions among the Program's outputs."""
+
+
+def drop_unused_weights(model: Model) -> None:
+    block = model.program.global_block()
+    used = set(block.results).union(*(op.uses() for op in block.ops))
+    block.parameters = [x for x in block.parameters if x in used or not x.persistable]
+    model.weights = {x.name: model.weights[x.name] for x in block.parameters if x.persistable}

@@ -65,7 +65,19 @@ OPS: dict[str, Mapping[str, str]] = {
 }
 """The attributes of each op, and how each is encoded."""
 
-NAMED_OPS: dict[str, tuple[str, ...]] = {}
+_ROW = ("width", "dtype")
+_SKIPPING = ("padding_idx", "is_test")
+NAMED_OPS: dict[str, tuple[str, ...]] = {
+    "lookup_sparse_table": (*_ROW, "min", "max", "seed", *_SKIPPING),
+    "lookup_sparse_table_sum": (*_ROW, "min", "max", "seed", *_SKIPPING),
+    "create_sparse_table": (*_ROW, "capacity"),
+    "collect_sparse_gradient": (*_ROW, *_SKIPPING),
+    "add_sparse_gradient": (*_ROW, *_SKIPPING),
+    "sparse_gradient": _ROW,
+    "clear_sparse_gradient": (),
+    "sparse_sgd": (),
+    "assign_sparse_rows": _ROW,
+}
 """The host ops of our own, with their settings."""
 
 NEVER_SAVED = frozenset({"engine"})

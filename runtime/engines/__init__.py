@@ -1,0 +1,1 @@
+"""Hands the parts of a Program that ONNX can express to ONNX Runtime or TensorRT."""

@@ -1,0 +1,155 @@
+"""Runs a saved model on lists of arrays, with or without engines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.backends.selection import compile_program
+from tostatic.runtime.errors import hide_own_frames
+from tostatic.runtime.ir.program import Program, Variable
+from tostatic.runtime.ir.verifier import verify
+from tostatic.runtime.passes import optimize
+from tostatic.runtime.saving.files import load_model
+from tostatic.runtime.saving.flattening import flattened
+from tostatic.runtime.saving.model import Model, drop_unused_weights
+from tostatic.runtime.saving.running import ModelRunner
+from tostatic.runtime.scope import Scope
+
+from .partitioning import insert_engines
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class TensorRTOptions:
+    workspace_size: int
+    precision: str
+    shapes: tuple[Shapes, ...]
+    """The least, the usual and the greatest shape of the inputs; or nothing."""
+    engine_cache: str | None
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    min_subgraph_size: int
+    tensorrt: TensorRTOptions | None = None
+
+
+class Predictor:
+    """Its engines are built when it is made. It may be run from several threads."""
+
+    def __init__(self, path: Path, engines: EngineOptions | None, backend: str | None) -> None:
+        self._made_from = (path, engines, backend)
+        model = flattened(load_model(path))
+        model = _with_program(model, optimize(model.program))
+        self._program = model.program
+        self._size_ranges: Sequence[Mapping[str, int]] = ()
+        if engines is not None:
+            if engines.tensorrt is not None:
+                self._size_ranges = _size_ranges(model.inputs, engines.tensorrt.shapes)
+                backend = "cuda"
+            model = _with_engines(model, engines, self._size_ranges)
+        self._model = model
+        self._runner = ModelRunner(model, backend, lambda x: compile_program(model.program, x))
+
+    @property
+    def program(self) -> Program:
+        """The optimised Program. Each `engine` op has the ops that it replaced as its block."""
+        return self._program
+
+    def get_input_names(self) -> list[str]:
+        return [variable.name for variable in self._model.inputs]
+
+    def get_output_names(self) -> list[str]:
+        return [*self._model.result]
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """An array for each output, from an array for each input. CuPy in gives CuPy out."""
+        if not isinstance(inputs, list | tuple) or len(inputs) != len(self._model.inputs):
+            raise TypeError(
+                f"`run` takes a list with one array for each of {self.get_input_names()}"
+            )
+        if self._size_ranges:
+            self._require_in_range(inputs)
+        try:
+            outputs = self._runner.run(inputs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        found = (outputs[slot.position] for slot in self._model.result.values())
+        return [np.array(value) if isinstance(value, np.generic) else value for value in found]
+
+    def _require_in_range(self, inputs: Sequence[Any]) -> None:
+        least, _, greatest = self._size_ranges
+        for variable, value in zip(self._model.inputs, inputs, strict=True):
+            for axis, (size, found) in enumerate(
+                zip(variable.shape, np.shape(value), strict=False)
+            ):
+                if (
+                    isinstance(size, Variable)
+                    and not least[size.name] <= found <= greatest[size.name]
+                ):
+                    raise ValueError(
+                        f"axis {axis} of `{variable}` has size {found}, but the engines were built "
+                        f"for {least[size.name]} to {greatest[size.name]}: widen `min_shapes` or "
+                        "`max_shapes`"
+                    )
+
+    def __reduce__(self) -> Any:
+        return type(self), self._made_from
+
+
+def _with_program(model: Model, program: Program) -> Model:
+    parameters = {variable.name: variable for variable in program.global_block().parameters}
+    return replace(model, program=program, inputs=[parameters[x.name] for x in model.inputs])
+
+
+def _with_engines(
+    model: Model, options: EngineOptions, size_ranges: Sequence[Mapping[str, int]]
+) -> Model:
+    """Puts `engine` ops into the model's Program, and gives a model that runs them."""
+    from .driving import with_engines_built
+    from .providers import Provider, TensorRTProvider
+
+    provider: Provider = Provider()
+    if tensorrt := options.tensorrt:
+        provider = TensorRTProvider(
+            tensorrt.workspace_size, tensorrt.precision, size_ranges, tensorrt.engine_cache
+        )
+    insert_engines(model.program, provider.accepts, options.min_subgraph_size)
+    verify(model.program)
+    scope = Scope()
+    scope.update(model.weights)
+    model = _with_program(model, with_engines_built(model.program, scope, provider))
+    drop_unused_weights(model)
+    return model
+
+
+def _size_ranges(inputs: Sequence[Variable], shapes: Sequence[Shapes]) -> list[dict[str, int]]:
+    names = [variable.name for variable in inputs]
+    ranges: list[dict[str, int]] = []
+    for word, given in zip(("min", "opt", "max"), shapes, strict=False):
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(f"`{word}_shapes` has {unknown[0]!r}, but the inputs are {names}")
+        sizes: dict[str, int] = {}
+        for variable in inputs:
+            shape: Sequence[Any] = given.get(variable.name, variable.shape)
+            fits = len(shape) == variable.ndim and all(
+                isinstance(size, int) and (size == wanted or isinstance(wanted, Variable))
+                for size, wanted in zip(shape, variable.shape, strict=True)
+            )
+            if not fits:
+                raise ValueError(f"`{word}_shapes` needs a shape for `{variable}: {variable.type}`")
+            pairs = zip(variable.shape, shape, strict=True)
+            sizes |= {wanted.name: size for wanted, size in pairs if isinstance(wanted, Variable)}
+        if ranges and any(size < ranges[-1][symbol] for symbol, size in sizes.items()):
+            raise ValueError(
+                "sizes cannot shrink from `min_shapes` to `opt_shapes` to `max_shapes`"
+            )
+        ranges.append(sizes)
+    return ranges

@@ -1,0 +1,127 @@
+"""Where engines run: ONNX Runtime's own CPU kernels, or its TensorRT provider."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from tostatic.kernels import cpu
+from tostatic.kernels.index import substitute, symbols_in
+from tostatic.runtime.ir.program import Operation, Variable
+from tostatic.runtime.onnx.conversion import has_form
+
+TENSORRT = "TensorrtExecutionProvider"
+_FATAL_ONLY = 4
+"""Errors arrive as exceptions, so the runtime need not print them as well."""
+
+
+class Provider:
+    """ONNX Runtime on the CPU."""
+
+    on_device = False
+
+    def accepts(self, op: Operation) -> bool:
+        return has_form(op)
+
+    def settings(self, inputs: Mapping[str, Variable]) -> dict[str, str]:
+        """All that the engine depends on besides its graph and weights."""
+        return {"threads": str(cpu.thread_count())}
+
+    def session(self, model: bytes, settings: Mapping[str, str], key: str) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = int(settings["threads"])
+        # Our own threads take over between engines.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def wait_for_inputs(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class TensorRTProvider(Provider):
+    workspace_size: int
+    precision: str
+    sizes: Sequence[Mapping[str, int]]
+    """The least, the usual and the greatest value of each size of the inputs, by its name."""
+    engine_cache: str | None
+
+    on_device = True
+
+    def __post_init__(self) -> None:
+        available = onnxruntime.get_available_providers()
+        if TENSORRT not in available:
+            raise RuntimeError(
+                f"this ONNX Runtime has no TensorRT provider, only {', '.join(available)}: install "
+                "onnxruntime-gpu and TensorRT in its place, or use `enable_onnxruntime`"
+            )
+
+    def accepts(self, op: Operation) -> bool:
+        # TensorRT would compute these as float32.
+        return has_form(op) and all(x.dtype != np.float64 for x in (*op.inputs, *op.outputs))
+
+    def settings(self, inputs: Mapping[str, Variable]) -> dict[str, str]:
+        import cupy
+
+        settings = {
+            "device_id": str(cupy.cuda.Device().id),
+            "trt_max_workspace_size": str(self.workspace_size),
+            "trt_fp16_enable": str(self.precision == "float16"),
+        }
+        return settings | self._profile(inputs)
+
+    def _profile(self, inputs: Mapping[str, Variable]) -> dict[str, str]:
+        """Empty if a size depends on the data: the provider then builds for the shapes it meets."""
+        varying = {
+            name: variable.shape
+            for name, variable in inputs.items()
+            if not all(isinstance(size, int) for size in variable.shape)
+        }
+        # An integer input may be a size, whose range the provider would need as well.
+        has_integers = any(x.dtype == np.int64 and not x.shape for x in inputs.values())
+        if not varying or not self.sizes or has_integers:
+            return {}
+        profile = {}
+        symbols = symbols_in(size for shape in varying.values() for size in shape)
+        for word, named in zip(("min", "opt", "max"), self.sizes, strict=True):
+            sizes = {symbol: named[symbol.name] for symbol in symbols if symbol.name in named}
+            shapes = {
+                name: [substitute(x, sizes) for x in shape] for name, shape in varying.items()
+            }
+            if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+                return {}
+            profile[f"trt_profile_{word}_shapes"] = ",".join(
+                f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items()
+            )
+        return profile
+
+    def session(self, model: bytes, settings: Mapping[str, str], key: str) -> Any:
+        chosen = dict(settings)
+        if self.engine_cache is not None:
+            # The provider names its files after the graph alone, whatever the weights are.
+            folder = os.path.join(self.engine_cache, key[:32])
+            os.makedirs(folder, exist_ok=True)
+            chosen |= {"trt_engine_cache_enable": "True", "trt_engine_cache_path": folder}
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        rejected = ("CUDAExecutionProvider", {"device_id": settings["device_id"]})
+        session = onnxruntime.InferenceSession(
+            model, options, [(TENSORRT, chosen), rejected], enable_fallback=0
+        )
+        if TENSORRT not in session.get_providers():
+            raise RuntimeError(
+                "ONNX Runtime could not start its TensorRT provider: check that the TensorRT "
+                "libraries that it was built for are on the library path"
+            )
+        return session
+
+    def wait_for_inputs(self) -> None:
+        """The provider works on a stream of its own."""
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
