@@ -62,7 +62,8 @@ def run_tests(stage: str, folder: Path, seconds: float, path: str = "tests/cuda"
     found: dict[str, Any] = {"passed": 0, "skipped": 0, "failed": {}}
     for case in ElementTree.parse(results).iter("testcase") if results.exists() else ():
         if faults := [*case.iter("failure"), *case.iter("error")]:
-            found["failed"][f"{case.get('classname')}.{case.get('name')}"] = faults[0].text
+            module = case.get("classname", "").rpartition(".")[2]
+            found["failed"][f"{module}.{case.get('name')}"] = faults[0].text
         elif case.get("name"):
             found["skipped" if case.find("skipped") is not None else "passed"] += 1
     if status is None:

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 
@@ -8,30 +9,34 @@ from support.real_gpu import real_gpu
 from tostatic.kernels import cuda
 from tostatic.kernels.cuda.nvrtc import find_nvrtc
 
-_IS_REAL = os.environ.get("TOSTATIC_TEST_GPU") == "real"
-"""`python -m gpu_check` sets this, and runs the tests that take the `gpu` fixture."""
+_GPU = os.environ.get("TOSTATIC_TEST_GPU")
+"""`python -m gpu_check` sets "real". With "rehearsal", that same path runs on the emulated GPU."""
 
 
 def pytest_collection_modifyitems(items):
-    if _IS_REAL:
-        items[:] = [item for item in items if "gpu" in item.fixturenames]
+    if _GPU:
+        items[:] = [item for item in items if {"gpu", "device"} & set(item.fixturenames)]
 
 
 @pytest.fixture
 def gpu():
-    with real_gpu() if _IS_REAL else emulated_gpu(both_orders=True) as found:
-        yield found
+    with contextlib.ExitStack() as stack:
+        if _GPU != "real":
+            found = stack.enter_context(emulated_gpu(both_orders=True))
+        yield stack.enter_context(real_gpu(_GPU == "real")) if _GPU else found
 
 
 @pytest.fixture
-def device():
-    return HostDevice()
+def device(request):
+    """Has `to_device`, the counters and the `sources`."""
+    return request.getfixturevalue("gpu") if _GPU else HostDevice()
 
 
 @pytest.fixture
 def load(device):
-    """Loads what a `Builder` holds on the host device."""
-    return lambda build, *outputs: cuda.load(build.schedule(*outputs), build.handlers, device)
+    """Loads what a `Builder` holds on the `device`."""
+    chosen = None if _GPU else device
+    return lambda build, *outputs: cuda.load(build.schedule(*outputs), build.handlers, chosen)
 
 
 @pytest.fixture

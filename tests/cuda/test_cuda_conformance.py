@@ -1,3 +1,5 @@
+"""The conformance corpus, with NumPy arguments that are copied in and out."""
+
 import pytest
 
 from conformance.judging import CASES, assert_conforms

@@ -250,6 +250,7 @@ def test_host_arithmetic_wraps_silently_and_launches_nothing(device, load):
 def test_a_returned_input_is_a_copy(device, load):
     build = Builder()
     resident = device.to_device(np.arange(4.0))
+    device.allocations = 0
     (got,) = load(build, ir.Region(build.input("f8"), (2, 2)))(resident)
-    assert got.memory.address != resident.memory.address
+    assert got is not resident and device.allocations >= 1
     assert_array_equal(got.get(), [[0, 1], [2, 3]])

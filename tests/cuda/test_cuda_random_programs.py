@@ -22,8 +22,8 @@ THRESHOLDS = {
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_every_mapping_agrees_with_the_reference(device, monkeypatch, seed):
+def test_every_mapping_agrees_with_the_reference(gpu, monkeypatch, seed):
     for threshold in list(THRESHOLDS.values())[seed % len(THRESHOLDS)]:
         monkeypatch.setattr(*threshold)
     sketch = random_program(seed, length=25)
-    sketch.agrees(cuda.load(*sketch.lowered(), device))
+    sketch.agrees(cuda.load(*sketch.lowered()))

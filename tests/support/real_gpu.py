@@ -11,8 +11,8 @@ from tostatic.kernels.cuda.cupy_device import CupyDevice
 class CountedGpu:
     """Counts what the back end asks of the device; not what CuPy's own routines do."""
 
-    def __init__(self, cupy):
-        self.cupy = cupy
+    def __init__(self, cupy, is_real):
+        self.cupy, self.is_real = cupy, is_real
         self.device_count = cupy.cuda.runtime.getDeviceCount()
         self.sources = []
         self.reset_counts()
@@ -25,6 +25,13 @@ class CountedGpu:
         names = "launches", "allocations", "reads", "uploads"
         return {name: getattr(self, name) for name in names}
 
+    def to_device(self, array, misalignment=0):
+        """A copy that starts `misalignment` elements past the start of its memory."""
+        whole = self.cupy.empty(array.size + misalignment, array.dtype)
+        part = whole[misalignment:].reshape(array.shape)
+        part.set(array.copy())
+        return part
+
     def counting(self, counter, function):
         def counted(*arguments):
             setattr(self, counter, getattr(self, counter) + 1)
@@ -35,10 +42,10 @@ class CountedGpu:
 
 
 @contextlib.contextmanager
-def real_gpu():
+def real_gpu(is_real=True):
     import cupy
 
-    gpu, load, capture = CountedGpu(cupy), CupyDevice.load, CupyDevice.capture
+    gpu, load, capture = CountedGpu(cupy, is_real), CupyDevice.load, CupyDevice.capture
 
     def load_counted(device, source, names):
         gpu.sources.append(source)

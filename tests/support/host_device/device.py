@@ -215,7 +215,9 @@ class _Kernel:
         packed = _Allocation(16 * len(arguments))
         data = b"".join(argument.tobytes().ljust(16, b"\0") for argument in arguments)
         packed.bytes[...] = np.frombuffer(data, np.uint8)
-        ranges = np.array([(each.start, each.stop, 0) for each in [*allocations, packed]], np.uint64)
+        ranges = np.array(
+            [(each.start, each.stop, 0) for each in [*allocations, packed]], np.uint64
+        )
         pointers = self._entry, packed.start, ranges.ctypes.data, _STACKS.ctypes.data
         launch = _Launch(*pointers, len(ranges), _STACK_BYTES, blocks, threads, reverse)
         if fault := self._library.host_launch(ctypes.byref(launch)):

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import itertools
 import threading
+import time
 from types import FunctionType, SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,7 @@ class EmulatedGpu:
     """
 
     device_count = 2
+    is_real = False
 
     def __init__(self, cupy, both_orders):
         self.cupy = cupy
@@ -209,12 +211,24 @@ class _Device:
         pass
 
 
+class _Event:
+    def record(self):
+        self.time = time.perf_counter()
+
+    def synchronize(self):
+        pass
+
+
 def _replace_driver(gpu, patch):
     cuda = gpu.cupy.cuda
     patch.setattr(cuda.runtime, "getDeviceCount", lambda: gpu.device_count)
     patch.setattr(cuda.runtime, "getDevice", lambda: gpu.current_device)
     patch.setattr(cuda.runtime, "memsetAsync", gpu.memset)
     patch.setattr(cuda.runtime, "memcpyAsync", gpu.memcpy)
+    patch.setattr(cuda.runtime, "getDeviceProperties", lambda device: {"name": b"Emulated"})
+    patch.setattr(cuda.runtime, "driverGetVersion", lambda: 0)
+    patch.setattr(cuda, "Event", _Event)
+    patch.setattr(cuda, "get_elapsed_time", lambda start, end: 1e3 * (end.time - start.time))
     patch.setattr(cuda, "get_current_stream", gpu.current_stream)
     patch.setattr(cuda, "Stream", functools.partial(_Stream, gpu))
     patch.setattr(cuda, "Device", functools.partial(_Device, gpu))
