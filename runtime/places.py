@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from dataclasses import dataclass
+from typing import Any
+
+from tostatic.kernels import cuda
+
+from .transfers import is_on_device
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,28 @@ class CUDAPlace:
 def require_place(place: object) -> None:
     if not isinstance(place, CPUPlace | CUDAPlace | None):
         raise TypeError(f"a place is CPUPlace() or CUDAPlace(i), not {place!r}")
+
+
+def on(place: CPUPlace | CUDAPlace | None) -> contextlib.AbstractContextManager[Any]:
+    """Makes a GPU the current device."""
+    if not isinstance(place, CUDAPlace):
+        return contextlib.nullcontext()
+    cuda.default_device()
+    device: contextlib.AbstractContextManager[Any] = sys.modules["cupy"].cuda.Device(
+        place.device_id
+    )
+    return device
+
+
+def place_of(array: Any) -> CPUPlace | CUDAPlace:
+    return CUDAPlace(int(array.data.device_id)) if is_on_device(array) else CPUPlace()
+
+
+def moved_to(array: Any, place: CPUPlace | CUDAPlace) -> Any:
+    """The array at that place, with no copy if it is there already."""
+    if place_of(array) == place:
+        return array
+    if isinstance(place, CPUPlace):
+        return array.get()
+    with on(place):
+        return sys.modules["cupy"].array(array)

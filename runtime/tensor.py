@@ -2,65 +2,230 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tostatic.runtime.staging.stage import active_stage
-from tostatic.runtime.staging.values import BINARY, COMPARISONS, UNARY, Array, Scalar
+from . import exchange, places
+from .errors import TranslationError
+from .places import CPUPlace, CUDAPlace
+from .staging.stage import active_stage, current_stage
+from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows
+from .tape import graph
+from .tape.mode import mode
+from .tape.writes import member
 
-# These give Python values or NumPy's own objects, which a Tensor passes on as they are.
-_PLAIN = frozenset("shape ndim size dtype itemsize nbytes strides item tolist".split())
+if TYPE_CHECKING:
+    from .lod.tensor import LoDTensor
+    from .tape.staged import StagedTape
+
+_DESCRIPTIONS = frozenset("shape ndim size dtype itemsize nbytes strides device".split())
+_CONVERSIONS = frozenset("item tolist tobytes".split())
+# These would hand out the memory, or change the array's shape, behind the back of the tape.
+_HIDDEN = frozenset("base ctypes flags flat resize setflags".split())
 
 
 class Tensor:
-    """An array that follows NumPy's rules, except that a scalar result is a 0-d Tensor.
+    """An array that follows NumPy's rules and can record gradients. Scalars are 0-d Tensors.
 
     Make one with `to_tensor`, `zeros`, `ones` and the like. While a function is traced, the data
     is a staged array, so every method here serves eager and compiled code alike.
     """
 
-    __slots__ = ("__weakref__", "_data")
+    __slots__ = ("__weakref__", "_data", "_grad", "_track")
     __array_priority__ = 2000
     __hash__ = object.__hash__
     _data: Any
+    _grad: Any
+    _track: graph.Track | None
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
-        self._data = apply(np.array, data, dtype)._data
+        from .tensor_functions import to_tensor
+
+        self._data, self._grad, self._track = to_tensor(data, dtype)._data, None, None
 
     @staticmethod
-    def _wrap(data: Any) -> Tensor:
-        tensor = object.__new__(Tensor)
-        tensor._data = data
+    def _wrap(data: Any, kind: type[Tensor] | None = None) -> Tensor:
+        tensor = object.__new__(kind or Tensor)
+        tensor._data, tensor._grad, tensor._track = data, None, None
         return tensor
+
+    # Gradients
+
+    @property
+    def stop_gradient(self) -> bool:
+        """False if it is a leaf that collects a gradient, or was computed from one."""
+        return not (
+            self._is_tracked() if active_stage() is None else staged_tape().is_tracked(self)
+        )
+
+    @stop_gradient.setter
+    def stop_gradient(self, stops: bool) -> None:
+        if not isinstance(stops, bool):
+            raise TypeError(f"stop_gradient is True or False, not {stops!r}")
+        if not stops and self._data.dtype.kind != "f":
+            raise TypeError(f"only a Tensor of floats can have a gradient, not of {self.dtype}")
+        if active_stage() is not None:
+            staged_tape().set_stop_gradient(self, stops)
+        elif stops == self._is_tracked():
+            if self._track is not None:
+                self._track.share()
+            leaf = graph.Leaf(functools.partial(_deliver, weakref.ref(self)))
+            self._track = None if stops else graph.Track(self._data, leaf)
+
+    @property
+    def grad(self) -> Any:
+        """Of a leaf: the sum of what `backward` has sent it, or None if nothing has come."""
+        return self._grad if active_stage() is None else staged_tape().read_grad(self)
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is not None:
+            if not isinstance(gradient, Tensor):
+                raise TypeError(f"a gradient is a Tensor or None, not a {type(gradient).__name__}")
+            if gradient.dtype != self.dtype or gradient.shape != self.shape:
+                raise ValueError(f"{_type_of(gradient)} is no gradient for {_type_of(self)}")
+        if active_stage() is None:
+            self._grad = gradient
+        else:
+            staged_tape().write_grad(self, gradient)
+
+    def clear_grad(self) -> None:
+        self.grad = None
+
+    def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:
+        """Add to the `grad` of every leaf that it was computed from.
+
+        `grad_tensor` weighs its elements; by default, the gradient is that of their sum.
+        """
+        seed = None
+        if grad_tensor is not None:
+            if np.shape(grad_tensor) != self.shape:
+                raise ValueError(f"the shape {np.shape(grad_tensor)} does not fit {_type_of(self)}")
+            seed = apply(np.zeros_like, self.detach())
+            seed[...] = grad_tensor.detach() if isinstance(grad_tensor, Tensor) else grad_tensor
+        if active_stage() is not None:
+            staged_tape().backward(self, None if seed is None else seed._data.read(), retain_graph)
+            return
+        edge = self._edge()
+        if edge is None:
+            raise untracked_error()
+        graph.propagate(
+            edge, np.ones_like(self._data) if seed is None else seed._data, retain_graph
+        )
+
+    def detach(self) -> Tensor:
+        """A Tensor on the same memory, through which no gradient flows."""
+        if active_stage() is not None:
+            from .tape.staged import Detached
+
+            return Tensor._wrap(Detached.of(staged_tape().canonical(self)._data))
+        return Tensor._wrap(self._untracked()[...])
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    def _is_tracked(self) -> bool:
+        return self._track is not None and self._track.node is not None
+
+    def _own_track(self) -> graph.Track:
+        if self._track is None:
+            self._track = graph.Track(self._data)
+        return self._track
+
+    def _edge(self) -> graph.Edge | None:
+        return None if self._track is None else self._track.edge(self._data)
 
     def _untracked(self) -> Any:
         """The data, for code through which no gradient flows."""
+        if isinstance(self._data, Array):
+            return self._data if active_stage() is None else staged_tape().untracked(self._data)
+        if self._track is not None:
+            self._track.share()
         return self._data
+
+    # Contents and places
 
     def numpy(self) -> Any:
         """A copy of the contents, as a NumPy array on the host."""
-        return self._data.get() if hasattr(type(self._data), "get") else self._data.copy()
+        data = self._untracked()
+        return data.get() if hasattr(data, "get") else data.copy()
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "name" and isinstance(self._data, Array):
-            return self._data.name
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        value = getattr(self._data, name)
-        if name in _PLAIN:
-            return value
-        if callable(value):
-            return lambda *args, **kwargs: apply(value, *args, **kwargs)
-        return _wrapped(value, {})
+    def clone(self) -> Tensor:
+        """A copy, through which gradients flow."""
+        copy: Tensor = self.copy()
+        return copy
 
-    def __getitem__(self, key: Any) -> Any:
-        return apply(operator.getitem, self, key)
+    def set_value(self, value: Any) -> None:
+        """Overwrite the contents with an array of this shape, without recording it."""
+        if np.shape(value) != self.shape:
+            raise ValueError(f"the shape {np.shape(value)} does not fit {_type_of(self)}")
+        if isinstance(value, Tensor):
+            value = value._untracked()
+        if active_stage() is None:
+            value = places.moved_to(
+                value if hasattr(value, "ndim") else np.array(value), self.place
+            )
+        recording, mode.recording = mode.recording, False
+        try:
+            self[...] = value
+        finally:
+            mode.recording = recording
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        apply(operator.setitem, self, key, value)
+    @property
+    def place(self) -> CPUPlace | CUDAPlace:
+        return places.place_of(self._real("`place`"))
+
+    def to(self, place: CPUPlace | CUDAPlace) -> Tensor:
+        """Itself if it is there already, or else a copy at `place` through which gradients flow."""
+        if not isinstance(place, CPUPlace | CUDAPlace):
+            raise TypeError(f"a place is CPUPlace() or CUDAPlace(i), not {place!r}")
+        data, origin = self._real("moving a Tensor"), self.place
+        if place == origin:
+            return self
+        moved = places.moved_to(data, place)
+        return recording.record(moved, [self], lambda back: [places.moved_to(back, origin)])
+
+    def cpu(self) -> Tensor:
+        return self.to(CPUPlace())
+
+    def cuda(self, device_id: int = 0) -> Tensor:
+        return self.to(CUDAPlace(device_id))
+
+    def _real(self, use: str) -> Any:
+        if isinstance(self._data, Array):
+            raise TranslationError(
+                f"{use} is not available in compiled code", "do it outside the compiled function"
+            )
+        return self._data
+
+    # Exchange
+
+    def value(self) -> _Value:
+        """`value().get_tensor()` is the `LoDTensor` on the same memory."""
+        self._real("`value()`")
+        return _Value(self._untracked())
+
+    def __dlpack__(self, **options: Any) -> Any:
+        self._real("DLPack")
+        return exchange.export(self._untracked(), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.device_of(self._real("DLPack"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if hasattr(type(self._data), "get") and copy is not False:
+            return np.asarray(self._data.get(), dtype)
+        return np.array(self._untracked(), dtype, copy=copy)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return _Namespace.of(np)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
@@ -68,8 +233,30 @@ class Tensor:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return apply(function, *args, **kwargs)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self._data, dtype, copy=copy)
+    # NumPy's interface
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _DESCRIPTIONS:
+            return getattr(self._data, name)
+        if name in _CONVERSIONS:
+            return getattr(self._untracked(), name)
+        # Consumers tell a GPU array by whether it has this, so it cannot be a property.
+        if name == "__cuda_array_interface__" and hasattr(type(self._data), name):
+            return self._untracked().__cuda_array_interface__
+        if name == "name" and isinstance(self._data, Array):
+            return self._data.name
+        if name.startswith("_") or name in _HIDDEN or not hasattr(np.ndarray, name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        function = member(name)
+        if function.is_method:
+            return lambda *args, **kwargs: apply(function, self, *args, **kwargs)
+        return apply(function, self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return apply(_item, self, key) if _picks_one(key, self._data) else _index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        apply(operator.setitem, self, key, value)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[position] for position in range(len(self)))
@@ -84,7 +271,7 @@ class Tensor:
         return int(self._data)
 
     def __float__(self) -> float:
-        return float(self._data)
+        return float(self._untracked())
 
     def __index__(self) -> int:
         return operator.index(self._data)
@@ -96,47 +283,174 @@ class Tensor:
         return str(self._data)
 
     def __repr__(self) -> str:
-        return f"Tensor({self._data}, dtype={self._data.dtype})"
+        tracked = ", stop_gradient=False" if self._is_tracked() else ""
+        return f"{type(self).__name__}({self._data}, dtype={self._data.dtype}{tracked})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor._wrap, (self._data,)
+        """What was computed comes back as plain data; a leaf comes back as a leaf."""
+        track = self._track
+        is_leaf = track and track.root is self._data and isinstance(track.node, graph.Leaf)
+        return _restore, (type(self), self._untracked(), bool(is_leaf), self._grad)
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Any) -> Tensor: ...
+        def __radd__(self, other: Any) -> Tensor: ...
+        def __sub__(self, other: Any) -> Tensor: ...
+        def __rsub__(self, other: Any) -> Tensor: ...
+        def __mul__(self, other: Any) -> Tensor: ...
+        def __rmul__(self, other: Any) -> Tensor: ...
+        def __truediv__(self, other: Any) -> Tensor: ...
+        def __rtruediv__(self, other: Any) -> Tensor: ...
+        def __floordiv__(self, other: Any) -> Tensor: ...
+        def __mod__(self, other: Any) -> Tensor: ...
+        def __pow__(self, other: Any) -> Tensor: ...
+        def __rpow__(self, other: Any) -> Tensor: ...
+        def __matmul__(self, other: Any) -> Tensor: ...
+        def __rmatmul__(self, other: Any) -> Tensor: ...
+        def __and__(self, other: Any) -> Tensor: ...
+        def __or__(self, other: Any) -> Tensor: ...
+        def __xor__(self, other: Any) -> Tensor: ...
+        def __lt__(self, other: Any) -> Tensor: ...
+        def __le__(self, other: Any) -> Tensor: ...
+        def __gt__(self, other: Any) -> Tensor: ...
+        def __ge__(self, other: Any) -> Tensor: ...
+        def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+        def __neg__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
 
 
-def _unwrapped(value: Any, tensors: dict[int, Tensor]) -> Any:
+class Parameter(Tensor):
+    """A leaf that a Layer owns and an optimizer updates. It keeps the array that it is given."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any) -> None:
+        if not hasattr(data, "dtype") or isinstance(data, np.generic):
+            data = Tensor(data)
+        self._data = data.detach()._data if isinstance(data, Tensor) else data
+        self._grad = self._track = None
+        self.stop_gradient = False
+
+    def _state(self) -> Any:
+        """Its entry in a `state_dict`."""
+        return self
+
+    def _load_state(self, value: Any) -> None:
+        self.set_value(value)
+
+    def _move(self, place: CPUPlace | CUDAPlace) -> None:
+        move(self, place)
+
+
+def move(tensor: Tensor, place: CPUPlace | CUDAPlace) -> None:
+    """Give a leaf or a buffer new memory at `place`, keeping its identity."""
+    if tensor.place != place:
+        stops = tensor.stop_gradient
+        tensor._data, tensor._track = places.moved_to(tensor._data, place), None
+        tensor.stop_gradient = stops
+        tensor._grad = None if tensor._grad is None else tensor._grad.to(place)
+
+
+class _Value:
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def get_tensor(self) -> LoDTensor:
+        from .lod.tensor import LoDTensor
+
+        return LoDTensor(self._data)
+
+
+class _Namespace:
+    """NumPy, with functions that give Tensors."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self.__name__ = f"tostatic:{module.__name__}"
+
+    @staticmethod
+    @functools.cache
+    def of(module: Any) -> _Namespace:
+        return _Namespace(module)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        if name in ("linalg", "fft"):
+            return _Namespace.of(found)
+        if isinstance(found, type) or not callable(found):
+            return found
+        return lambda *args, **kwargs: apply(found, *args, **kwargs)
+
+
+def _restore(kind: type[Tensor], data: Any, is_leaf: bool, gradient: Any) -> Tensor:
+    tensor = Tensor._wrap(data, kind)
+    tensor._grad = gradient
+    if is_leaf:
+        tensor.stop_gradient = False
+    return tensor
+
+
+def _deliver(reference: weakref.ref[Tensor], gradient: Any) -> None:
+    if (leaf := reference()) is not None:
+        total = gradient if leaf._grad is None else (leaf._grad._data + gradient)[...]
+        leaf._grad = Tensor._wrap(total)
+
+
+def _type_of(tensor: Tensor) -> str:
+    return f"a Tensor of {tensor.dtype}{list(tensor.shape)}"
+
+
+def _picks_one(key: Any, data: Any) -> bool:
+    """CuPy gives a view of a single element, where NumPy gives a copy."""
+    parts = key if type(key) is tuple else (key,)
+    return hasattr(type(data), "get") and len(parts) == data.ndim and all(map(np.isscalar, parts))
+
+
+def _item(array: Any, key: Any) -> Any:
+    return array[key].copy()
+
+
+def _index(tensor: Tensor, key: Any) -> Any:
+    return apply(operator.getitem, tensor, key)
+
+
+def untracked_error() -> RuntimeError:
+    return RuntimeError(
+        "this Tensor was not computed from any with `stop_gradient=False`, or was computed under "
+        "`no_grad`, so `backward` has nowhere to go"
+    )
+
+
+def staged_tape() -> StagedTape:
+    stage = current_stage()
+    if stage.tape is None:
+        from .tape.staged import StagedTape
+
+        stage.tape = StagedTape(stage)
+    tape: StagedTape = stage.tape
+    return tape
+
+
+def unwrapped(value: Any, data_of: Callable[[Any], Any]) -> Any:
+    """With what `data_of` gives in the place of each Tensor, and of each staged run of them."""
     if isinstance(value, Tensor):
-        tensors[id(value._data)] = value
-        return value._data
-    if type(value) in (list, tuple):
-        return type(value)(_unwrapped(item, tensors) for item in value)
-    if type(value) is slice:
-        return slice(*_unwrapped((value.start, value.stop, value.step), tensors))
-    return value
-
-
-def _wrapped(value: Any, tensors: dict[int, Tensor]) -> Any:
-    if id(value) in tensors:
-        return tensors[id(value)]
-    if isinstance(value, np.generic) or (isinstance(value, Scalar) and not value.weak):
-        return apply(np.array, value)
-    if isinstance(value, np.ndarray | Array) or hasattr(type(value), "__cuda_array_interface__"):
-        return Tensor._wrap(value)
-    if isinstance(value, list | tuple):
-        items = [_wrapped(item, tensors) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+        return data_of(value)
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([unwrapped(item, data_of) for item in value])
+    if kind is slice:
+        return slice(*unwrapped((value.start, value.stop, value.step), data_of))
+    return data_of(value) if isinstance(value, Rows) and value.kind == "tensor" else value
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a NumPy function on the data of Tensors, and give Tensors back."""
-    tensors: dict[int, Tensor] = {}
-    args = _unwrapped(args, tensors)
-    kwargs = {name: _unwrapped(value, tensors) for name, value in kwargs.items()}
-    if active_stage() is not None:
-        from tostatic.runtime import functions
-
-        if functions.is_array_function(function):
-            return _wrapped(functions.call(function, args, kwargs), tensors)
-    return _wrapped(function(*args, **kwargs), tensors)
+    if active_stage() is None:
+        return recording.apply(function, args, kwargs)
+    return staged_tape().apply(function, args, kwargs)
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -153,3 +467,6 @@ for _name in BINARY:
         setattr(Tensor, f"__i{_word}__", _operator(getattr(operator, f"i{_word}")))
 for _name in (*COMPARISONS, *UNARY):
     setattr(Tensor, f"__{_name}__", _operator(getattr(operator, _name)))
+
+# It is written in terms of the classes above.
+from .tape import recording  # noqa: E402

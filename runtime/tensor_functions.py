@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels import cuda
-
-from .places import CPUPlace, CUDAPlace, require_place
+from . import exchange, randomness
+from .places import CPUPlace, CUDAPlace, moved_to, require_place
+from .places import on as on
 from .staging.stage import active_stage
-from .staging.values import Scalar, Staged
+from .staging.values import Scalar
 from .tensor import Tensor, apply
 
 _DEFAULT_TYPES = {"float64": "float32", "complex128": "complex64"}
-
-
-def on(place: CPUPlace | CUDAPlace | None) -> contextlib.AbstractContextManager[Any]:
-    """Makes a GPU the current device."""
-    if not isinstance(place, CUDAPlace):
-        return contextlib.nullcontext()
-    cuda.default_device()
-    device: contextlib.AbstractContextManager[Any] = sys.modules["cupy"].cuda.Device(
-        place.device_id
-    )
-    return device
 
 
 def _is_python_data(data: Any) -> bool:
@@ -37,23 +24,68 @@ def _is_python_data(data: Any) -> bool:
     return data.weak if isinstance(data, Scalar) else not hasattr(data, "dtype")
 
 
-def to_tensor(data: Any, dtype: Any = None, place: CPUPlace | CUDAPlace | None = None) -> Tensor:
-    """A Tensor with a copy of `data`. Python floats become float32; arrays keep their dtype."""
+def to_tensor(
+    data: Any,
+    dtype: Any = None,
+    place: CPUPlace | CUDAPlace | None = None,
+    stop_gradient: bool = True,
+) -> Tensor:
+    """A Tensor of `data`. Python floats become float32; arrays keep their dtype.
+
+    Numbers, lists, NumPy and CuPy arrays and Tensors are copied. A `LoDTensor`, a DLPack capsule
+    and another library's array are shared, unless `dtype` or `place` calls for a copy.
+    """
+    from .lod.tensor import LoDTensor
+
     require_place(place)
-    array = data._data if isinstance(data, Tensor) else data
-    if not isinstance(array, Staged) and hasattr(array, "__cuda_array_interface__"):
-        array = array.astype(dtype or array.dtype)
-        array = array.get() if isinstance(place, CPUPlace) else array
+    if isinstance(data, LoDTensor):
+        made = data.values if isinstance(data.values, Tensor) else Tensor._wrap(data.values)
+    elif isinstance(data, Tensor):
+        made = data.detach().copy(order="K")
+    elif exchange.is_cupy_array(data):
+        made = Tensor._wrap(data.copy(order="K"))
+    elif active_stage() is None and exchange.is_foreign(data):
+        made = from_dlpack(data)
     else:
-        array = apply(np.array, array, dtype)._data
+        made = apply(np.array, data, dtype)
+        made = made.detach() if isinstance(data, list | tuple) and not made.stop_gradient else made
         if dtype is None and _is_python_data(data):
-            array = array.astype(_DEFAULT_TYPES.get(array.dtype.name, array.dtype), copy=False)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"a Tensor holds numbers or bools, not {array.dtype}")
-    if isinstance(place, CUDAPlace) and active_stage() is None:
-        with on(place):
-            array = sys.modules["cupy"].asarray(array)
-    return Tensor._wrap(array)
+            dtype = _DEFAULT_TYPES.get(made.dtype.name)
+    if dtype is not None:
+        made = made.astype(dtype, copy=False)
+    if made.dtype.kind not in "biufc":
+        raise TypeError(f"a Tensor holds numbers or bools, not {made.dtype}")
+    if place is not None and active_stage() is None and made.place != place:
+        made = Tensor._wrap(moved_to(made._data, place))
+    if stop_gradient is not True:
+        made.stop_gradient = stop_gradient
+    return made
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """A Tensor on the memory of a DLPack capsule, or of an object with `__dlpack__`."""
+    if isinstance(source, Tensor):
+        return source.detach()
+    return Tensor._wrap(exchange.imported(source))
+
+
+def to_dlpack(x: Tensor) -> Any:
+    """A DLPack capsule on the memory of `x`. It can be used once."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"to_dlpack takes a Tensor, not a {type(x).__name__}")
+    # Every consumer knows the old form, but only the new one can say "read-only".
+    is_writeable = getattr(x._real("DLPack").flags, "writeable", True)
+    return x.__dlpack__(max_version=None if is_writeable else (1, 0))
+
+
+def randn(shape: Any, dtype: Any = "float32") -> Tensor:
+    """Draws from the standard normal distribution."""
+    return Tensor._wrap(randomness.normal(shape, dtype))
+
+
+def rand(shape: Any, dtype: Any = "float32") -> Tensor:
+    """Draws from the uniform distribution on [0, 1)."""
+    return Tensor._wrap(randomness.uniform(shape, dtype))
 
 
 def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:

@@ -1,9 +1,10 @@
 """A dynamic-to-static compiler for NumPy, CuPy and Tensor functions.
 
-The public names are those in `__all__` here, in `tostatic.jit` and in `tostatic.static`.
+The public names are those in `__all__` here and in the modules that it lists.
 """
 
-from tostatic import jit, static
+from tostatic import jit, nn, onnx, optimizer, static
+from tostatic._autograd import grad, no_grad, value_and_grad
 from tostatic.jit import (
     InputSpec,
     ProgramTranslator,
@@ -13,6 +14,7 @@ from tostatic.jit import (
     to_static,
 )
 from tostatic.runtime.places import CPUPlace, CUDAPlace
+from tostatic.runtime.randomness import seed
 from tostatic.runtime.tensor import Tensor
 from tostatic.runtime.tensor_functions import (
     abs,
@@ -20,6 +22,7 @@ from tostatic.runtime.tensor_functions import (
     argmax,
     concat,
     exp,
+    from_dlpack,
     full,
     log,
     matmul,
@@ -28,11 +31,14 @@ from tostatic.runtime.tensor_functions import (
     min,
     ones,
     ones_like,
+    rand,
+    randn,
     reshape,
     sqrt,
     stack,
     sum,
     tanh,
+    to_dlpack,
     to_tensor,
     where,
     zeros,
@@ -53,6 +59,17 @@ __all__ = [
     "argmax",
     "concat",
     "exp",
+    "from_dlpack",
+    "rand",
+    "randn",
+    "to_dlpack",
+    "seed",
+    "grad",
+    "no_grad",
+    "value_and_grad",
+    "nn",
+    "onnx",
+    "optimizer",
     "full",
     "jit",
     "log",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -33,6 +35,7 @@ class FunctionCache:
         with self.lock:
             self.entries: tuple[CompiledCall | EagerCall, ...] = ()
             self.history = History()
+            self.recompiles: collections.deque[str] = collections.deque(maxlen=MOST_PROGRAMS)
             self.hits = self.misses = 0
 
     def put_first(self, entry: CompiledCall | EagerCall) -> None:
@@ -68,3 +71,13 @@ class ProgramCache:
 
 
 PROGRAM_CACHE = ProgramCache()
+
+
+def _renew_locks() -> None:
+    """A thread that was compiling does not exist in a forked child, and would hold its lock."""
+    for cache in [*PROGRAM_CACHE._functions]:
+        cache.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

@@ -8,10 +8,10 @@ from typing import Any
 from tostatic.runtime.backends.selection import Runner, choose, compile_program
 from tostatic.runtime.ir.program import Program
 
+from .gradients.boundary import Boundary, TensorPacker
 from .input_spec import InputSpec
 from .tracing import calls_in_progress
 from .tracing.guards import Check
-from .tracing.results import ResultPacker
 from .tracing.trace import Trace
 
 
@@ -24,9 +24,10 @@ class CompiledCall:
     check: Check
 
     def __init__(self, trace: Trace, result: Any) -> None:
-        packer = ResultPacker(trace, result)
+        packer = TensorPacker(trace, result)
         self._make_result = packer.pack(result)
         self._replay = packer.pending_writes() if trace.outside.pending() else None
+        boundary = Boundary(trace, packer)
         self._spare = [None] * packer.spare_slots
         self.program = trace.builder.program
         block = self.program.global_block()
@@ -40,6 +41,8 @@ class CompiledCall:
             for entry in trace.inputs.finish()
             if entry.copied
         ]
+        boundary.finish(trace)
+        self._boundary = boundary if boundary.is_needed else None
         trace.outside.finish()
         inputs = [trace.inputs.expressions[variable] for variable in block.parameters]
         self.check = trace.guards.compile(inputs, [*trace.outside.objects])
@@ -53,27 +56,37 @@ class CompiledCall:
             for entry in trace.inputs.arrays
         )
         self._on_device = trace.inputs.devices.finish()
-        self._is_simple = not (trace.outside.objects or trace.host_ops or self._spare)
+        self._is_simple = not (
+            trace.outside.objects or trace.host_ops or self._spare or self._boundary
+        )
         self._runner: Runner
 
     def __repr__(self) -> str:
         return f"<Program for {', '.join(map(repr, self.input_specs)) or 'no arrays'}>"
 
-    def compile(self, backend: str | None) -> None:
+    def compile(self, backend: str | None, host_backend: str | None = None) -> None:
+        """`host_backend` is the default for a call that is not on a GPU."""
+        backend = backend or (host_backend if self._on_device is None else None)
         chosen = choose(backend, self._on_device is not None)
         self._runner = compile_program(self.program, chosen, self._on_device)
+        if self._boundary is not None:
+            self._boundary.compile(chosen)
 
     def run(self, inputs: Sequence[Any], objects: tuple[Any, ...]) -> Any:
         if self._is_simple:
             return self._make_result(self._runner(*inputs))
         calls = calls_in_progress.stack.calls
         calls.append(calls_in_progress.Call(objects, {}))
+        boundary = self._boundary
         try:
+            begun = boundary and boundary.before(inputs)
             try:
                 values = [*self._runner(*inputs), *self._spare]
             finally:
                 for position, original in self._copied:
                     original(())[...] = inputs[position]
+            if boundary and begun:
+                boundary.after(begun, values)
             if self._replay is not None:
                 self._replay(values)
             return self._make_result(values)

@@ -6,16 +6,19 @@ import functools
 import inspect
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from tostatic.runtime.backends.selection import require_known
-from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.errors import TranslationError, hide_own_frames, is_user_frame
 from tostatic.runtime.ir.program import Program
 from tostatic.runtime.ir.verifier import verifying
 from tostatic.runtime.staging.stage import active_stage
 
+from . import pickling
+from .arguments import as_argument
 from .cache import CacheInfo, FunctionCache
 from .compiled_call import CompiledCall, EagerCall
 from .driver import Call, Refused, definition_of, positional_names, python_function, trace_call
@@ -57,22 +60,38 @@ class StaticFunction(Transparent, Generic[P, R]):
         self._input_spec = tuple(input_spec or ())
         self._backend, self._full_graph = backend, full_graph
         self._cache = FunctionCache()
+        self._host_backend: str | None = None
         self._has_warned = False
+        pickling.attach_carrier(self, function)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
         if active_stage() is not None:
             result = call_inline(self.__wrapped__, args, kwargs)
             return result
-        if not Switch.enabled:
-            result = self.__wrapped__(*args, **kwargs)
-            return result
-        positional, keywords = self._respell(args, kwargs) if kwargs else (args, kwargs)
-        entry, found = self._look_up(positional, keywords) or self._build(positional, keywords)
-        result = (
-            entry.run(*found) if type(entry) is CompiledCall else self.__wrapped__(*args, **kwargs)
-        )
+        try:
+            positional, keywords = self._respell(args, kwargs) if kwargs else (args, kwargs)
+            known = self._look_up(positional, keywords) if Switch.enabled else None
+            if known is None:
+                result = self._call_slowly(args, kwargs, Switch.enabled)
+            elif type(known[0]) is CompiledCall:
+                result = known[0].run(*known[1])
+            else:
+                result = self.__wrapped__(*args, **kwargs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
         return result
+
+    def _call_slowly(self, args: Any, kwargs: Any, compiles: bool) -> Any:
+        args = tuple(map(as_argument, args))
+        kwargs = {name: as_argument(value) for name, value in kwargs.items()}
+        if compiles:
+            positional, keywords = self._respell(args, kwargs)
+            entry, found = self._look_up(positional, keywords) or self._build(positional, keywords)
+            if type(entry) is CompiledCall:
+                return entry.run(*found)
+        return self.__wrapped__(*args, **kwargs)
 
     @functools.cached_property
     def _keyword_names(self) -> list[str | None]:
@@ -123,7 +142,7 @@ class StaticFunction(Transparent, Generic[P, R]):
                 self._warn_once(f"runs eagerly, because {refused.error}")
                 entry = EagerCall(refused.trace)
             else:
-                entry.compile(self._backend)
+                entry.compile(self._backend, self._host_backend)
                 cache.misses += 1
                 self._report_recompile(args, kwargs)
             found = entry.check(args, kwargs)
@@ -141,6 +160,7 @@ class StaticFunction(Transparent, Generic[P, R]):
         failed = cache.entries[0].check(args, kwargs) if cache.entries else None
         if isinstance(failed, int):
             reason = f"the last Program needs that {cache.entries[0].guards[failed]}"
+            cache.recompiles.append(f"Program {cache.misses}: {reason}")
             _log.info("compiled %r again: %s", self, reason)
             if cache.misses > _PROGRAMS_BEFORE_WARNING:
                 self._warn_once(f"has been compiled {cache.misses} times: {reason}")
@@ -148,7 +168,7 @@ class StaticFunction(Transparent, Generic[P, R]):
     def _warn_once(self, message: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(f"{self!r} {message}", RuntimeWarning, stacklevel=4)
+            warnings.warn(f"{self!r} {message}", RuntimeWarning, stacklevel=stack_level())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
@@ -160,7 +180,20 @@ class StaticFunction(Transparent, Generic[P, R]):
         )
 
     def __reduce__(self) -> Any:
-        return getattr(self, "__qualname__", None) or super().__reduce__()
+        return pickling.reduce(self, (self._input_spec, self._backend, self._full_graph))
+
+    def __getattr__(self, name: str) -> Any:
+        """A compiled Layer, or other object, still has its `parameters`, its `eval` and so on."""
+        plain = None if name.startswith("_") else self.__wrapped__
+        if plain is None or inspect.isroutine(plain):
+            raise AttributeError(f"a compiled function has no attribute {name!r}")
+        return getattr(plain, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or inspect.isroutine(self.__wrapped__):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
 
     @property
     def code(self) -> str:
@@ -178,6 +211,24 @@ class StaticFunction(Transparent, Generic[P, R]):
     def get_program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The main Program for these arguments. An `InputSpec` may stand for an array."""
         return self._export(args, kwargs).main_program
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """The kernels, host ops, guards and memory of this call, and why it was recompiled."""
+        return self._explain(args, kwargs, is_last=not (args or kwargs))
+
+    def _explain(self, args: Any, kwargs: Any, is_last: bool) -> str:
+        from .explanation import explain
+        from .inspection import trace_described
+
+        args, kwargs = self._respell(args, kwargs)
+        built = (
+            x for x in self._cache.programs() if is_last or type(x.check(args, kwargs)) is tuple
+        )
+        call = next(built, None) or trace_described(
+            self.__wrapped__, args, kwargs, self._input_spec
+        )
+        name = getattr(self, "__qualname__", type(self.__wrapped__).__name__)
+        return explain(name, call, self._cache.recompiles)
 
     def cache_info(self) -> CacheInfo:
         """A miss is one Program built."""
@@ -199,7 +250,23 @@ class BoundStaticFunction(Transparent):
         return self.__func__.__wrapped__.__get__(self.__self__, type(self.__self__))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+        if active_stage() is not None:
+            return self.__func__(self.__self__, *args, **kwargs)
+        try:
+            return self.__func__(self.__self__, *args, **kwargs)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.__func__, self.__self__)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.__func__._explain((self.__self__, *args), kwargs, not (args or kwargs))
 
     def _export(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Exported:
         return self.__func__._export((self.__self__, *args), kwargs)
@@ -213,6 +280,14 @@ class BoundStaticFunction(Transparent):
         return getattr(self.__func__, name)
 
 
+def stack_level() -> int:
+    """Of the user's line, for a warning that the caller gives."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and not is_user_frame(frame):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def require_bindable(call: Call) -> None:
     """A wrong number of arguments would otherwise give a Program that only raises."""
     try:
@@ -224,6 +299,8 @@ def require_bindable(call: Call) -> None:
 
 def code_of(callee: Any) -> str:
     function = python_function(callee)
+    if function is not None and function.__globals__.get("__name__") == "tostatic.nn.layer":
+        function = python_function(callee.forward)
     if function is None:
         raise TypeError(f"{callee!r} is not a Python function, so it has no source to convert")
     try:

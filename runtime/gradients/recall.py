@@ -314,7 +314,9 @@ class InLoop(OutOfScope):
 
         grow = self.emit.fork()
         larger = grow.empty(Type(dtype, (2 * needed,)))
-        larger = grow(structure.write, larger, grow.fit(vector, (used,)), map=AXES[:1], shape=(used,))
+        larger = grow(
+            structure.write, larger, grow.fit(vector, (used,)), map=AXES[:1], shape=(used,)
+        )
         growing = [grow.index(2 * needed), larger]
         new_capacity = names.size("capacity")
         roomy = names.variable(Type(dtype, (new_capacity,)), "saved")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import Program, Type, Variable
+from tostatic.runtime.staging.values import View
 
 from .activity import Dependence
 from .cotangents import Sweep
@@ -67,8 +68,10 @@ class _Residuals(OutOfScope):
         return parameter
 
 
-def split(forward: Program, results: Sequence[Variable], sources: Collection[Variable]) -> Backward:
-    """The Program from the cotangents of `results` to those of `sources`.
+def split(
+    forward: Program, results: Sequence[Variable], sources: Mapping[Variable, View]
+) -> Backward:
+    """The Program from the cotangents of `results` to those of the views of `sources`.
 
     What it needs of the forward run is added to the end of the results of `forward`.
     """
@@ -79,5 +82,8 @@ def split(forward: Program, results: Sequence[Variable], sources: Collection[Var
         sweep.add(result, recall.receive(result, Slot("cotangent", position)))
     found = reverse_to_sources(sweep, ops, sources)
     block = program.global_block()
-    block.ops, block.results = recall.emit.ops, [*found.values()]
+    for source, total in found.items():
+        map, shape = recall.indices(sources[source].map), recall.indices(sources[source].shape)
+        block.results.append(recall.emit.view(total, map, shape))
+    block.ops = recall.emit.ops
     return Backward(program, recall.slots, [*found])

@@ -32,6 +32,8 @@ class Knowledge:
         """Scalar inputs. Calling the function gives this call's value, and guards on it."""
         self.preferred_constants: set[Variable] = set()
         """Those never seen to change, on which it pays to specialise where that saves work."""
+        self.opaque: set[Variable] = set()
+        """Those at which a gradient is taken. A constant in place of one would lose it."""
         self._sources: dict[Operation, frozenset[Variable]] = {}
 
     def forget(self) -> None:
@@ -51,7 +53,8 @@ class Knowledge:
                 if missing:
                     pending += missing
                     continue
-                self._sources[op] = frozenset(op.outputs if _opaque(op) else ()).union(
+                is_opaque = _opaque(op) or not self.opaque.isdisjoint(op.outputs)
+                self._sources[op] = frozenset(op.outputs if is_opaque else ()).union(
                     *map(self._found, uses)
                 )
             pending.pop()

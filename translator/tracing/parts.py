@@ -53,7 +53,8 @@ def put_together(recipe: Hashable, parts: list[Any]) -> Any:
     if recipe is Tensor:
         if isinstance(parts[0], Variant):
             return Variant(parts[0].tag, {k: Tensor._wrap(x) for k, x in parts[0].options.items()})
-        return Tensor._wrap(parts[0])
+        # After a run, the rows of a Tensor that is on the tape are Tensors already.
+        return parts[0] if isinstance(parts[0], Tensor) else Tensor._wrap(parts[0])
     if isinstance(recipe, type):
         return tuple.__new__(recipe, parts)
     if isinstance(recipe, DeferredRecipe):

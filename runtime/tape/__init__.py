@@ -1,0 +1,1 @@
+"""How gradients are followed through Tensors: eagerly on a graph, and while tracing."""

@@ -1,0 +1,170 @@
+"""The graph that eager operations leave behind, and the walk back along it.
+
+Its vertices are states of whole arrays. A view has no node: it is an edge to a part of its root,
+and a write through any view gives the root a new node. That is how the tracer sees arrays too.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .memory import Memory, memory_of
+from .windows import Part
+
+Backward = Callable[[list[Any]], Sequence[Any]]
+"""From a cotangent (or None) for each result of a node, to one for each of its edges."""
+
+_clock = itertools.count()
+
+
+def spent_error() -> RuntimeError:
+    return RuntimeError(
+        "`backward` has been through this computation already, and has freed what it saved: "
+        "pass `retain_graph=True` the first time, or `detach` the Tensors that are kept"
+    )
+
+
+def leaf_write_error() -> RuntimeError:
+    return RuntimeError(
+        "a Tensor with `stop_gradient=False` can be changed in place only under `no_grad`"
+    )
+
+
+class Node:
+    __slots__ = ("backward", "edges", "order", "results")
+
+    def __init__(
+        self, backward: Backward | None, edges: Sequence[Edge | None], results: int = 1
+    ) -> None:
+        self.backward, self.edges, self.results = backward, edges, results
+        self.order = -next(_clock)
+
+
+class Leaf(Node):
+    """`deliver(gradient)` gets an array that nothing else refers to."""
+
+    __slots__ = ("deliver",)
+
+    def __init__(self, deliver: Callable[[Any], None]) -> None:
+        super().__init__(None, ())
+        self.deliver = deliver
+
+
+class Edge(NamedTuple):
+    node: Node
+    result: int
+    part: Part | None
+
+
+class Track:
+    """What an array and its views have in common: the node that made their present contents."""
+
+    __slots__ = ("memory", "node", "result", "root", "version")
+
+    def __init__(self, root: Any, node: Node | None = None, result: int = 0) -> None:
+        self.root, self.node, self.result = root, node, result
+        self.memory: Memory | None = None
+        self.version = 0
+
+    def share(self) -> None:
+        """Call when its memory becomes writable by way of something that is not on this track."""
+        if self.memory is None:
+            self.memory = memory_of(self.root)
+            self.version = self.memory.version
+
+    def edge(self, view: Any) -> Edge | None:
+        if self.node is None:
+            return None
+        if self.memory is not None and self.memory.version != self.version:
+            if not isinstance(self.node, Leaf):
+                return Edge(Node(_refuse_stale, ()), 0, None)
+        part = None if view is self.root else Part.find(view, self.root)
+        return Edge(self.node, self.result, part)
+
+    def overwrite(self, view: Any, node: Node, result: int) -> None:
+        """Note that `view` now holds that result of `node`."""
+        if view is not self.root:
+            edges = (self.edge_before_write(), Edge(node, result, None))
+            node, result = Node(_splitting(Part.find(view, self.root)), edges), 0
+        self.node, self.result = node, result
+        self.version = 0 if self.memory is None else self.memory.version
+
+    def edge_before_write(self) -> Edge | None:
+        """To the root as it was, once the one write that `overwrite` records has been counted."""
+        self.version += 1
+        return self.edge(self.root)
+
+
+def _refuse_stale(cotangents: list[Any]) -> Sequence[Any]:
+    raise RuntimeError(
+        "a Tensor was used after its memory had been changed through a detached alias, so its "
+        "gradient is unknown: write to the Tensor itself, or to a copy"
+    )
+
+
+def _splitting(part: Part) -> Backward:
+    def backward(cotangents: list[Any]) -> Sequence[Any]:
+        vector = part.vector(cotangents[0])
+        root, view = part.root.of(vector), part.view.of(vector)
+        root[...] = cotangents[0]
+        written = view.copy()
+        view[...] = 0
+        return root, written
+
+    return backward
+
+
+class _Sum:
+    """The cotangent of one root, to which views add in place."""
+
+    __slots__ = ("total", "vector")
+
+    def __init__(self) -> None:
+        self.total: Any = None
+        self.vector: Any = None
+
+    def add(self, cotangent: Any, part: Part | None) -> None:
+        if part is not None:
+            if self.vector is None:
+                self.vector = part.vector(cotangent)
+                earlier, self.total = self.total, part.root.of(self.vector)
+                if earlier is not None:
+                    self.total[...] = earlier
+            part.view.add(self.vector, cotangent)
+        elif self.vector is not None:
+            self.total += cotangent
+        else:
+            self.total = cotangent if self.total is None else (self.total + cotangent)[...]
+
+
+def propagate(start: Edge, cotangent: Any, retain: bool) -> None:
+    """No leaf gets anything unless the whole walk succeeds."""
+    sums: dict[Node, list[_Sum]] = {}
+    pending: list[tuple[int, Node]] = []
+
+    def send(edge: Edge, value: Any) -> None:
+        if edge.node not in sums:
+            sums[edge.node] = [_Sum() for _ in range(edge.node.results)]
+            heapq.heappush(pending, (edge.node.order, edge.node))
+        sums[edge.node][edge.result].add(value, edge.part)
+
+    send(start, cotangent)
+    arrived: list[tuple[Leaf, Any]] = []
+    while pending:
+        _, node = heapq.heappop(pending)
+        totals = [each.total for each in sums.pop(node)]
+        if isinstance(node, Leaf):
+            arrived.append((node, totals[0]))
+            continue
+        if node.backward is None:
+            raise spent_error()
+        for edge, value in zip(node.edges, node.backward(totals), strict=True):
+            if edge is not None and value is not None:
+                send(edge, value)
+        if not retain:
+            node.backward, node.edges = None, ()
+    for leaf, total in arrived:
+        leaf.deliver(total.copy())

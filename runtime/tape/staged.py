@@ -1,0 +1,292 @@
+"""The tape while a Program is being built. The Program is its own record, so little is kept.
+
+Gradients follow every float Variable. Where the eager tape would let go of a value (`detach`,
+`no_grad`, conversion to NumPy), a `stop_gradient` op stands in the Program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import functions, gradients
+from tostatic.runtime import tensor as tensors
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Operation, Variable
+from tostatic.runtime.ops import elementwise
+from tostatic.runtime.staging.stage import Stage
+from tostatic.runtime.staging.storage import Storage
+from tostatic.runtime.staging.values import Array, Rows, Scalar, snapshot
+
+from . import graph
+from .derivatives import call_staged
+from .mode import mode
+from .writes import written_by
+
+
+class Detached(Array):
+    """A window on the same memory as its source, through which no gradient flows."""
+
+    @staticmethod
+    def of(array: Array, storage: Storage | None = None) -> Detached:
+        return Detached(storage or array.storage, array.window, array.writeable)
+
+    def read(self) -> Variable:
+        return self.stage.emit(elementwise.stop_gradient, super().read())
+
+
+@dataclass(eq=False)
+class Source:
+    """A Tensor at which gradients end: a leaf, or else one that the caller has computed."""
+
+    tensor: tensors.Tensor
+    array: Array
+    is_leaf: bool
+
+
+class StagedTape:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.sources: dict[Storage, Source] = {}
+        self.versions: dict[Variable, Source] = {}
+        """What the sources have held. A leaf has a new version after each update."""
+        self.spent: set[Variable] = set()
+        """What a `backward` has been through, which eagerly would have freed it."""
+        self.is_live = False
+        """Whether any gradient may be taken. Until then, nothing has to stop one."""
+        self._carried: set[Variable] = set()
+
+    def adopt(self, tensor: tensors.Tensor) -> tensors.Tensor:
+        """The stand-in for a Tensor with real data."""
+        return tensors.Tensor._wrap(functions.as_array(tensor._data))
+
+    def read_grad(self, tensor: tensors.Tensor) -> Any:
+        return self.canonical(tensor)._grad
+
+    def write_grad(self, tensor: tensors.Tensor, gradient: Any) -> None:
+        self.canonical(tensor)._grad = gradient
+
+    def canonical(self, tensor: tensors.Tensor) -> tensors.Tensor:
+        """A branch or loop may have put a source's data into another Tensor."""
+        if not isinstance(tensor._data, Array):
+            return self.adopt(tensor)
+        source = self.sources.get(tensor._data.storage)
+        return source.tensor if source and source.array is tensor._data else tensor
+
+    def add_source(self, tensor: tensors.Tensor, is_leaf: bool) -> Source:
+        array = tensor._data
+        source = self.sources[array.storage] = Source(tensor, array, is_leaf)
+        self.versions[array.storage.get()[0]] = source
+        self.is_live = True
+        return source
+
+    def separate(self, tensor: tensors.Tensor) -> None:
+        """Give it a Variable of its own, which no earlier or equal value shares."""
+        array = tensor._data
+        tensor._data = self._alias(array, self.fresh(array.storage.read(), passes=False))
+
+    def fresh(self, variable: Variable, passes: bool) -> Variable:
+        output = self.stage.builder.variable(variable.type)
+        primitive = elementwise.copy if passes else elementwise.stop_gradient
+        self.stage.builder.append(primitive, [variable], [output])
+        return output
+
+    def _alias(self, array: Array, contents: Variable) -> Array:
+        """Stands for the same memory, for as long as neither of the two is written."""
+        storage = Storage(contents, array.storage.strides)
+        storage.may_alias(array.storage)
+        return Array(storage, array.window, array.writeable)
+
+    def _stopped(self, array: Array) -> Variable:
+        return self.stage.emit(elementwise.stop_gradient, array.storage.read())
+
+    def untracked(self, array: Array) -> Array:
+        if not self.is_live or array.dtype.kind not in "fc":
+            return array
+        return self._alias(array, self._stopped(array))
+
+    def set_stop_gradient(self, tensor: tensors.Tensor, stops: bool) -> None:
+        tensor = self.canonical(tensor)
+        if stops != self.is_tracked(tensor):
+            return
+        array = tensor._data
+        if array.born < self.stage.region_start:
+            raise TranslationError(
+                "`stop_gradient` is changed in a branch or loop on the data",
+                "set it before that, or use `detach()`",
+            )
+        if stops:
+            tensor._data = Detached.of(array)
+            return
+        if isinstance(array, Detached) or not self._is_untouched(array.storage):
+            self.separate(tensor)
+        self.add_source(tensor, is_leaf=True)
+
+    def _is_untouched(self, storage: Storage) -> bool:
+        variable = storage.read()
+        is_input = storage.outside is not None and variable.producer is None
+        return is_input and not any(variable in op.uses() for op in self._ops())
+
+    def _ops(self) -> list[Operation]:
+        return [op for block in gradients.open_blocks(self.stage.builder) for op in block.ops]
+
+    def is_tracked(self, tensor: tensors.Tensor) -> bool:
+        array = self.canonical(tensor)._data
+        if isinstance(array, Detached) or not self.sources:
+            return False
+        if array.storage in self.sources:
+            return True
+        if array.storage.outside is not None and not array.storage.written:
+            return False
+        variable = array.storage.read()
+        return variable in self._dependence()[0].varied
+
+    def _dependence(self) -> tuple[gradients.Dependence, set[Variable]]:
+        """Also gives the parameters that stand, in open loops, for varied values from outside."""
+        for storage, source in self.sources.items():
+            if source.is_leaf and storage.spoiled.by is None:
+                self.versions[storage.version()] = source
+        ops, stand_ins = self._ops(), set[Variable]()
+        for loop in self.stage.loops:
+            varied = gradients.Dependence(ops, {*self.versions, *stand_ins}).varied
+            stand_ins |= {inside for entry, inside in loop.storages.values() if entry in varied}
+        stand_ins -= self.versions.keys()
+        return gradients.Dependence(ops, {*self.versions, *stand_ins}), stand_ins
+
+    def backward(self, loss: tensors.Tensor, seed: Variable | None, retain: bool) -> None:
+        result = self.canonical(loss)._data.read()
+        dependence, stand_ins = self._dependence()
+        active = dependence.active([result])
+        if not active:
+            raise tensors.untracked_error()
+        self._require_whole_graph(active, stand_ins)
+        self.stage.builder.constant(0.0)  # a trace that is only trying this out stops here
+        found = gradients.gradients(self.stage.builder, {result: seed}, self.versions)
+        self.stage.knowledge.forget()
+        upstream = dependence.before([result])
+        self._carried |= {x for loop in self.stage.loops for x in loop.parameters & upstream}
+        if not retain:
+            self.spent |= active - self.versions.keys()
+        for version, total in found.items():
+            source = self.versions[version]
+            whole = Storage(self.stage.emit(elementwise.stop_gradient, total))
+            gradient = tensors.Tensor._wrap(Array.new(Array(whole, source.array.window).read()))
+            earlier = self.read_grad(source.tensor)
+            self.write_grad(source.tensor, self._accumulated(earlier, gradient))
+
+    def _accumulated(self, earlier: Any, gradient: tensors.Tensor) -> Any:
+        return gradient if earlier is None else earlier + gradient
+
+    def _require_whole_graph(self, active: set[Variable], stand_ins: set[Variable]) -> None:
+        if not active.isdisjoint(stand_ins):
+            raise TranslationError(
+                "`backward`, in a loop, would go through values that were computed before the loop",
+                "compute them in the loop, or `detach` them",
+            )
+        if any(not self.versions[x].is_leaf for x in active & self.versions.keys()):
+            raise TranslationError(
+                "`backward` would go through a Tensor that was computed outside this function",
+                "`detach` it, or call `backward` outside the compiled function",
+            )
+        if self.hidden(self._ops()) & active:
+            raise TranslationError(
+                "`backward` would go through a branch or loop that made or updated one of its leaves",
+                "call `backward` inside that branch or loop",
+            )
+
+    def hidden(self, ops: Iterable[Operation]) -> set[Variable]:
+        """The versions of leaves that exist only inside finished branches and loops."""
+        blocks = (x for op in ops for outer in op.blocks for x in (outer, *_blocks_in(outer)))
+        return {x for block in blocks for x in block.vars.values() if x in self.versions}
+
+    def require_detached_carries(self) -> None:
+        """Eagerly, the second iteration's `backward` would run into the freed first one."""
+        if not self._carried - self.versions.keys():
+            return
+        block = self.stage.builder.program.global_block()
+        varied = gradients.Dependence(block.ops, self.versions).varied
+        for op in block.walk():
+            for body in op.blocks:
+                for parameter, result in zip(body.parameters[1:], body.results[1:], strict=False):
+                    is_open = parameter in self._carried and parameter not in self.versions
+                    if is_open and result in varied:
+                        raise TranslationError(
+                            "`backward`, in this loop, would go on into the previous iteration",
+                            "`detach` the Tensors that one iteration hands to the next",
+                            op.location,
+                        )
+
+    def apply(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return _Application(self, written_by(function, args, kwargs)).run(function, args, kwargs)
+
+
+def _blocks_in(block: Any) -> Iterable[Any]:
+    return (nested for op in block.walk() for nested in op.blocks)
+
+
+class _Application:
+    """One call on Tensors. An operand that passes no gradient is read from a stopped twin."""
+
+    def __init__(self, tape: StagedTape, written: tuple[Any, ...]) -> None:
+        self._tape = tape
+        self._written = [tape.canonical(x) for x in written if isinstance(x, tensors.Tensor)]
+        self._operands: dict[int, tuple[Array, tensors.Tensor]] = {}
+        self._twins: dict[Storage, Storage] = {}
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        tape = self._tape
+        args = tensors.unwrapped(args, self._data_of)
+        kwargs = {name: tensors.unwrapped(x, self._data_of) for name, x in kwargs.items()}
+        targets = [each._data for each in self._written]
+        leaves = [x for x in targets if getattr(tape.sources.get(x.storage), "is_leaf", False)]
+        if mode.recording and not all(isinstance(each, Detached) for each in leaves):
+            raise graph.leaf_write_error()
+        for leaf in leaves:
+            tape.versions[leaf.storage.read()] = tape.sources[leaf.storage]
+        result = call_staged(function, args, kwargs)
+        for storage in (leaf.storage for leaf in leaves):
+            if storage.read().home is None:
+                storage.advance(tape.fresh(storage.read(), passes=False))
+            tape.versions[storage.read()] = tape.sources[storage]
+        if any(twin.written for twin in self._twins):
+            raise TranslationError(
+                "this writes to a detached Tensor in a way that cannot be followed",
+                "assign the result instead: `tensor[...] = ...`",
+            )
+        return self._wrapped(result)
+
+    def _data_of(self, operand: tensors.Tensor | Rows) -> Any:
+        if isinstance(operand, Rows):
+            return Rows(self._readable(operand.array), "array")
+        tensor = self._tape.canonical(operand)
+        data = tensor._data
+        if not any(tensor is each for each in self._written):
+            data = self._readable(data)
+        self._operands[id(data)] = (data, operand)
+        return data
+
+    def _readable(self, array: Array) -> Array:
+        stops = isinstance(array, Detached) or (self._tape.is_live and not mode.recording)
+        if not stops or array.dtype.kind not in "fc":
+            return array
+        twin = Storage(self._tape._stopped(array), array.storage.strides)
+        self._twins[twin] = array.storage
+        return Array(twin, array.window, array.writeable)
+
+    def _wrapped(self, value: Any) -> Any:
+        if id(value) in self._operands:
+            return self._operands[id(value)][1]
+        if isinstance(value, np.ndarray | np.generic):
+            value = functions.as_array(value)
+        if isinstance(value, Scalar) and not value.weak:
+            value = Array.new(snapshot(value.read()))
+        if isinstance(value, Array):
+            real = self._twins.get(value.storage)
+            return tensors.Tensor._wrap(value if real is None else Detached.of(value, real))
+        if isinstance(value, list | tuple):
+            items = [*map(self._wrapped, value)]
+            return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return value

@@ -1,0 +1,107 @@
+"""`no_grad`, `grad` and `value_and_grad`. They are translated with the code that uses them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from tostatic.runtime.tape import mode
+from tostatic.runtime.tape.functional import Differentiation, is_tracing
+from tostatic.translator.gradients.standalone import Standalone
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Recording:
+    _records = True
+
+    def __enter__(self) -> None:
+        mode.enter(self._records)
+
+    def __exit__(self, *error: object) -> None:
+        mode.leave()
+
+
+class no_grad(_Recording):
+    """Within it, or within a function that it decorates, no gradient is recorded on this thread."""
+
+    _records = False
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def unrecorded(*args: P.args, **kwargs: P.kwargs) -> R:
+            with no_grad():
+                return function(*args, **kwargs)
+
+        return unrecorded
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _map(function, item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_map(function, item) for item in tree]
+    if isinstance(tree, tuple):
+        items = [_map(function, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    return None if tree is None else function(tree)
+
+
+def _differentiated(
+    fn: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
+) -> Callable[..., Any]:
+    if not callable(fn):
+        raise TypeError(
+            f"a gradient is taken of a function, not of a {type(fn).__name__}: "
+            "for a Tensor, call its `backward`"
+        )
+    is_single = not isinstance(argnums, (list, tuple))
+    positions: tuple[Any, ...] = (argnums,) if is_single else tuple(argnums)  # type: ignore[arg-type]
+    for position in positions:
+        if type(position) is not int or position < 0 or positions.count(position) > 1:
+            raise ValueError(f"argnums is a position, or a tuple of distinct ones, not {argnums!r}")
+    standalone = None if is_tracing() else Standalone(fn)
+
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        if not is_tracing():
+            return (standalone or Standalone(fn)).run(differentiated, args, kwargs)
+        differentiation, arguments = Differentiation(), list(args)
+        for position in positions:
+            if position >= len(args):
+                raise TypeError(f"argnums has {position}, but {len(args)} arguments are positional")
+            arguments[position] = _map(differentiation.watch, args[position])
+        # `fn` may change the containers that it is given.
+        layouts = [_map(lambda leaf: 0, args[position]) for position in positions]
+        with _Recording():
+            value = fn(*arguments, **kwargs)
+        found = list(differentiation.gradients(value[0] if has_aux else value))
+        trees = [_map(lambda leaf: found.pop(0), layout) for layout in layouts]
+        gradient = trees[0] if is_single else tuple(trees)
+        if with_value:
+            return value, gradient
+        return (gradient, value[1]) if has_aux else gradient
+
+    return differentiated
+
+
+def grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The function that gives the gradient of `fn`, which returns one real number.
+
+    argnums
+        The position of the argument to differentiate by, or a tuple of them. Each is a float, an
+        array or a Tensor, or lists, tuples and dicts of those. Its gradient has the same form.
+    has_aux
+        If True, `fn` returns `(number, anything)`, and the result is `(gradient, anything)`.
+    """
+    return _differentiated(fn, argnums, has_aux, with_value=False)
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `grad`, but the function gives `(what fn returns, gradient)`."""
+    return _differentiated(fn, argnums, has_aux, with_value=True)

@@ -1,0 +1,43 @@
+"""Layers. Each is a few lines over the array functions, and is translated like your own code."""
+
+from tostatic.runtime.tensor import Parameter
+
+from . import functional
+from .containers import LayerList, Sequential
+from .layer import Layer
+from .layers import (
+    GELU,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    Dropout,
+    L1Loss,
+    LayerNorm,
+    Linear,
+    LSTMCell,
+    MSELoss,
+    ReLU,
+    Sigmoid,
+    Softmax,
+    Tanh,
+)
+
+__all__ = [
+    "GELU",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "Dropout",
+    "L1Loss",
+    "LSTMCell",
+    "Layer",
+    "LayerList",
+    "LayerNorm",
+    "Linear",
+    "MSELoss",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "Sigmoid",
+    "Softmax",
+    "Tanh",
+    "functional",
+]

@@ -1,0 +1,122 @@
+"""Activations and losses as functions. They take Tensors, and plain arrays too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import randomness, special
+
+__all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "dropout",
+    "gelu",
+    "l1_loss",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "mse_loss",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "tanh",
+]
+
+
+def relu(x: Any) -> Any:
+    # The slope of `maximum` at a tie would be a half.
+    return np.where(x <= 0, 0, x)
+
+
+def sigmoid(x: Any) -> Any:
+    return special.expit(x)
+
+
+def tanh(x: Any) -> Any:
+    return np.tanh(x)
+
+
+def gelu(x: Any, approximate: bool = False) -> Any:
+    if approximate:
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + special.erf(x * math.sqrt(0.5)))
+
+
+def _shifted(x: Any, axis: int) -> Any:
+    """The shift cancels, so no gradient has to pass through it."""
+    return x - special.without_gradient(x).max(axis, keepdims=True)
+
+
+def softmax(x: Any, axis: int = -1) -> Any:
+    weights = np.exp(_shifted(x, axis))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    shifted = _shifted(x, axis)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    """`weight` is `[inputs, outputs]`."""
+    return x @ weight if bias is None else x @ weight + bias
+
+
+def layer_norm(
+    x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5
+) -> Any:
+    shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
+    if x.shape[x.ndim - len(shape) :] != shape:
+        raise ValueError(f"the shape {x.shape} does not end in {shape}")
+    axes = tuple(range(-len(shape), 0))
+    centred = x - x.mean(axes, keepdims=True)
+    x = centred / np.sqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
+    """Zeroes each element with probability `p`, and scales up the others to keep the mean."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"a probability lies between 0 and 1, not at {p}")
+    if not training:
+        return x
+    return np.where(randomness.keep_mask(x, 1 - p), x * (1 / max(1 - p, 2.0**-24)), 0)
+
+
+def _reduced(losses: Any, reduction: str) -> Any:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'reduction is "mean", "sum" or "none", not {reduction!r}')
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def mse_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+    return _reduced(np.square(input - label), reduction)
+
+
+def l1_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+    return _reduced(np.abs(input - label), reduction)
+
+
+def binary_cross_entropy_with_logits(logit: Any, label: Any, reduction: str = "mean") -> Any:
+    return _reduced(np.logaddexp(0, logit) - logit * label, reduction)
+
+
+def cross_entropy(input: Any, label: Any, reduction: str = "mean") -> Any:
+    """`input` has logits along its last axis. `label` has class numbers, or else probabilities."""
+    scores = log_softmax(input)
+    if label.dtype.kind == "f":
+        if label.shape != input.shape:
+            raise ValueError("class numbers are integers, and probabilities have the logits' shape")
+        return _reduced(-(scores * label).sum(-1), reduction)
+    label = label if label.ndim == input.ndim else label[..., None]
+    if label.shape != (*input.shape[:-1], 1):
+        raise ValueError(f"labels of shape {label.shape} do not fit logits of shape {input.shape}")
+    # A negative number would count from the end, so it is put out of range instead.
+    label = np.where(label < 0, input.shape[-1], label.astype(np.int64))
+    return _reduced(-np.take_along_axis(scores, label, -1)[..., 0], reduction)

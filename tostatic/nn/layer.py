@@ -1,0 +1,152 @@
+"""The base of all Layers."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tostatic.runtime import randomness
+from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.tensor import Parameter, Tensor, move
+from tostatic.translator.static_function import StaticFunction
+
+
+class _ForwardSignature:
+    """A Layer is called as its `forward` is, and the inputs of its Programs are named for that."""
+
+    def __get__(self, layer: Layer | None, owner: type) -> inspect.Signature | None:
+        return None if layer is None else inspect.signature(layer.forward)
+
+
+class Layer:
+    """Define `forward`, and keep Parameters and sublayers in attributes."""
+
+    training = True
+    _buffer_names: tuple[str, ...] = ()
+    __signature__ = _ForwardSignature()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no `forward`")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def create_parameter(
+        self, shape: Sequence[int], dtype: Any = "float32", is_bias: bool = False
+    ) -> Parameter:
+        """Zeros for a bias, and otherwise Glorot's uniform distribution. Keep it in an attribute."""
+        if is_bias:
+            return Parameter(np.zeros(shape, dtype))
+        fans = shape[0] + shape[-1] if len(shape) else 2
+        return uniform_parameter(shape, math.sqrt(6 / max(fans, 1)), dtype)
+
+    def register_buffer(self, name: str, tensor: Tensor) -> None:
+        """Make `tensor` an attribute that is part of `state_dict`, but is not trained."""
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"a buffer is a Tensor, not a {type(tensor).__name__}")
+        setattr(self, name, tensor)
+        self._buffer_names = (*self._buffer_names, name)
+
+    def _members(self) -> list[tuple[str, Any]]:
+        return list(vars(self).items())
+
+    def _walk(self, prefix: str, found: list[tuple[str, Layer]]) -> list[tuple[str, Layer]]:
+        found.append((prefix, self))
+        for name, member in self._members():
+            layer = member.__wrapped__ if isinstance(member, StaticFunction) else member
+            if isinstance(layer, Layer) and not any(layer is each for _, each in found):
+                layer._walk(f"{prefix}{name}.", found)
+        return found
+
+    def _named(self, parameters: bool) -> list[tuple[str, Any]]:
+        found: list[tuple[str, Any]] = []
+        for prefix, layer in self._walk("", []):
+            for name, member in layer._members():
+                wanted = (
+                    isinstance(member, Parameter) if parameters else name in layer._buffer_names
+                )
+                if wanted and not any(member is each for _, each in found):
+                    found.append((prefix + name, member))
+        return found
+
+    def named_sublayers(self) -> list[tuple[str, Layer]]:
+        """At any depth, each once."""
+        return [(prefix[:-1], layer) for prefix, layer in self._walk("", [])[1:]]
+
+    def sublayers(self) -> list[Layer]:
+        return [layer for _, layer in self.named_sublayers()]
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Its own and those of its sublayers. One that is shared comes once."""
+        return self._named(parameters=True)
+
+    def parameters(self) -> list[Parameter]:
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        return self._named(parameters=False)
+
+    def buffers(self) -> list[Tensor]:
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The parameters and buffers themselves, not copies, by their dotted names."""
+        state = {name: parameter._state() for name, parameter in self.named_parameters()}
+        return state | dict(self.named_buffers())
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy the values in. If a name or a shape does not fit, nothing changes."""
+        require_fitting(state_dict, self.state_dict())
+        for name, parameter in self.named_parameters():
+            parameter._load_state(state_dict[name])
+        for name, buffer in self.named_buffers():
+            buffer.set_value(state_dict[name])
+
+    def train(self) -> Self:
+        for _, layer in self._walk("", []):
+            layer.training = True
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off, here and in all sublayers."""
+        for _, layer in self._walk("", []):
+            layer.training = False
+        return self
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters():
+            parameter.clear_grad()
+
+    def to(self, place: CPUPlace | CUDAPlace) -> Self:
+        """Move the parameters and buffers. Do it before making an optimizer for them."""
+        require_place(place)
+        for parameter in self.parameters():
+            parameter._move(place)
+        for buffer in self.buffers():
+            move(buffer, place)
+        return self
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{name}={list(member.shape) if isinstance(member, Tensor) else member}"
+            for name, member in self._members()
+            if isinstance(member, Layer | Parameter)
+        ]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def uniform_parameter(shape: Sequence[int], bound: float, dtype: Any = "float32") -> Parameter:
+    return Parameter(Tensor._wrap(randomness.uniform(shape, dtype)) * (2 * bound) - bound)
+
+
+def require_fitting(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    missing, unknown = [x for x in own if x not in given], [x for x in given if x not in own]
+    if missing or unknown:
+        raise KeyError(f"the state does not fit: it lacks {missing}, and has {unknown} too many")
+    for name, value in own.items():
+        if isinstance(value, Tensor) and np.shape(given[name]) != value.shape:
+            raise ValueError(f"{name!r} has the shape {value.shape}, not {np.shape(given[name])}")

@@ -1,0 +1,217 @@
+"""The optimizers. All their state is in Tensors, which a compiled step updates in place."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tostatic._autograd import no_grad
+from tostatic.nn.layer import require_fitting
+from tostatic.runtime.tape.functional import is_authoring
+from tostatic.runtime.tensor import Tensor
+
+from .lr import LRScheduler
+
+State = tuple[Any, ...]
+
+
+class Optimizer:
+    """A parameter that has no gradient is updated as if that were zero.
+
+    So a step is the same whether or not it is compiled, where a branch on the data that skips a
+    parameter gives it zeros. To freeze a parameter, set its `stop_gradient`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Iterable[Tensor] | None,
+        weight_decay: float | None,
+    ) -> None:
+        self.set_lr(learning_rate)
+        self._weight_decay = float(weight_decay) if weight_decay else None
+        if isinstance(parameters, Tensor):
+            raise TypeError("`parameters` is a list of Tensors, not one Tensor")
+        self._parameters: list[Any] = []
+        for parameter in parameters or ():
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"`parameters` holds Tensors, not a {type(parameter).__name__}")
+            if not any(parameter is each for each in self._parameters):
+                self._parameters.append(parameter)
+        self._state = [
+            () if hasattr(each, "_sparse_step") else self._initial_state(each.detach())
+            for each in self._parameters
+        ]
+
+    def _initial_state(self, values: Any) -> State:
+        """Arrays with the shape of `values`, and then any 0-d ones."""
+        raise NotImplementedError
+
+    def _update(self, values: Any, gradient: Any, state: State, rate: Any) -> tuple[Any, State]:
+        """The new values and the new state. It writes to nothing."""
+        raise NotImplementedError
+
+    def _regularized(self, values: Any, gradient: Any) -> Any:
+        return gradient if self._weight_decay is None else gradient + self._weight_decay * values
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float | LRScheduler) -> None:
+        if not isinstance(value, LRScheduler):
+            if not isinstance(value, (int, float, np.floating)):
+                raise TypeError(f"a learning rate is a float or an LRScheduler, not {value!r}")
+            if not value >= 0:
+                raise ValueError(f"a learning rate is at least 0, not {value}")
+            value = float(value)
+        self._learning_rate = value
+
+    def step(self) -> None:
+        """Update each parameter in place, from its `grad`."""
+        if not self._parameters:
+            raise ValueError("this optimizer was given no `parameters` to update")
+        rate = self.get_lr()
+        with no_grad():
+            for parameter, state in zip(self._parameters, self._state, strict=True):
+                if parameter.stop_gradient:
+                    continue
+                if hasattr(parameter, "_sparse_step"):
+                    parameter._sparse_step(self)
+                    continue
+                gradient = np.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                values, following = self._update(parameter, gradient, state, rate)
+                parameter[...] = values
+                for old, new in zip(state, following, strict=True):
+                    old[...] = new
+
+    def clear_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.clear_grad()
+
+    def minimize(self, loss: Any) -> Any:
+        """`backward` and `step`; under `program_guard`, it appends them to the Program."""
+        if is_authoring():
+            minimizing = importlib.import_module("tostatic.runtime.authoring.minimizing")
+            return minimizing.minimize(self, loss)
+        loss.backward()
+        self.step()
+        return None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state itself, not a copy, by the position of its parameter; and the schedule's."""
+        found: dict[str, Any] = {
+            f"{position}.{slot}": tensor
+            for position, state in enumerate(self._state)
+            for slot, tensor in enumerate(state)
+        }
+        if isinstance(self._learning_rate, LRScheduler):
+            found["last_epoch"] = self._learning_rate.last_epoch
+        return found
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        own = self.state_dict()
+        require_fitting(state_dict, own)
+        if isinstance(self._learning_rate, LRScheduler):
+            self._learning_rate.step(int(state_dict["last_epoch"]))
+            del own["last_epoch"]
+        for name, tensor in own.items():
+            tensor.set_value(state_dict[name])
+
+
+class SGD(Optimizer):
+    """`velocity = momentum * velocity + gradient`, and a step of `-learning_rate * velocity`."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Iterable[Tensor] | None = None,
+        weight_decay: float | None = None,
+        *,
+        momentum: float = 0.0,
+    ) -> None:
+        _require_fraction("momentum", momentum)
+        self._momentum = float(momentum) if momentum else None
+        super().__init__(learning_rate, parameters, weight_decay)
+
+    def _initial_state(self, values: Any) -> State:
+        return () if self._momentum is None else (np.zeros_like(values),)
+
+    def _update(self, values: Any, gradient: Any, state: State, rate: Any) -> tuple[Any, State]:
+        gradient = self._regularized(values, gradient)
+        if self._momentum is None:
+            return values - rate * gradient, ()
+        velocity = self._momentum * state[0] + gradient
+        return values - rate * velocity, (velocity,)
+
+
+class Momentum(SGD):
+    """`SGD`, with the arguments in the order that Paddle has."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        momentum: float = 0.9,
+        parameters: Iterable[Tensor] | None = None,
+        *,
+        weight_decay: float | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, momentum=momentum)
+
+
+class Adam(Optimizer):
+    """`weight_decay` is added to the gradient; `AdamW` takes it from the weights instead."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Iterable[Tensor] | None = None,
+        weight_decay: float | None = None,
+    ) -> None:
+        _require_fraction("beta1", beta1)
+        _require_fraction("beta2", beta2)
+        self._beta1, self._beta2, self._epsilon = float(beta1), float(beta2), float(epsilon)
+        super().__init__(learning_rate, parameters, weight_decay)
+
+    def _initial_state(self, values: Any) -> State:
+        steps = np.zeros_like(values, np.float64, shape=())
+        return np.zeros_like(values), np.zeros_like(values), steps
+
+    def _update(self, values: Any, gradient: Any, state: State, rate: Any) -> tuple[Any, State]:
+        beta1, beta2, gradient = self._beta1, self._beta2, self._regularized(values, gradient)
+        mean = beta1 * state[0] + (1 - beta1) * gradient
+        square = beta2 * state[1] + (1 - beta2) * gradient * gradient
+        steps = state[2] + 1
+        # Both corrections for the start at zero are made on scalars.
+        correction = np.sqrt(1 - beta2**steps)
+        size = (rate * correction / (1 - beta1**steps)).astype(values.dtype)
+        floor = (self._epsilon * correction).astype(values.dtype)
+        return values - size * mean / (np.sqrt(square) + floor), (mean, square, steps)
+
+
+class AdamW(Adam):
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Iterable[Tensor] | None = None,
+        weight_decay: float = 0.01,
+    ) -> None:
+        self._decay = float(weight_decay)
+        super().__init__(learning_rate, beta1, beta2, epsilon, parameters)
+
+    def _update(self, values: Any, gradient: Any, state: State, rate: Any) -> tuple[Any, State]:
+        return super()._update(values * (1 - rate * self._decay), gradient, state, rate)
+
+
+def _require_fraction(name: str, value: float) -> None:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} is at least 0 and below 1, not {value}")

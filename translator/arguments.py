@@ -1,0 +1,14 @@
+"""Arguments that only carry memory, which a compiled function takes as Tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tostatic.runtime import exchange
+from tostatic.runtime.tensor_functions import from_dlpack
+
+
+def as_argument(value: Any) -> Any:
+    """Another library's array has operators of its own, so it is left for the tracer to refuse."""
+    is_carrier = not hasattr(type(value), "__add__") and not hasattr(type(value), "__getattr__")
+    return from_dlpack(value) if is_carrier and exchange.is_foreign(value) else value
