@@ -225,8 +225,31 @@ class Operators:
         assert isinstance(types(), tuple)
         return contextlib.nullcontext()
 
-    class Finally:
-        body = cleanup = contextlib.nullcontext
+    def convert_try(self, body, kinds, handle, otherwise=None, live=(), dead=(), keeps_error=False):
+        assert isinstance(kinds(), tuple)
+        with self.only(live, body, handle, otherwise):
+            try:
+                body()
+            except Signal:
+                raise
+            except BaseException as error:  # noqa: BLE001
+                for name, cell in cells_of(body).items():
+                    if name in dead:
+                        cell.cell_contents = Dead
+                handle(error)
+            else:
+                if otherwise is not None:
+                    otherwise()
+
+    @contextlib.contextmanager
+    def convert_finally(self, cleanup):
+        try:
+            yield
+        finally:
+            cleanup()
+
+    def suppressed(self, manager):
+        return getattr(manager, "_exceptions", ())
 
     def is_sequence(self, value):
         return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))

@@ -139,7 +139,7 @@ def test_tracer_is_told_of_ownership_and_handlers():
 
     used = operators_used(function)
     assert set(used[:2]) == {"own_cells", "new"}
-    assert {"Finally", "catching", "cells", "imported"} <= set(used)
+    assert {"convert_finally", "convert_try", "cells", "imported"} <= set(used)
 
 
 def test_receivers_of_append_are_loaded_apart():

@@ -2,7 +2,6 @@
 
 import builtins
 
-from tostatic.runtime.errors import TraceSignal, TranslationError
 from tostatic.translator.tracing.markers import UNDEFINED
 
 from . import callees
@@ -19,8 +18,8 @@ from .conditions import (
     convert_or,
     python_test,
 )
+from .exceptions import SIGNALS, catching, convert_finally, convert_try, suppressed
 from .exceptions import Context as context
-from .exceptions import Finally, catching
 from .iterables import iterate, mapping, unpack
 from .loops import convert_for, convert_while
 from .members import Attributes as attributes
@@ -31,12 +30,9 @@ from .variables import Cells as cells
 from .variables import Globals as global_names
 from .variables import assign, imported, new, own_cells, read
 
-SIGNALS = (TranslationError, TraceSignal)
-
 __all__ = [
     "SIGNALS",
     "UNDEFINED",
-    "Finally",
     "assign",
     "attributes",
     "binary",
@@ -52,10 +48,12 @@ __all__ = [
     "convert_any",
     "convert_assert",
     "convert_call",
+    "convert_finally",
     "convert_for",
     "convert_if",
     "convert_not",
     "convert_or",
+    "convert_try",
     "convert_while",
     "format_string",
     "global_names",
@@ -71,6 +69,7 @@ __all__ = [
     "own_cells",
     "python_test",
     "read",
+    "suppressed",
     "unary",
     "unpack",
 ]

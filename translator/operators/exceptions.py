@@ -1,54 +1,68 @@
-"""`try` and `with` around code that may raise at run time.
-
-A check that fails at run time leaves the Program at once. So what would have caught the exception,
-or run on its way out, is refused rather than skipped.
-"""
+"""`try` and `with`, which tell the trace what an exception raised at run time would meet."""
 
 from __future__ import annotations
 
 import contextlib
-import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from tostatic.runtime.errors import TraceSignal, TranslationError
+from tostatic.runtime.staging.stage import active_stage
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.handlers import Barrier, Catch, Cleanup, Kinds
+from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
-from .protocols import class_attribute, python_type, user_method
+from .protocols import python_type, user_method
+
+SIGNALS = (TranslationError, TraceSignal)
+"""These unwind the trace, not the user's function: its handlers and clean-ups must not see them."""
 
 _TRANSPARENT = (contextlib.nullcontext, contextlib.suppress, contextlib._GeneratorContextManager)
 
 
+def _nothing() -> None:
+    return None
+
+
+def convert_try(
+    body: Callable[[], Any],
+    kinds: Kinds,
+    handle: Callable[[BaseException], Any],
+    otherwise: Callable[[], Any] = _nothing,
+    live: Collection[str] = (),
+    dead: Collection[str] = (),
+    keeps_error: bool = False,
+) -> None:
+    """`handle` raises its argument under the user's clauses."""
+    trace, variables = current_trace(), Variables((body, handle, otherwise), live)
+    catch = Catch(kinds, handle, variables, dead, keeps_error, trace.tick())
+    trace.escapes.attempt(catch, body, otherwise)
+
+
+def catching(kinds: Kinds) -> contextlib.AbstractContextManager[None]:
+    """Around code whose exceptions Python itself is going to catch."""
+    return current_trace().escapes.handling(Barrier(kinds))
+
+
 @contextlib.contextmanager
-def catching(kinds: Callable[[], Any]) -> Iterator[None]:
-    handlers = current_trace().handlers
-    handlers.append(kinds)
+def convert_finally(cleanup: Callable[[], Any]) -> Iterator[None]:
+    trace = current_trace()
     try:
-        yield
-    finally:
-        # A suspended generator may leave its `try` after one that was entered later.
-        handlers.remove(kinds)
+        with trace.escapes.handling(Cleanup(lambda error: cleanup(), Variables((cleanup,)))):
+            yield
+    except SIGNALS:
+        raise
+    except BaseException:
+        # A generator that was left suspended may be closed long after the trace.
+        if active_stage() is trace:
+            cleanup()
+        raise
+    cleanup()
 
 
-class Finally:
-    def __init__(self) -> None:
-        self._trace = current_trace()
-        self._raising_ops = self._trace.raising_ops
-
-    def body(self) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
-
-    @contextlib.contextmanager
-    def cleanup(self) -> Iterator[None]:
-        trace = self._trace
-        may_be_skipped = trace.raising_ops > self._raising_ops
-        before = trace.builder.effects, trace.python_writes
-        yield
-        if may_be_skipped and (trace.builder.effects, trace.python_writes) != before:
-            raise TranslationError(
-                "this clean-up has effects, and the code that it protects may raise at run time",
-                "move the `try` or `with` outside the compiled function",
-            )
+def suppressed(manager: Any) -> Any:
+    return vars(manager)["_exceptions"] if isinstance(manager, contextlib.suppress) else ()
 
 
 class Context:
@@ -56,64 +70,49 @@ class Context:
         self._manager = manager
         self._stack = contextlib.ExitStack()
 
-    def _method(self, name: str) -> Callable[..., Any]:
-        if isinstance(self._manager, _TRANSPARENT):
-            return getattr(self._manager, name)  # type: ignore[no-any-return]
-        if method := user_method(self._manager, name):
-            return method
-        kind = python_type(self._manager)
-        if not hasattr(kind, name):
-            raise TypeError(
-                f"{kind.__name__!r} object does not support the context manager protocol"
-            )
-        raise TranslationError(
-            f"`with` on a {kind.__qualname__} cannot be compiled",
-            "move the `with` outside the compiled function",
-        )
-
-    def _suppressed(self) -> Any:
-        if isinstance(self._manager, contextlib.suppress):
-            return self._manager._exceptions  # type: ignore[attr-defined]
-        if isinstance(self._manager, _TRANSPARENT):
-            return ()
-        exit = class_attribute(type(self._manager), "__exit__")[1]
-        return BaseException if _may_handle(getattr(exit, "__code__", None)) else ()
+    def _call(self, name: str, *args: Any) -> Any:
+        return dispatch(lambda manager: _special_method(manager, name)(*args), self._manager)
 
     def __enter__(self) -> Any:
-        self._exit, kinds = self._method("__exit__"), self._suppressed()
-        value = self._method("__enter__")()
-        self._finally = Finally()
-        self._stack.enter_context(catching(lambda: kinds))
+        manager, escapes = self._manager, current_trace().escapes
+        dispatch(lambda each: bool(_special_method(each, "__exit__")), manager)
+        value = self._call("__enter__")
+        if isinstance(manager, contextlib.suppress):
+            self._stack.enter_context(catching(lambda: suppressed(manager)))
+        elif not isinstance(manager, _TRANSPARENT):
+            self._stack.enter_context(escapes.handling(Cleanup(self._leave, Variables())))
         return value
+
+    def _leave(self, error: BaseException) -> None:
+        from .conditions import truth
+
+        if truth(self._call("__exit__", type(error), error, None)) is not False:
+            raise TranslationError(
+                f"this may raise {type(error).__name__} at run time, which a `with` would swallow",
+                "catch it with `try` and `except`",
+            )
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
         from .conditions import python_test
 
         self._stack.close()
-        if isinstance(self._manager, contextlib._GeneratorContextManager):
-            # What follows its `yield` runs on an exception only inside a `try` of its own.
-            suppressed = self._exit(kind, error, traceback)
-        else:
-            with self._finally.cleanup():
-                suppressed = self._exit(kind, error, traceback)
-        is_ours = isinstance(error, TraceSignal | TranslationError)
-        return error is not None and not is_ours and python_test(suppressed)
+        if isinstance(error, SIGNALS):
+            if isinstance(self._manager, contextlib._GeneratorContextManager):
+                self._manager.__exit__(kind, error, traceback)
+            return False
+        swallows = self._call("__exit__", kind, error, traceback)
+        return error is not None and python_test(swallows)
 
 
-def _may_handle(code: Any) -> bool:
-    """Whether an `__exit__` looks at the exception, or returns anything but None or False."""
-    if code is None:
-        return True
-    parameters = set(code.co_varnames[1 : code.co_argcount + bool(code.co_flags & 4)])
-    instructions = list(dis.get_instructions(code))
-    for previous, instruction in zip(instructions, instructions[1:], strict=False):
-        names = (
-            instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-        )
-        if "LOAD_FAST" in instruction.opname or instruction.opname == "LOAD_DEREF":
-            if parameters.intersection(names):
-                return True
-        returned = {"RETURN_CONST": instruction, "RETURN_VALUE": previous}.get(instruction.opname)
-        if returned and not (returned.opname.endswith("_CONST") and not returned.argval):
-            return True
-    return False
+def _special_method(manager: Any, name: str) -> Callable[..., Any]:
+    if isinstance(manager, _TRANSPARENT):
+        return getattr(manager, name)  # type: ignore[no-any-return]
+    if method := user_method(manager, name):
+        return method
+    kind = python_type(manager)
+    if not hasattr(kind, name):
+        raise TypeError(f"{kind.__name__!r} object does not support the context manager protocol")
+    raise TranslationError(
+        f"`with` on a {kind.__qualname__} cannot be compiled",
+        "move the `with` outside the compiled function",
+    )

@@ -66,6 +66,8 @@ def _missing(owner: Any, name: str) -> str:
 
 
 def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
+    if isinstance(owner, BaseException):
+        current_trace().escapes.stand_ins.note_read(owner, name)
     if name == "__class__":
         return python_type(owner)
     if isinstance(owner, Staged):

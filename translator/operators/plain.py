@@ -13,10 +13,11 @@ from typing import Any
 
 from tostatic.translator.tracing.markers import UNDEFINED
 
+from .exceptions import suppressed
 from .patterns import class_parts, is_sequence_type
 from .text import join_parts as format_string
 
-__all__ = ["UNDEFINED", "builtins", "format_string"]
+__all__ = ["UNDEFINED", "builtins", "format_string", "suppressed"]
 
 SIGNALS = ()
 Lazy = Callable[[], Any]
@@ -140,8 +141,23 @@ def catching(kinds: Lazy) -> contextlib.nullcontext[None]:
     return contextlib.nullcontext()
 
 
-class Finally:
-    body = cleanup = contextlib.nullcontext
+def convert_try(
+    body: Lazy, kinds: Lazy, handle: Any, otherwise: Lazy = lambda: None, **analysis: Any
+) -> None:
+    try:
+        body()
+    except BaseException as error:  # noqa: BLE001 - it raises what the user's clauses do not catch
+        handle(error)
+    else:
+        otherwise()
+
+
+@contextlib.contextmanager
+def convert_finally(cleanup: Lazy) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        cleanup()
 
 
 def comprehension(

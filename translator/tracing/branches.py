@@ -29,8 +29,15 @@ def branch(
     trace.builder.about_to_append()
     merger = Merger(trace)
     paths = [trace_path(trace, each, variables or Variables()) for each in (if_true, if_false)]
+    result = join(merger, condition, paths)
+    trace.escapes.resume()
+    return result
+
+
+def join(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
+    """Append the branch between two paths that have been traced and taken back."""
     if any(path.raised for path in paths):
-        return _continue_after_raise(trace, condition, paths)
+        return _continue_after_raise(merger.trace, condition, paths)
     return _merge(merger, condition, paths)
 
 

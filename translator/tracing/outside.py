@@ -86,6 +86,7 @@ class Outside:
         self._overlays: dict[tuple[int, str], Overlay] = {}
         self._writes: dict[PythonPlace, Write] = {}
         self._touched: dict[PythonPlace, None] = {}
+        self._flushed: set[PythonPlace] = set()
         self._forgotten = False
         self.kept_alive: list[Any] = []
         """Objects whose `id` must not be used again."""
@@ -410,6 +411,13 @@ class Outside:
         if place in self._writes:
             self._touched[place] = None
 
+    def note_flush(self) -> None:
+        """The pending writes are made real in mid-run, so undoing one is a write as well."""
+        self._flushed.update(place for place, _ in self.pending())
+
+    def _must_be_put_back(self, place: PythonPlace) -> bool:
+        return place in self._flushed and place.get() is not UNREAD
+
     def forget_writes(self) -> None:
         """Every run raises, and has made its writes real by then."""
         self._forgotten = True
@@ -418,7 +426,9 @@ class Outside:
         """The writes that the caller's objects have yet to receive, as of now."""
         writes = ((place, self._writes[place]) for place in self._touched if not self._forgotten)
         return [
-            (place, write) for place, write in writes if not place.same(place.get(), write.original)
+            (place, write)
+            for place, write in writes
+            if not place.same(place.get(), write.original) or self._must_be_put_back(place)
         ]
 
     def finish(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tostatic.runtime.staging.journal import Place
 
-from .markers import UNBOUND, UNREAD, AppendOnlyList
+from .markers import UNBOUND, UNDEFINED, UNREAD, AppendOnlyList
 
 MUTABLE_CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 VIEWS_OF_DICTS = {
@@ -91,10 +91,12 @@ class Contents(PythonPlace):
         return contents_of(self.container)
 
     def set(self, value: Any) -> None:
-        fill(self.container, value)
+        if value is not UNDEFINED:
+            fill(self.container, value)
 
     def resolve(self, content: Any) -> Any:
-        return set(content) if isinstance(self.container, set) else content
+        is_set = isinstance(self.container, set) and content is not UNDEFINED
+        return set(content) if is_set else content
 
     def same(self, first: Any, second: Any) -> bool:
         if isinstance(first, dict):

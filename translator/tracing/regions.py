@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -116,15 +117,15 @@ def region(trace: Trace) -> Iterator[int]:
         trace.depth -= 1
 
 
-def trace_path(
-    trace: Trace, function: Callable[[], Any], variables: Variables, block: Block | None = None
-) -> Path:
+@contextlib.contextmanager
+def open_path(trace: Trace, variables: Variables, block: Block | None = None) -> Iterator[Path]:
+    """What is traced meanwhile goes into the path, and is then taken back."""
     saved, mark = variables.save(), trace.journal.mark()
     with region(trace) as start:
         path = Path(trace, block or Block(), start)
         try:
             with trace.builder.inside(path.block):
-                path.value, path.raised = run_to_the_end(trace, function)
+                yield path
         finally:
             ended = variables.save()
             path.changes = trace.journal.undo(mark, start)
@@ -134,6 +135,18 @@ def trace_path(
                 cell.set(old)
     for place in path.changes:
         path.assigned.pop(place, None)
+
+
+def trace_path(
+    trace: Trace,
+    function: Callable[[], Any],
+    variables: Variables,
+    block: Block | None = None,
+    abandoned: Any = UNDEFINED,
+) -> Path:
+    """`abandoned` is its value on the runs that leave it for an `except` clause."""
+    with open_path(trace, variables, block) as path:
+        path.value, path.raised = trace.escapes.run(function, variables, abandoned)
     return path
 
 
@@ -152,7 +165,8 @@ def run_to_the_end(trace: Trace, function: Callable[[], Any]) -> tuple[Any, bool
             _location_of(error),
         ) from None
     except (Exception, SystemExit) as error:  # noqa: BLE001
-        _stage_raise(trace, error)
+        with contextlib.suppress(Diverged):
+            trace.escapes.throw(error, functools.partial(_stage_raise, trace, error))
     return UNDEFINED, True
 
 

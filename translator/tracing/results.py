@@ -102,7 +102,11 @@ class TracePacker(Packer):
         return super().other(value)
 
     def _exception(self, error: BaseException) -> Maker:
-        state = self.pack((error.args, dict(vars(error)), error.__cause__))
+        if (real := self.trace.escapes.stand_ins.real(error)) is not None:
+            return self.pack(real)
+        # Any other context is the tracer's own, or the caller's.
+        context = error.__context__ if self.trace.birth(error.__context__) else None
+        state = self.pack((error.args, dict(vars(error)), error.__cause__, context))
         kind, suppress = type(error), error.__suppress_context__
         # Built-in exceptions such as OSError keep more than `args`; their constructors restore it.
         is_plain = is_plain_object(error) or not hasattr(kind, "__slots__")
@@ -110,11 +114,12 @@ class TracePacker(Packer):
         base = next(cls for cls in kind.__mro__ if cls.__module__ == "builtins")
 
         def make(values: Sequence[Any]) -> BaseException:
-            args, attributes, cause = state(values)
+            args, attributes, cause, context = state(values)
             made: BaseException = copy.copy(model) if model else base.__new__(kind, *args)
             base.__init__(made, *args)  # type: ignore[misc]
             vars(made).update(attributes)
             made.__cause__, made.__suppress_context__ = cause, suppress
+            made.__context__ = context
             return made
 
         return make
@@ -313,6 +318,11 @@ def reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
             contents = Contents(item, 0).get()
             pending += contents.values() if isinstance(contents, dict) else contents
             pending += (places.own_attribute(item, x) for x in places.own_attribute_names(item))
+        elif isinstance(item, MethodType):
+            pending.append(item.__self__)
+        elif isinstance(item, FunctionType) and is_converted(item.__code__):
+            contents = map(places.cell_value, item.__closure__ or ())
+            pending += (each for each in contents if each is not item.__globals__)
         elif is_mutable and not isinstance(item, Array):
             pending += Recipe.of(item).parts(item)
 

@@ -76,6 +76,7 @@ class Roll:
             for _ in range(_MOST_ATTEMPTS):
                 trace.loop_position, trace.loop_numbers = self.position, itertools.count()
                 if self._attempt():
+                    trace.escapes.resume()
                     return
                 trace.builder.truncate(length)
             raise self._unsettled()
@@ -162,7 +163,7 @@ class Roll:
 
         trace.loops.append(loop)
         try:
-            path = trace_path(trace, iteration, self.variables, Block([counter, *carried]))
+            path = trace_path(trace, iteration, self.variables, Block([counter, *carried]), False)
             if self._widen(path):
                 return False
             values = [UNDEFINED if path.raised else path.content(place) for place in self.forms]

@@ -123,9 +123,6 @@ class Trace(Stage):
         self.started = False
         self.callables: dict[int, tuple[Any, Callable[..., Any]]] = {}
 
-        self.handlers: list[Callable[[], Any]] = []
-        """Each gives the exception types of an enclosing `except`."""
-        self.raising_ops = 0
         self.host_ops = 0
         self.python_writes = 0
 
@@ -154,6 +151,9 @@ class Trace(Stage):
 
         from tostatic.translator.gradients.traced_tape import TracedTape
 
+        from .escapes import Escapes
+
+        self.escapes = Escapes(self)
         self.tape = TracedTape(self)
 
     def count_python_step(self) -> None:
@@ -214,6 +214,7 @@ class Trace(Stage):
             self.journal.note(place)
         self.python_writes += not place.born
         self.outside.touch(place)
+        self.escapes.note_write(place)
 
     def packer(self) -> TracePacker:
         from .results import TracePacker
@@ -224,7 +225,7 @@ class Trace(Stage):
         known = self.knowledge.known(condition)
         if known is not None and known:
             return
-        self._may_raise(error.kind)
+        self.escapes.intercept(condition, error, details)
         if not self.outside.pending():
             super().check(condition, error, *details)
             return
@@ -239,30 +240,16 @@ class Trace(Stage):
         self, function: HostFunction, inputs: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
         self.host_ops += 1
-        for kind in function.raises:
-            self._may_raise(kind)
         if self.outside.pending():
             self._flush()
-        super().host(function, inputs, outputs)
+            self.outside.note_flush()
+        self.escapes.host(super().host, function, inputs, outputs)
 
     def _flush(self) -> None:
         packer = self.packer()
         replay = packer.pending_writes()
         run = functools.partial(_replay_now, replay)
         super().host(HostFunction("write_objects", run), packer.variables, [])
-
-    def _may_raise(self, kind: type[BaseException]) -> None:
-        self.raising_ops += 1
-        if issubclass(kind, TranslationError):
-            return
-        for handler in self.handlers:
-            caught = handler()
-            if issubclass(kind, caught) or (kind is Exception and caught):
-                raise TranslationError(
-                    f"whether this raises {kind.__name__} depends on the data, and an enclosing "
-                    "`except` or `with` would catch it",
-                    "test for the condition with `if`, or catch it outside the compiled function",
-                )
 
 
 def _replay_now(replay: Callable[[Sequence[Any]], None], *values: Any) -> tuple[()]:

@@ -12,7 +12,7 @@ import warnings
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType
 from typing import Any
 
-from tostatic.runtime.errors import is_user_frame
+from tostatic.runtime.errors import TranslationError, is_user_frame
 from tostatic.runtime.ir.program import FLOAT64, INT64
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.translator.syntax import is_converted
@@ -74,6 +74,10 @@ def _forward(function: Any, args: Any, kwargs: Any) -> None:
 
 def _report(name: str, function: Any, /, *args: Any, stacklevel: Any = 1, **kwargs: Any) -> None:
     """A warning or log record, which names the line that it would in the plain function."""
+    if kwargs.get("exc_info") or kwargs.get("stack_info"):
+        raise TranslationError(
+            "compiled code has no traceback to log", 'log the exception itself, as in `"%s", error`'
+        )
     callers, level = _traced_callers(), max(concretely(stacklevel, "`stacklevel`"), 1)
     forward: Any = None
     if level <= len(callers):

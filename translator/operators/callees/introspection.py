@@ -39,6 +39,7 @@ def _name(name: Any) -> str:
 
 
 def _visible_type(value: Any) -> type:
+    current_trace().escapes.stand_ins.note_read(value, "__class__")
     return current_trace().inputs.devices.type_of(value, python_type(value))
 
 

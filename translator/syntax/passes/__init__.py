@@ -20,6 +20,7 @@ from tostatic.translator.syntax.passes.loops import Loops
 from tostatic.translator.syntax.passes.match import Match
 from tostatic.translator.syntax.passes.native import NativeStatements
 from tostatic.translator.syntax.passes.super_calls import SuperCalls
+from tostatic.translator.syntax.passes.tries import Suppressions, Tries
 from tostatic.translator.syntax.passes.unpacking import Unpacking
 from tostatic.translator.syntax.passes.unsupported import Unsupported
 from tostatic.translator.syntax.passes.usage import Usage
@@ -30,6 +31,7 @@ CONTROL_FLOW: tuple[type[Pass], ...] = (
     # Reduce the language to `if`, loops, `and` and `or`.
     Unsupported,
     Match,
+    Suppressions,
     Declarations,
     SuperCalls,
     ChainedComparisons,
@@ -39,6 +41,7 @@ CONTROL_FLOW: tuple[type[Pass], ...] = (
     Jumps,
     LiveVariables,
     # Turn blocks into functions.
+    Tries,
     Branches,
     Loops,
     LazyExpressions,

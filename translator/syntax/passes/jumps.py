@@ -128,7 +128,7 @@ class Jumps(Pass):
 
     def _keeps_returns(self, statement: Node, rest: list[Node]) -> bool:
         """Whether each block of a `try` or `with` that may return also ends the function."""
-        if not isinstance(statement, (gast.Try, gast.With)):
+        if not isinstance(statement, (gast.Try, gast.With)) or getattr(statement, "handlers", ()):
             return False
         open_ended = [x for x in blocks_of(statement) if escaping_jumps(x) and falls_through(x)]
         if getattr(statement, "orelse", None) and any(x is statement.body for x in open_ended):
@@ -217,6 +217,7 @@ class Jumps(Pass):
 
     def _protecting(self, statement: Node, position: _Position) -> Node:
         inside = position._replace(protected=True)
+        statement.read_after_error = self._liveness.jumping[statement.body[0]]
         jumps = set() if position.returns_directly else escaping_jumps([statement])
         skips_else = jumps and getattr(statement, "orelse", None) and escaping_jumps(statement.body)
         if skips_else:

@@ -15,6 +15,7 @@ from tostatic.translator.syntax.scopes import (
     bound_names,
     captured_names,
     declared_names,
+    referenced_names,
     user_functions,
 )
 from tostatic.translator.syntax.tree import Node
@@ -35,12 +36,19 @@ class LiveVariables(Pass):
                 if hasattr(node, "needed"):
                     # Both analyses are sound, but only this one has seen the flags.
                     needed &= node.needed | self.unit.generated
+                if isinstance(node, gast.Try):
+                    needed |= referenced_names(node.finalbody)
                 node.live = sorted(bound_names(parts) & (always | needed) - global_names)
+                if isinstance(node, gast.Try):
+                    kept = always.union(getattr(node, "read_after_error", node.live))
+                    node.dead = [x for x in node.live if x not in kept | self.unit.generated]
 
 
 def _deferred_parts(node: Node) -> list[Node]:
     if isinstance(node, gast.If):
         return [*node.body, *node.orelse]
+    if isinstance(node, gast.Try) and node.handlers:
+        return [*node.body, *node.handlers, *node.orelse]
     if isinstance(node, LOOPS):
         return [node.target if isinstance(node, gast.For) else node.test, *node.body]
     if isinstance(node, gast.IfExp):
