@@ -338,3 +338,11 @@ def _safely(x, i):
 @refused("yield", *INDICES[0])
 def test_try_that_holds_a_yield(x, i):
     return list(_safely(x, i))
+
+
+@agrees((np.arange(9.0), Counter()))
+def test_write_that_is_undone_after_a_print(x, counter):
+    for value in x:
+        counter.depth = 1
+        print(value)
+        counter.depth = 0

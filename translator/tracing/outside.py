@@ -415,9 +415,6 @@ class Outside:
         """The pending writes are made real in mid-run, so undoing one is a write as well."""
         self._flushed.update(place for place, _ in self.pending())
 
-    def _must_be_put_back(self, place: PythonPlace) -> bool:
-        return place in self._flushed and place.get() is not UNREAD
-
     def forget_writes(self) -> None:
         """Every run raises, and has made its writes real by then."""
         self._forgotten = True
@@ -428,7 +425,7 @@ class Outside:
         return [
             (place, write)
             for place, write in writes
-            if not place.same(place.get(), write.original) or self._must_be_put_back(place)
+            if not place.same(place.get(), write.original) or place in self._flushed
         ]
 
     def finish(self) -> None:

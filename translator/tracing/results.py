@@ -23,7 +23,7 @@ from tostatic.translator.syntax import is_converted
 
 from . import memory, places
 from .inputs import ArrayInput
-from .markers import HostObject, Variant
+from .markers import UNREAD, HostObject, Variant
 from .objects import Recipe, is_plain_object
 from .places import MUTABLE_CONTAINERS, Contents
 
@@ -164,7 +164,7 @@ class TracePacker(Packer):
                 "return the new value, or write into an array",
             )
         steps = [
-            (outside.fetcher(write.owner, None), write.store, self.pack(place.get()))
+            (outside.fetcher(write.owner, None), write.store, self.pack(_content(place)))
             for place, write in outside.pending()
         ]
 
@@ -183,7 +183,7 @@ class ResultPacker(TracePacker):
 
     def __init__(self, trace: Trace, result: Any) -> None:
         super().__init__(trace)
-        written = [place.get() for place, _ in trace.outside.pending()]
+        written = [_content(place) for place, _ in trace.outside.pending()]
         reached = list(reachable([result, written], trace, False))
         self._reached = reached
         self._references = collections.Counter(map(id, reached))
@@ -358,3 +358,8 @@ def _read_only(array: Any) -> Any:
         array = array.view()
         array.flags.writeable = False
     return array
+
+
+def _content(place: places.PythonPlace) -> Any:
+    content = place.get()
+    return place.resolve(content) if content is UNREAD else content

@@ -5,6 +5,7 @@ never frozen into a constant.
 """
 
 from . import (
+    array_iteration,
     constants,
     containers,
     effects,
@@ -21,6 +22,7 @@ from . import (
 from .table import find, unknown
 
 __all__ = [
+    "array_iteration",
     "constants",
     "containers",
     "effects",
