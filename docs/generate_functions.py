@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.functions.library import purity, randomness
+from tostatic.runtime.functions.library import assertions, purity, randomness
 from tostatic.runtime.functions.registry import FUNCTIONS, METHODS, PROPERTIES
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 
@@ -19,7 +19,7 @@ PAGE = Path(__file__).with_name("functions.md")
 _NEWER_IN_MATH = {"fma", "sumprod"}
 """Left out, so that every supported Python gives the same page."""
 
-_LOOPS = "apply_along_axis fromiter ndenumerate ndindex vectorize".split()
+_LOOPS = "apply_along_axis fromiter ndenumerate ndindex nditer vectorize".split()
 """The translator turns these into loops."""
 
 _INTRODUCTION = """\
@@ -37,9 +37,10 @@ _NOTES = """\
 ## Host ops
 
 - Result dtypes and ranks come from a trial on stand-in arrays while tracing, and are checked on
-  each call. Where they depend on the data (`np.linalg.eig` of a real matrix with complex
-  eigenvalues, `np.roots`, `np.emath.sqrt`), a call that differs raises `TranslationError`. Passing
-  a complex array avoids that.
+  each call. Where they depend on the data (`np.emath.sqrt`), a call that differs raises
+  `TranslationError`. Passing a complex array avoids that.
+- `np.linalg.eig`, `np.linalg.eigvals` and `np.roots` are compiled for both real and complex
+  results. For a stack of matrices, and in a Program that is saved or handed out, only for one.
 - With constant arguments a pure function runs once, while tracing.
 - `out=` and in-place functions such as `np.put` write back, unless the call raises.
 - Where NumPy would return a view (`np.trim_zeros`), reading one of the two arrays after writing the
@@ -59,6 +60,7 @@ _NOTES = """\
 | `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
 | `matrix_power` | An exponent that comes from the data is refused if it is negative. |
 | `split` | The number of pieces is known while tracing. |
+| `nditer` | One dense array, with no flag but `multi_index`. |
 | `poly1d` | It is made from coefficients inside the function, and only called. |
 | `vectorize` | No `signature` or `cache`. If the first result may be an int, it needs `otypes`. |
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
@@ -115,6 +117,7 @@ def render() -> str:
         _module_row("`np.fft`", np.fft),
         "| `np.emath`, functions of `np.polynomial.*` | | All |",
         f"| `np.random`, `Generator`, `RandomState` | | {_cell(randomness.SUPPORTED)} |",
+        f"| `np.testing` | | {_cell(assertions.SUPPORTED)} |",
         f"| `math` | {_cell(set(in_math) - _NEWER_IN_MATH)} | |",
     ]
     with_native = {module: "The other pure functions" for module, _, _ in sorted(by_name)}
@@ -123,9 +126,11 @@ def render() -> str:
         rows.append(f"| `{module}` | {_cell(x for m, _, x in by_name if m == module)} | {rest} |")
     rows.append(f"| {_cell(set(pure_modules) - set(with_native))} | | The pure functions |")
     rows += [f"| `{x}` | | {_cell(names)} |" for x, names in purity.PURE_FUNCTIONS.items()]
+    lowered = {key.__name__ for key in (np.from_dlpack, np.lib.stride_tricks.as_strided)}
     refusals = ["## Refused", "", "| Because it | Functions |", "|---|---|"]
     for cause in dict.fromkeys(cause for cause, _ in purity.REFUSED.values()):
         names = [name for name, reason in purity.REFUSED.items() if reason[0] == cause]
+        names = [name for name in names if name.rpartition(".")[2] not in lowered]
         refusals.append(f"| {cause} | {_cell(name.removeprefix('numpy.') for name in names)} |")
     parts = (_INTRODUCTION, "\n".join(rows) + "\n", _NOTES, "\n".join(refusals) + "\n")
     return "\n".join(parts)

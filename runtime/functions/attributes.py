@@ -104,6 +104,11 @@ class Flags:
     __setattr__ = __setitem__
 
 
+@implements(np.isfortran)
+def _isfortran(a: Staged) -> bool:
+    return Flags(a)["F"] and not Flags(a)["C"]
+
+
 def _python_number(value: Any) -> Any:
     variable, kind = value.read(), value.dtype.kind
     if kind in "iu":

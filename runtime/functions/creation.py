@@ -201,6 +201,11 @@ def _copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
     return copied(as_array(a), order)
 
 
+@method("__array__")
+def _array_method(a: Any, dtype: Any = None, /, *, copy: Any = None) -> Array:
+    return array(a, dtype, copy=copy)
+
+
 @method("copy")
 def _copy_method(a: Any, order: Any = "C") -> Array:
     return copied(as_array(a), order or "C")

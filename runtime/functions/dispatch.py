@@ -76,6 +76,8 @@ def is_array_function(function: Any) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException):
         return False
     package, _, rest = _module_of(function).partition(".")
+    if package == "scipy" and _library().is_distribution(function):
+        return True
     if package == "scipy":
         return rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage") or bool(
             _library().public_name(function)
@@ -234,7 +236,7 @@ def attribute(value: Staged, name: str) -> Any:
         return kind
     if name in PROPERTIES:
         return PROPERTIES[name](value)
-    if name.startswith("__") and hasattr(type(value), name):
+    if name.startswith("__") and name not in METHODS and hasattr(type(value), name):
         return getattr(value, name)
     if not callable(getattr(kind, name)):
         raise TranslationError(

@@ -31,12 +31,13 @@ from . import (  # noqa: F401
     statistics,
     windows,
 )
+from .assertions import call_assertion, is_assertion
 from .index_objects import INDEX_OBJECTS
 from .pure_calls import call_pure
-from .purity import public_name
+from .purity import is_distribution, public_name
 from .randomness import call_random_function, call_random_method, global_function_name
 
-__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback", "public_name"]
+__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback", "is_distribution", "public_name"]
 
 
 def fallback(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -44,4 +45,8 @@ def fallback(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[
     name = global_function_name(function)
     if name is not None:
         return call_random_function(name, args, kwargs)
+    if is_distribution(function):
+        return distributions.Frozen(function, *args, **kwargs)
+    if is_assertion(function):
+        return call_assertion(function, args, kwargs)
     return call_pure(function, args, kwargs)

@@ -1,4 +1,4 @@
-"""The methods of `scipy.stats.norm` that finance and statistics call in inner loops."""
+"""Frozen SciPy distributions, and the methods of `norm` that inner loops call."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions import layout
+from tostatic.runtime.functions.registry import CallableStandIn, NoLowering, implements
+from tostatic.runtime.staging.values import Array
 
-from .operands import operand
+from .operands import make, operand
+from .purity import DISTRIBUTION_METHODS
 from .special import normal_probability
+from .trees import map_leaves
 
 _ROOT_OF_TAU = math.sqrt(2 * math.pi)
 
@@ -31,3 +36,34 @@ _register("pdf", lambda z, scale: np.exp(-(z**2) / 2.0) / _ROOT_OF_TAU / scale)
 _register("logpdf", lambda z, scale: -(z**2) / 2.0 - math.log(_ROOT_OF_TAU) - np.log(scale))
 _register("cdf", lambda z, scale: normal_probability(z))
 _register("sf", lambda z, scale: normal_probability(-z))
+
+
+class Frozen:
+    """Stands for `distribution(*args, **kwargs)`, whose methods take those after the points."""
+
+    def __init__(self, distribution: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._distribution = distribution
+        # SciPy keeps some parameters and copies others, so a later write must not go unnoticed.
+        self._args, self._kwargs = map_leaves(_kept, (args, kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in DISTRIBUTION_METHODS:
+            raise TranslationError(
+                f"`{name}` of a SciPy distribution cannot be compiled",
+                "draw with `np.random`, or call it outside the compiled function",
+            )
+        return _Method(getattr(self._distribution, name), self._args, self._kwargs)
+
+
+def _kept(value: Any) -> Any:
+    return layout.perhaps_view(layout.copied(value), value) if isinstance(value, Array) else value
+
+
+class _Method(CallableStandIn):
+    def __init__(self, method: Any, args: Any, kwargs: Any) -> None:
+        self._method, self._args, self._kwargs = method, args, kwargs
+
+    def __call__(self, x: Any) -> Any:
+        return make(self._method, x, *self._args, **self._kwargs)

@@ -39,9 +39,10 @@ def _in(module: str, names: str) -> frozenset[str]:
 PURE_FUNCTIONS = {
     "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb".split(),
     "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess".split(),
+    "scipy.sparse": ["issparse", "isspmatrix"],
     "scipy.stats": """rankdata zscore skew kurtosis moment sem variation entropy gmean hmean iqr
         median_abs_deviation trim_mean percentileofscore circmean circstd circvar
-        wasserstein_distance energy_distance""".split(),
+        mode wasserstein_distance energy_distance""".split(),
 }
 """In modules whose other functions take callbacks, draw random numbers or give objects."""
 
@@ -66,13 +67,14 @@ _REASONS = {
         "set_backend skip_backend set_global_backend register_backend get_workers set_workers",
     ),
     ("depends on the memory behind an array", f"{_OUTSIDE}, or use slices and `reshape`"): _in(
-        "numpy", "frombuffer nested_iters shares_memory may_share_memory isfortran"
+        "numpy", "frombuffer nested_iters shares_memory may_share_memory from_dlpack"
     )
+    | _in("numpy.lib.stride_tricks", "as_strided")
     | _in("numpy.ndarray", "resize setflags setfield dumps"),
     ("draws random numbers of its own", _WRAP): _in("scipy.linalg", "clarkson_woodruff_transform"),
 }
 REFUSED = {name: reason for reason, names in _REASONS.items() for name in names}
-"""By name: what is wrong with the function, and a fix."""
+"""By name: what is wrong with running the function on the host, and a fix."""
 
 WRITES_FIRST_ARGUMENT = (
     _in("numpy", "put place putmask copyto fill_diagonal put_along_axis")
@@ -82,7 +84,7 @@ WRITES_FIRST_ARGUMENT = (
 
 DESCRIBES_TYPES = _in(
     "numpy", "isscalar iterable iscomplexobj isrealobj can_cast common_type finfo iinfo issubdtype"
-)
+) | _in("scipy.sparse", "issparse isspmatrix")
 """Their answers follow from the types of their arguments alone."""
 
 _SIZED_BY_SHAPES = (
@@ -150,6 +152,10 @@ def _distribution_name(owner: Any, method: str) -> str | None:
     if name is None or (name.startswith("multivariate") and "cdf" in method):
         return None  # those integrate at random points
     return f"scipy.stats.{name}.{method}"
+
+
+def is_distribution(value: Any) -> bool:
+    return hasattr(type(value), "rvs") and _distribution_name(value, "pdf") is not None
 
 
 def public_name(function: Any) -> str | None:

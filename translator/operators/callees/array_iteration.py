@@ -19,7 +19,7 @@ from tostatic.translator.tracing.regions import Variables
 
 from ..array_calls import array_operand
 from ..calls import convert_call, on_each_option
-from ..comprehensions import collect
+from ..comprehensions import Accumulator, collect
 from ..iterables import Cursor, Indexed
 from ..loops import for_each
 from ..members import load_attribute
@@ -60,6 +60,89 @@ def _ndenumerate(arr: Any) -> Cursor:
         return point, array[point]
 
     return Cursor(Indexed(product(array.sizes), item))
+
+
+class _Walk(Cursor):
+    """An `np.nditer` over one array, for a `for` loop or for `finished` and `iternext`."""
+
+    stands_for = np.nditer
+
+    def __init__(self, array: Array, order: tuple[int, ...], tracks_index: bool) -> None:
+        self._walked: Any = layout.transposed(array, order)
+        self._order, self._tracks_index = order, tracks_index
+        self._position = Accumulator(0)
+        self._count = product(array.sizes)
+        self._manners: set[str] = set()
+        super().__init__(Indexed(self._count, self._visit))
+
+    def _advance(self, manner: str, position: Index) -> None:
+        self._manners.add(manner)
+        if len(self._manners) > 1:
+            raise TranslationError(
+                "this `np.nditer` is advanced both by a loop and by `iternext`", "use one of them"
+            )
+        self._position.set(from_index(position))
+
+    def _visit(self, position: Index) -> Any:
+        self._advance("loop", position)
+        return self._walked[(*_coordinates(position, self._walked.sizes), ...)]
+
+    def _point(self) -> tuple[Any, ...]:
+        position = to_index(self._position.value)
+        checks.require_at_least(self._count, position + 1, ValueError, "Iterator is past the end")
+        return _coordinates(position, self._walked.sizes)
+
+    @property
+    def multi_index(self) -> tuple[Any, ...]:
+        if not self._tracks_index:
+            raise ValueError("Iterator is not tracking a multi-index")
+        point = self._point()
+        return tuple(point[self._order.index(axis)] for axis in range(len(point)))
+
+    @property
+    def value(self) -> Any:
+        return self._walked[(*self._point(), ...)]
+
+    @property
+    def finished(self) -> Any:
+        self._advance("iternext", to_index(self._position.value))
+        return self._position.value >= from_index(self._count)
+
+    def iternext(self) -> Any:
+        self._advance("iternext", to_index(self._position.value) + 1)
+        return self._position.value < from_index(self._count)
+
+    def __getitem__(self, operand: int) -> Any:
+        return (self.value,)[operand]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.nditer, name):
+            raise AttributeError(name)
+        raise TranslationError(f"`nditer.{name}` cannot be compiled", "loop over `np.ndindex`")
+
+
+@handles(np.nditer)
+def _nditer(op: Any, flags: Any = None, op_flags: Any = None, order: str = "K", **rest: Any) -> Any:
+    access = [*conversion.leaves(op_flags or "readonly")]
+    array = op if isinstance(op, Array) else None
+    axes = None if array is None else layout.layout_like(array, order).order
+    if (
+        array is None
+        or axes is None
+        or rest
+        or not {*(flags or ())} <= {"multi_index"}
+        or access not in (["readonly"], ["readwrite"], ["writeonly"])
+        or not (order in "CF" or layout.is_contiguous(layout.transposed(array, axes)))
+    ):
+        raise TranslationError(
+            "`np.nditer` is compiled only over one dense array, with no flag but `multi_index`",
+            "loop over `np.ndindex(a.shape)`",
+        )
+    message = "Iteration of zero-sized operands is not enabled"
+    checks.require_at_least(product(array.sizes), 1, ValueError, message)
+    view = layout.alias(array)
+    view.writeable = access != ["readonly"] and conversion.destination(array).writeable
+    return _Walk(view, axes, tracks_index=bool(flags))
 
 
 @handles(np.fromiter)
