@@ -46,11 +46,11 @@ class Cubin:
 
 @functools.cache
 def find_nvrtc() -> tuple[Any, str]:
-    """The bindings and their version."""
+    """The bindings and their version. CuPy's own load the NVRTC of its CUDA version."""
     try:
-        from cuda.bindings import nvrtc
+        from cupy.cuda import nvrtc
 
-        _, major, minor = nvrtc.nvrtcVersion()  # the first call loads the library
+        major, minor = nvrtc.getVersion()  # the first call loads the library
     except (ImportError, OSError, RuntimeError) as error:
         raise CudaUnavailableError(
             f"The CUDA back end needs NVRTC, which could not be loaded ({error}). {INSTALL_ADVICE}"
@@ -76,22 +76,13 @@ def compile_cubin(source: str, architecture: str) -> Cubin:
 
 
 def _compile(nvrtc: Any, source: str, options: list[str]) -> tuple[bytes, bytes]:
-    def checked(status: Any, *results: Any) -> Any:
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CudaCompileError(f"NVRTC failed with {status.name}")
-        return results[0] if results else None
-
-    program = checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+    program = nvrtc.createProgram(source, "kernels.cu", (), ())
     try:
-        encoded = [option.encode() for option in options]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        log = bytearray(checked(*nvrtc.nvrtcGetProgramLogSize(program)))
-        checked(*nvrtc.nvrtcGetProgramLog(program, log))
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            text = log.rstrip(b"\0").decode(errors="replace")
-            raise CudaCompileError(f"NVRTC failed with {status.name} for {options[-1]}:\n{text}")
-        cubin = bytearray(checked(*nvrtc.nvrtcGetCUBINSize(program)))
-        checked(*nvrtc.nvrtcGetCUBIN(program, cubin))
+        nvrtc.compileProgram(program, options)
+        # CuPy drops the last byte, a zero, which a file needs.
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program).encode()
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise CudaCompileError(f"NVRTC failed with {error} for {options[-1]}:\n{log}") from None
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
-    return bytes(cubin), bytes(log.rstrip(b"\0"))
+        nvrtc.destroyProgram(program)

@@ -42,7 +42,7 @@ def test_without_a_driver(monkeypatch):
 
 def test_without_nvrtc(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy_that_counts(lambda: 1))
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setitem(sys.modules, "cupy.cuda", None)
     with pytest.raises(cuda.CudaUnavailableError, match=r"needs NVRTC.*\[cuda13\]"):
         cuda.default_device()
 

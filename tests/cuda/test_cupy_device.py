@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import struct
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -91,6 +92,13 @@ def test_cupy_is_given_a_cubin_for_the_current_gpu():
     # The real class checks its arguments before it needs a driver.
     assert cupy.RawModule(**library.RawModule.call_args.kwargs).file_path.endswith(".cubin")
     library.RawModule.return_value.get_function.assert_called_once_with("first")
+
+
+@pytest.mark.usefixtures("compiles_cleanly")
+def test_a_cubin_is_a_whole_elf_file():
+    cubin = cuda.compile_cubin('extern "C" __global__ void first() {}', "sm_90").cubin
+    programs, sections, *sizes = struct.unpack_from("<QQ6xHHHH", cubin, 32)
+    assert len(cubin) == max(programs + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
 
 
 def test_an_array_that_a_kernel_would_misread_is_refused(gpu):

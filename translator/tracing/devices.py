@@ -15,6 +15,7 @@ import numpy as np
 from tostatic.runtime import functions
 from tostatic.runtime.backends import device_ops
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.cupy_names import numpy_twin
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.storage import Storage
@@ -25,6 +26,7 @@ from . import device_randomness, memory
 if TYPE_CHECKING:
     from .trace import Trace
 
+_INDEX_OBJECTS = ("mgrid", "ogrid", "r_", "c_")
 _UPLOADERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
 
 
@@ -32,6 +34,11 @@ def is_cupy_function(function: Any) -> bool:
     owner = getattr(function, "__self__", function)  # a ufunc's method has no module of its own
     modules = (getattr(function, "__module__", None), type(owner).__module__)
     return any(str(module).partition(".")[0] in ("cupy", "cupyx") for module in modules)
+
+
+def is_cupy_index_object(value: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and any(value is getattr(cupy, name) for name in _INDEX_OBJECTS)
 
 
 class Devices:
@@ -110,6 +117,12 @@ class Devices:
         if isinstance(result, Array) and not any(isinstance(each, Array) for each in args):
             self._places.setdefault(result.storage.read(), True)
         return result
+
+    def subscript(self, index_object: Any, key: Any) -> Any:
+        from tostatic.runtime.functions.library import INDEX_OBJECTS
+
+        self._calls_cupy = True
+        return INDEX_OBJECTS[id(numpy_twin(index_object))](key)
 
     def attribute(self, owner: Array | Scalar, name: str) -> Any:
         """One of `DEVICE_ATTRIBUTES` of a value that the device `holds`."""
