@@ -15,15 +15,10 @@ _ONE_IN = 12
 """The share of the programs that the quick suite also compiles to C."""
 
 KNOWN_REFUSALS = {
-    "differential_equations.multigrid": "recursion on a run-time size",
-    "discrete.maze_distances": "a deque that grows with the data",
-    "discrete.prim_with_heap": "heapq",
     "discrete.run_lengths": "np.split into a run-time number of pieces",
-    "machine_learning.best_split": "a run-time size is used after `continue`",
     "numerical_methods.bessel_series": "np.vectorize",
     "numerical_methods.levenberg_marquardt": "an error of a host op is caught",
     "physics_and_geometry.thin_film_reflectance": "np.ndenumerate",
-    "signals_and_images.time_warping": "a list of tuples that grows with the data",
 }
 
 
