@@ -13,8 +13,8 @@ import numpy as np
 from . import exchange, places
 from .errors import TranslationError
 from .places import CPUPlace, CUDAPlace
-from .staging.stage import active_stage, current_stage
-from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows
+from .staging.stage import Stage, active_stage, current_stage
+from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
 from .tape import graph
 from .tape.mode import mode
 from .tape.writes import member
@@ -448,9 +448,18 @@ def unwrapped(value: Any, data_of: Callable[[Any], Any]) -> Any:
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a NumPy function on the data of Tensors, and give Tensors back."""
-    if active_stage() is None:
-        return recording.apply(function, args, kwargs)
-    return staged_tape().apply(function, args, kwargs)
+    if active_stage() is not None:
+        return staged_tape().apply(function, args, kwargs)
+    if Stage.default is not None and _holds_staged((args, *kwargs.values())):
+        with Stage.default.active():
+            return staged_tape().apply(function, args, kwargs)
+    return recording.apply(function, args, kwargs)
+
+
+def _holds_staged(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_holds_staged, value))
+    return isinstance(value._data if isinstance(value, Tensor) else value, Staged)
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tostatic.runtime import exchange
-from tostatic.runtime.tensor_functions import from_dlpack
+from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.tensor_functions import from_dlpack, to_tensor
 
 
 def as_argument(value: Any) -> Any:
     """Another library's array has operators of its own, so it is left for the tracer to refuse."""
+    if type(value) is LoDTensor and not value._offsets:
+        return to_tensor(value)
     is_carrier = not hasattr(type(value), "__add__") and not hasattr(type(value), "__getattr__")
     return from_dlpack(value) if is_carrier and exchange.is_foreign(value) else value

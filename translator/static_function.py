@@ -148,7 +148,8 @@ class StaticFunction(Transparent, Generic[P, R]):
             found = entry.check(args, kwargs)
             if type(found) is not tuple:
                 raise TranslationError(
-                    f"something changed while the function was traced: no longer true that {entry.guards[found]}",
+                    "something changed while the function was traced: "
+                    f"it is no longer true that {entry.guards[found]}",
                     "do not change it from another thread during the first call",
                     definition_of(self.__wrapped__),
                 )

@@ -17,10 +17,10 @@ def is_tracing() -> bool:
     return active_stage() is not None
 
 
-def is_authoring() -> bool:
-    """Whether a Program is being built by hand, under `program_guard`."""
-    stage = active_stage()
-    return stage is not None and stage.builder.program.stage is stage
+def is_authored(value: Any) -> bool:
+    """Whether it is a variable of a Program that is being built by hand."""
+    data = value._data if isinstance(value, Tensor) else value
+    return isinstance(data, Staged) and data.stage.builder.program.stage is data.stage
 
 
 class Differentiation:

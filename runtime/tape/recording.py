@@ -94,7 +94,7 @@ def _wrapped(
     fresh: dict[int, tensors.Tensor],
     count: list[int],
 ) -> Any:
-    """`fresh` gains the new float Tensors, by their position among the leaves, which `count` counts."""
+    """`fresh` gains the new float Tensors, by their number among the leaves. `count` has the next."""
     if isinstance(value, list | tuple):
         items = [_wrapped(item, operands, fresh, count) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

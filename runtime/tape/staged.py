@@ -193,7 +193,7 @@ class StagedTape:
             )
         if self.hidden(self._ops()) & active:
             raise TranslationError(
-                "`backward` would go through a branch or loop that made or updated one of its leaves",
+                "`backward` would go through a branch or loop that made or updated a leaf",
                 "call `backward` inside that branch or loop",
             )
 

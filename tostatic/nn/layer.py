@@ -38,7 +38,7 @@ class Layer:
     def create_parameter(
         self, shape: Sequence[int], dtype: Any = "float32", is_bias: bool = False
     ) -> Parameter:
-        """Zeros for a bias, and otherwise Glorot's uniform distribution. Keep it in an attribute."""
+        """Zeros for a bias, or else Glorot's uniform distribution. Keep it in an attribute."""
         if is_bias:
             return Parameter(np.zeros(shape, dtype))
         fans = shape[0] + shape[-1] if len(shape) else 2

@@ -10,7 +10,7 @@ import numpy as np
 
 from tostatic._autograd import no_grad
 from tostatic.nn.layer import require_fitting
-from tostatic.runtime.tape.functional import is_authoring
+from tostatic.runtime.tape.functional import is_authored
 from tostatic.runtime.tensor import Tensor
 
 from .lr import LRScheduler
@@ -94,7 +94,7 @@ class Optimizer:
 
     def minimize(self, loss: Any) -> Any:
         """`backward` and `step`; under `program_guard`, it appends them to the Program."""
-        if is_authoring():
+        if is_authored(loss):
             minimizing = importlib.import_module("tostatic.runtime.authoring.minimizing")
             return minimizing.minimize(self, loss)
         loss.backward()

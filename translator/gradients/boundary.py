@@ -187,7 +187,7 @@ class Boundary:
 
     def before(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
         """Gives what `after` needs: the edges, and the inputs that the backward Program reads."""
-        for fetch, stops in self._flags:
+        for fetch, _ in self._flags:
             fetch(()).stop_gradient = False
         edges = [fetch(())._edge() for fetch in self._sources]
         for fetch, stops in self._flags:
