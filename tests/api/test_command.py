@@ -10,7 +10,7 @@ from support.processes import environment, run_python, write_script
 from tostatic.cli import main
 
 SOURCE = """
-    import time
+    import zlib
     import numpy as np
     from tostatic import InputSpec, to_static
     from command_sibling import shift
@@ -32,8 +32,8 @@ SOURCE = """
         def forward(self, x):
             return x @ self.weights
 
-    def stamped(x):
-        return x + time.time()
+    def checksum(x):
+        return zlib.crc32(x)
 
     def mismatched(x):
         return x @ x
@@ -68,7 +68,7 @@ def test_a_bare_file_dumps_every_decorated_function(command, file):
     status, out, _ = command("dump", file)
     assert status == 0
     assert "# softmax" in out and "# Model.forward" in out
-    assert "stamped" not in out and "loading" not in out and "\x1b" not in out
+    assert "checksum" not in out and "loading" not in out and "\x1b" not in out
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_explain_names_the_lines_of_both_files(command, file):
         ("{}:softmax", ["--stage", "c"], 2, "one --spec for each argument"),
         ("{}:softmax", ["--stage", "c", "--spec", "float[x]"], 2, "cannot read the spec"),
         ("{}:softmax", ["--stage", "asm"], 2, "invalid choice"),
-        ("{}:stamped", ["--stage", "c", "--spec", "float32[2]"], 1, "x + time.time()"),
+        ("{}:checksum", ["--stage", "c", "--spec", "float32[2]"], 1, "zlib.crc32(x)"),
         ("{}:mismatched", ["--stage", "c", "--spec", "float32[2,3]"], 1, "raises ValueError"),
     ],
 )
@@ -136,7 +136,7 @@ def test_version_and_help(command):
 
 def test_a_terminal_gets_colour(file):
     ours, theirs = os.openpty()
-    arguments = [sys.executable, "-m", "tostatic", "dump", f"{file}:stamped"]
+    arguments = [sys.executable, "-m", "tostatic", "dump", f"{file}:checksum"]
     subprocess.run(
         arguments, stdout=theirs, env=environment(TERM="xterm", NO_COLOR=None), check=True
     )

@@ -4,8 +4,8 @@ import inspect
 import logging
 import math
 import pickle
-import time
 import traceback
+import zlib
 
 import numpy as np
 import pytest
@@ -97,9 +97,9 @@ def failed_assert(x):
         raise AssertionError(f"got {x.sum()}")  # here
 
 
-@mistake(TranslationError, "time.time", "py_func")
-def clock(x):
-    return x * time.time()  # here
+@mistake(TranslationError, "zlib.crc32", "py_func")
+def unknown_extension(x):
+    return zlib.crc32(x)  # here
 
 
 @mistake(TranslationError, "open", "py_func")
@@ -172,5 +172,5 @@ def test_debug_logging_brings_our_frames_back(caplog):
 
 
 def test_a_refusal_survives_the_trip_from_a_worker():
-    error = error_of(clock)
+    error = error_of(unknown_extension)
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
