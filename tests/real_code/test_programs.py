@@ -15,10 +15,11 @@ _ONE_IN = 12
 """The share of the programs that the quick suite also compiles to C."""
 
 KNOWN_REFUSALS = {
+    "deep_learning.majority_vote": "a Counter of values from the data",
+    "deep_learning.silhouette": "a set of values from the data",
     "discrete.run_lengths": "np.split into a run-time number of pieces",
-    "numerical_methods.bessel_series": "np.vectorize",
-    "numerical_methods.levenberg_marquardt": "an error of a host op is caught",
-    "physics_and_geometry.thin_film_reflectance": "np.ndenumerate",
+    "earth_and_life.vegetation_index": "np.errstate as a decorator",
+    "engineering.rainflow_counting": "unpacking a list whose length depends on the data",
 }
 
 

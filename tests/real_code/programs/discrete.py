@@ -133,7 +133,7 @@ def knapsack(weights, values, capacity):
     return table[-1][-1]
 
 
-@program(lambda r, n: (10 * n,))
+@program(lambda r, n: (10 * n,), host_ops=True)
 def prime_sieve(limit):
     is_prime = np.ones(limit + 1, dtype=bool)
     is_prime[:2] = False
