@@ -15,7 +15,7 @@ from tostatic.runtime import transfers
 from tostatic.runtime.backends.failures import raise_failure
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import Block, Variable
-from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.lod.tensor import LoDTensor, data_of
 from tostatic.runtime.ops import structure
 from tostatic.runtime.passes.dead_code import remove_dead_code
 from tostatic.runtime.passes.rewriting import constant_value
@@ -29,6 +29,7 @@ from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
 from tostatic.runtime.tensor import Tensor
 
 from .driver import Call, Refused, definition_of, positional_names, trace_call
+from .exporting import initial_values
 from .input_spec import InputSpec
 from .static_function import BoundStaticFunction, StaticFunction
 from .tracing import places
@@ -79,24 +80,26 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
         nest = results.describe(result)
         program = trace.builder.program
         program.global_block().results = results.packer.variables
+        declared = {variable.name for variable in program.global_block().parameters}
+        for key, spec in arguments.specs.items():
+            if key not in declared:  # an attribute that the function never read
+                trace.inputs.declared(spec, key)
         trace.inputs.finish()
-        inputs = [program.global_block().vars[name] for name in arguments.names]
+        parameters = {variable.name: variable for variable in program.global_block().parameters}
+        inputs = [parameters[name] for name in arguments.specs]
         nested = {name: nest for name, (nest, _) in described.items()}
         return Model(name, program, initial_values(trace), inputs, nested, nest)
 
     callee = plain if entry is target else target
     try:
-        model = trace_call(Call(callee, [value for _, value in described.values()], {}), finish)
+        values = [value for _, value in described.values()]
+        model = trace_call(Call(callee, values, {}, arguments.naming(values)), finish)
     except Refused as refused:
         raise refused.error from None
     _raise_certain_failure(model.program.global_block(), plain)
     remove_dead_code(model.program)
     drop_unused_weights(model)
     return model
-
-
-def initial_values(trace: Trace) -> dict[str, Any]:
-    return {op.outputs[0].name: op.attributes["value"] for op in trace.startup.global_block().ops}
 
 
 def _entry_point(target: Any) -> Any:
@@ -124,23 +127,35 @@ class _Arguments:
     """Gives each array among the arguments an input with a name of its own."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
+        self.specs: dict[str, InputSpec] = {}
+        self._ragged: dict[int, InputSpec] = {}
+
+    def naming(self, value: Any) -> Any:
+        """The `input_spec` that gives the LoDTensors among these values their names."""
+        if isinstance(value, tuple | list | dict):
+            return nests.map_items(self.naming, value)
+        return self._ragged.get(id(value))
 
     def add(self, spec: Any, path: str) -> tuple[Any, Any]:
         """The nest, and the value to trace with."""
+        if isinstance(spec, LoDTensor) and spec._offsets:
+            slot, declared = self.add(data_of(spec.values), path)
+            own = LoDTensor._of(spec.values, spec._offsets)
+            self._ragged[id(own)] = declared
+            return slot, own
         if isinstance(spec, Tensor):
             slot, declared = self.add(spec._data, path)
             return slot, Tensor._wrap(declared)
         if isinstance(spec, np.ndarray) or transfers.is_on_device(spec):
             spec = InputSpec(spec.shape, spec.dtype)
         if isinstance(spec, InputSpec):
-            if spec.name in self.names:
+            if spec.name in self.specs:
                 raise ValueError(f"two inputs are named {spec.name!r}")
             name = spec.name or re.sub(r"\W+", "_", path).strip("_")
-            while name in self.names or not name:
+            while name in self.specs or not name:
                 name += "_"
-            self.names.append(name)
-            return Slot(len(self.names) - 1), InputSpec(spec.shape, spec.dtype, name)
+            self.specs[name] = InputSpec(spec.shape, spec.dtype, name)
+            return Slot(len(self.specs) - 1), self.specs[name]
         if dataclasses.is_dataclass(spec) and not isinstance(spec, type):
             fields = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)}
             nest, values = self.add(fields, path)

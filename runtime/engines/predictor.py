@@ -46,16 +46,9 @@ class Predictor:
     def __init__(self, path: Path, engines: EngineOptions | None, backend: str | None) -> None:
         self._made_from = (path, engines, backend)
         model = flattened(load_model(path))
-        model = _with_program(model, optimize(model.program))
-        self._program = model.program
-        self._size_ranges: Sequence[Mapping[str, int]] = ()
-        if engines is not None:
-            if engines.tensorrt is not None:
-                self._size_ranges = _size_ranges(model.inputs, engines.tensorrt.shapes)
-                backend = "cuda"
-            model = _with_engines(model, engines, self._size_ranges)
-        self._model = model
-        self._runner = ModelRunner(model, backend, lambda x: compile_program(model.program, x))
+        self._inputs, self._outputs = model.inputs, model.result
+        self._size_ranges = _size_ranges(model.inputs, engines)
+        self._program, self._runner = prepare(model, engines, backend)
 
     @property
     def program(self) -> Program:
@@ -63,14 +56,14 @@ class Predictor:
         return self._program
 
     def get_input_names(self) -> list[str]:
-        return [variable.name for variable in self._model.inputs]
+        return [variable.name for variable in self._inputs]
 
     def get_output_names(self) -> list[str]:
-        return [*self._model.result]
+        return [*self._outputs]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """An array for each output, from an array for each input. CuPy in gives CuPy out."""
-        if not isinstance(inputs, list | tuple) or len(inputs) != len(self._model.inputs):
+        if not isinstance(inputs, list | tuple) or len(inputs) != len(self._inputs):
             raise TypeError(
                 f"`run` takes a list with one array for each of {self.get_input_names()}"
             )
@@ -81,12 +74,12 @@ class Predictor:
         except BaseException as error:
             hide_own_frames(error)
             raise
-        found = (outputs[slot.position] for slot in self._model.result.values())
+        found = (outputs[slot.position] for slot in self._outputs.values())
         return [np.array(value) if isinstance(value, np.generic) else value for value in found]
 
     def _require_in_range(self, inputs: Sequence[Any]) -> None:
         least, _, greatest = self._size_ranges
-        for variable, value in zip(self._model.inputs, inputs, strict=True):
+        for variable, value in zip(self._inputs, inputs, strict=True):
             for axis, (size, found) in enumerate(
                 zip(variable.shape, np.shape(value), strict=False)
             ):
@@ -109,15 +102,26 @@ def _with_program(model: Model, program: Program) -> Model:
     return replace(model, program=program, inputs=[parameters[x.name] for x in model.inputs])
 
 
-def _with_engines(
-    model: Model, options: EngineOptions, size_ranges: Sequence[Mapping[str, int]]
-) -> Model:
+def prepare(
+    model: Model, engines: EngineOptions | None, backend: str | None
+) -> tuple[Program, ModelRunner]:
+    """The Program with its `engine` ops, and what runs it."""
+    program = optimize(model.program)
+    runnable = _with_program(model, program)
+    if engines is not None:
+        runnable = _with_engines(runnable, engines)
+        backend = "cuda" if engines.tensorrt else backend
+    return program, ModelRunner(runnable, backend, lambda x: compile_program(runnable.program, x))
+
+
+def _with_engines(model: Model, options: EngineOptions) -> Model:
     """Puts `engine` ops into the model's Program, and gives a model that runs them."""
     from .driving import with_engines_built
     from .providers import Provider, TensorRTProvider
 
     provider: Provider = Provider()
     if tensorrt := options.tensorrt:
+        size_ranges = _size_ranges(model.inputs, options)
         provider = TensorRTProvider(
             tensorrt.workspace_size, tensorrt.precision, size_ranges, tensorrt.engine_cache
         )
@@ -130,7 +134,8 @@ def _with_engines(
     return model
 
 
-def _size_ranges(inputs: Sequence[Variable], shapes: Sequence[Shapes]) -> list[dict[str, int]]:
+def _size_ranges(inputs: Sequence[Variable], options: EngineOptions | None) -> list[dict[str, int]]:
+    shapes = options.tensorrt.shapes if options and options.tensorrt else ()
     names = [variable.name for variable in inputs]
     ranges: list[dict[str, int]] = []
     for word, given in zip(("min", "opt", "max"), shapes, strict=False):

@@ -8,8 +8,10 @@ from __future__ import annotations
 import math
 
 from tostatic.kernels.index import at_least, product
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation, Variable
+from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import identity
+from tostatic.runtime.passes.rewriting import made_by
 
 from .elementwise_forms import FLOAT32, INT32, is_nan, widened
 from .graph import NoForm, Value, where
@@ -39,18 +41,32 @@ def reduce(tensors: Tensors, op: Operation) -> Value:
         return _any(x, axes) if _ON_BOOLS[combine.name] == "any" else ~_any(~x, axes)
     if x.dtype == BOOL:
         return _fold("ReduceSum", x.cast(INT64), axes).apply("Mod", 2).cast(BOOL)
-    if combine.name in ("add", "multiply"):
-        op_type = "ReduceSum" if combine.name == "add" else "ReduceProd"
+    if combine.name in ("add", "multiply") and x.dtype.kind == "f":
         is_short = at_least(_LONGEST_NARROW_SUM, product(op.inputs[0].shape[k] for k in axes))
-        wide = widened(x, True) if is_short or x.dtype.kind != "f" else x.cast(FLOAT64)
-        return _fold(op_type, wide, axes).cast(x.dtype)
+        op_type = "ReduceSum" if combine.name == "add" else "ReduceProd"
+        return _fold(op_type, widened(x) if is_short else x.cast(FLOAT64), axes).cast(x.dtype)
+    if combine.name == "add":
+        return _integer_sum(tensors, op.inputs[0], axes).cast(x.dtype)
     if combine.name not in ("maximum", "minimum"):
-        raise NoForm(f"ONNX cannot reduce with `{combine.name}`")
+        raise NoForm(f"ONNX cannot reduce integers with `{combine.name}`")
     op_type, wide = combine.name[:3].title(), widened(x)
     extreme = _fold(f"Reduce{op_type}", wide, axes)
     if x.dtype.kind == "f":
         return where(_any(is_nan(wide), axes), math.nan, extreme).cast(x.dtype)
     return extreme.apply(op_type, identity(combine, x.dtype)).cast(x.dtype)
+
+
+def _integer_sum(tensors: Tensors, variable: Variable, axes: tuple[int, ...]) -> Value:
+    """ONNX Runtime's ReduceSum adds integers as floats, which is exact only for small ones."""
+    x, cast = tensors.full(variable).cast(INT64), made_by(variable, elementwise.cast)
+    if cast is not None and cast.inputs[0].dtype.char in "?bBhH" and variable.dtype == INT64:
+        return _fold("ReduceSum", x, axes)
+    kept = [axis for axis in range(variable.ndim) if axis not in axes]
+    outer, inner = (tuple(variable.shape[axis] for axis in each) for each in (kept, axes))
+    moved = x.apply("Transpose", perm=[*kept, *axes])
+    matrix = tensors.reshape(moved, outer + inner, (product(outer), product(inner)))
+    ones = tensors.scalar(1).apply("Expand", tensors.vector([product(inner), 1]))
+    return tensors.reshape(matrix.apply("MatMul", ones), (product(outer), 1), outer)
 
 
 def arg_reduce(tensors: Tensors, op: Operation) -> Value:

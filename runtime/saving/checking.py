@@ -10,10 +10,12 @@ from tostatic.kernels.index import Index, stride_of, substitute, symbols_in
 from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, Block, Operation, Variable
 from tostatic.runtime.ir.verifier import verify
 from tostatic.runtime.ops import structure
+from tostatic.runtime.passes.rewriting import made_by
 
 from . import nests
 from .model import Model
 from .validation import expect
+from .vocabulary import NAMED_OPS
 
 _EXTREMES = {"maximum", "minimum"}
 _REDUCERS = {"add", "multiply", *_EXTREMES} | {
@@ -122,6 +124,9 @@ def _check_typed_op(op: Operation) -> None:
     elif op.primitive in (structure.view, structure.write):
         for index, size in zip(op.attributes["map"], op.inputs[0].shape, strict=True):
             expect(_may_fit(index, op.attributes["shape"], size), f"a {op.type} is out of bounds")
+    elif op.type in NAMED_OPS and op.type != "create_sparse_table":
+        is_fixed = made_by(op.inputs[0], structure.constant) is not None
+        expect(not is_fixed, f"the table of `{op.type}` is not among the weights")
     elif op.primitive is structure.cond:
         for branch in op.blocks:
             _check_same_sizes(branch.results, op.outputs)

@@ -33,10 +33,12 @@ _runners_lock = threading.Lock()
 class LoadedFunction:
     """Takes the arguments that the saved function took, and gives its results."""
 
-    def __init__(self, model: Model, backend: str | None = None) -> None:
+    def __init__(
+        self, model: Model, backend: str | None = None, runner: ModelRunner | None = None
+    ) -> None:
         require_known(backend)
         self._model, self._backend = model, backend
-        self._runner = ModelRunner(model, backend, lambda chosen: _compile(model, chosen))
+        self._runner = runner or ModelRunner(model, backend, lambda x: _compile(model, x))
         self.__name__ = model.name
         self.__signature__ = _signature(model.arguments)
 

@@ -23,8 +23,10 @@ from tostatic.runtime.ir.program import (
     Variable,
 )
 from tostatic.runtime.ir.verifier import MalformedProgramError
+from tostatic.runtime.lod import segments  # noqa: F401 - its primitives join the table
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.ops.table import TABLE
+from tostatic.runtime.sparse.selected_rows import SelectedRows
 
 from . import effects, validation, vocabulary
 from .checking import check_model
@@ -100,8 +102,6 @@ class _Reader:
         tag, content = tagged(data)
         if tag != "table":
             return self._array(data)
-        from tostatic.runtime.sparse.selected_rows import SelectedRows
-
         parts = of_type(content, dict).items()
         return SelectedRows.from_arrays({key: self._array(part) for key, part in parts})
 

@@ -58,6 +58,8 @@ OPS: dict[str, Mapping[str, str]] = {
     "matmul": {},
     "sort": {"positions": "flag"},
     "nonzero": {"count": "size"},
+    "segment_reduce": {"combine": "op"},
+    "segment_spread": {"count": "size"},
     "check": {"error": "failure"},
     "host": {"function": "function"},
     "cond": {},

@@ -1,0 +1,148 @@
+"""`tostatic bench`: the plain function against each back end and engine."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tostatic.translator.input_spec import InputSpec
+from tostatic.translator.inspection import WrongArguments
+
+from .targets import CommandError, UsageError, parse_spec
+from .timing import CONTENDERS, Job, Measurement, in_own_process, load_subject
+
+SUMMARY = "time a function or a saved model on each back end and engine, once they agree"
+EXAMPLES = (
+    "tostatic bench solver.py:solve --spec 'float64[200,200]' --spec 1e-8",
+    "tostatic bench model.tostatic --size 128 --json",
+    "tostatic bench model.tostatic --inputs batch.npz --only cpu --only onnxruntime",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        help="file.py:function, package.module:function, file.py:Class.method or a saved model",
+    )
+    parser.add_argument(
+        "--spec",
+        action="append",
+        default=[],
+        help="one for each argument: an array such as float32[64,3], or a Python literal; "
+        "floats are drawn from [0.1, 1), and integers are 0 or 1",
+    )
+    parser.add_argument("--size", type=int, default=32, help="stands for each ? (default: 32)")
+    parser.add_argument(
+        "--inputs", metavar="FILE.npz", help="real contents for the arrays, in their order"
+    )
+    parser.add_argument(
+        "--only", action="append", choices=CONTENDERS, help="time only this; may be repeated"
+    )
+    parser.add_argument("--seconds", type=float, default=1.0, help="to time each (default: 1)")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="the error allowed, relative to the largest item of a result "
+        "(default: the square root of its dtype's precision)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+
+def run(options: argparse.Namespace) -> str:
+    if options.size < 0 or not 0 <= options.seconds < 1e6 or not (options.tolerance or 0) >= 0:
+        raise UsageError("--size, --seconds and --tolerance are finite, and not negative")
+    is_saved = not options.target.endswith(".py") and Path(options.target).is_file()
+    if not is_saved and ":" not in options.target and not options.target.endswith(".py"):
+        raise CommandError(f"there is no saved model {options.target}, and it names no function")
+    specs = [*map(parse_spec, options.spec)] or load_subject(options.target, is_saved).specs
+    job = Job(
+        options.target, is_saved, _arguments(specs, options), options.seconds, options.tolerance
+    )
+    # What the others must agree with runs first, whether or not it is to be timed.
+    oracle = "reference" if is_saved else "eager"
+    chosen = [x for x in CONTENDERS[is_saved:] if x in (options.only or CONTENDERS)]
+    try:
+        first, expected = in_own_process(job, oracle, None, timed=oracle in chosen)
+    except WrongArguments as error:
+        raise UsageError(f"give one --spec for each argument: {error}") from None
+    found = [first if x == oracle else in_own_process(job, x, expected)[0] for x in chosen]
+    for measurement in found:
+        if measurement.skipped and options.only:
+            raise CommandError(f"{measurement.name} cannot run: {measurement.skipped}")
+    if options.json:
+        report = {"target": options.target, "agrees_with": oracle}
+        return json.dumps({**report, "results": [*map(asdict, found)]}, indent=2)
+    return _table(found, oracle)
+
+
+def _arguments(specs: Any, options: argparse.Namespace) -> Any:
+    generator = np.random.default_rng(0)
+    stored = None if options.inputs is None else _arrays_in(options.inputs)
+
+    def make(spec: Any) -> Any:
+        if isinstance(spec, list | tuple):
+            return [*map(make, spec)] if isinstance(spec, list) else tuple(map(make, spec))
+        if isinstance(spec, dict):
+            return {key: make(item) for key, item in spec.items()}
+        if not isinstance(spec, InputSpec):
+            return spec
+        if stored is not None:
+            if not stored:
+                raise UsageError(f"{options.inputs} has too few arrays")
+            return stored.pop(0)
+        shape = [options.size if size is None else size for size in spec.shape]
+        is_whole = spec.dtype.kind in "biu"
+        drawn = generator.integers(0, 2, shape) if is_whole else generator.uniform(0.1, 1, shape)
+        return np.asarray(drawn).astype(spec.dtype)
+
+    if stored is not None and not specs:
+        return stored
+    arguments = make(specs)
+    if stored:
+        raise UsageError(f"{options.inputs} has {len(stored)} more arrays than the arguments")
+    return arguments
+
+
+def _arrays_in(path: str) -> list[Any]:
+    try:
+        with np.load(path) as stored:
+            return [*stored.values()]
+    except (OSError, EOFError, ValueError, TypeError, zipfile.BadZipFile) as error:
+        raise CommandError(f"cannot read {path} as the output of np.savez: {error}") from None
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = next((x for x in (("s", 1), ("ms", 1e-3)) if seconds >= x[1]), ("us", 1e-6))
+    return f"{seconds / scale:.{1 if seconds >= 10 * scale else 2}f} {unit}"
+
+
+def _table(found: list[Measurement], oracle: str) -> str:
+    timed = [x for x in found if not x.skipped]
+    rows = [("", "first call", "median", "p95", "calls/s", "speed-up", "peak memory", "error")]
+    for x in timed:
+        assert x.first_call_seconds and x.median_seconds and x.p95_seconds
+        rows.append(
+            (
+                x.name,
+                _duration(x.first_call_seconds),
+                _duration(x.median_seconds),
+                _duration(x.p95_seconds),
+                f"{x.calls_per_second:,.1f}",
+                f"{(timed[0].median_seconds or 0) / x.median_seconds:.2f}x",
+                f"{(x.peak_memory_bytes or 0) / 2**20:,.0f} MiB",
+                f"{x.error:.0e}" if x.error else "0",
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    lines += ["", f"All agree with {oracle}. Peak memory is that of a whole process, on the host."]
+    return "\n".join(lines + [f"{x.name} was not run: {x.skipped}" for x in found if x.skipped])

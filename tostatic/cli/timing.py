@@ -1,0 +1,253 @@
+"""Times one contender of `tostatic bench`, in a process of its own.
+
+That gives each a true first call and its own peak of memory, and leaves no threads of one
+spinning while the next is timed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib.util
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tostatic
+from tostatic.kernels import cuda
+from tostatic.runtime import transfers
+from tostatic.translator.driver import Call
+from tostatic.translator.input_spec import InputSpec
+from tostatic.translator.inspection import WrongArguments
+from tostatic.translator.static_function import BoundStaticFunction, StaticFunction, require_bindable
+
+from .targets import CommandError, UsageError, find_targets
+
+CONTENDERS = ("eager", "reference", "cpu", "cuda", "onnxruntime", "tensorrt")
+_FEWEST_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    target: str
+    is_saved: bool
+    arguments: Sequence[Any]
+    seconds: float
+    tolerance: float | None
+
+
+@dataclass
+class Measurement:
+    """Its fields are those of the JSON report."""
+
+    name: str
+    skipped: str | None = None
+    error: float | None = None
+    first_call_seconds: float | None = None
+    median_seconds: float | None = None
+    p95_seconds: float | None = None
+    calls_per_second: float | None = None
+    peak_memory_bytes: int | None = None
+
+
+class Subject(NamedTuple):
+    function: Any
+    specs: Sequence[Any]
+    """Those that it declares."""
+
+
+class _Unavailable(Exception):
+    pass
+
+
+def load_subject(target: str, is_saved: bool) -> Subject:
+    from tostatic.runtime.saving import nests
+
+    if not is_saved:
+        found = find_targets(target)
+        if len(found) > 1:
+            raise UsageError(f"name one function, as in {target}:{found[0].name}")
+        function = found[0].bound()
+        is_compiled = isinstance(function, StaticFunction | BoundStaticFunction)
+        plain = function.__wrapped__ if is_compiled else function
+        return Subject(plain, getattr(function, "_input_spec", ()))
+    try:
+        loaded = tostatic.jit.load(target)
+    except (OSError, ValueError) as error:
+        raise CommandError(str(error)) from None
+
+    def spec_of(nest: Any) -> Any:
+        if isinstance(nest, nests.Slot):
+            dtype, shape = loaded._model.inputs[nest.position].type
+            return InputSpec([size if isinstance(size, int) else None for size in shape], dtype)
+        return nests.map_items(spec_of, nest) if nests.is_container(nest) else nest
+
+    return Subject(loaded, [*map(spec_of, loaded._model.arguments.values())])
+
+
+def in_own_process(
+    job: Job, name: str, expected: list[Any] | None, timed: bool = True
+) -> tuple[Measurement, list[Any]]:
+    """Without `expected`, it also gives the arrays that the others have to match."""
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    reason = _missing(name)
+    if reason is not None:
+        return Measurement(name, skipped=reason), []
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as pool:
+        try:
+            return pool.submit(_measure, job, name, expected, timed, cache).result()
+        except BrokenProcessPool:
+            raise CommandError(f"the process that ran {name} died") from None
+
+
+def _missing(name: str) -> str | None:
+    if name in ("onnxruntime", "tensorrt"):
+        if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            return "it needs pip install 'tostatic[onnx]'"
+        import onnxruntime
+
+        providers = onnxruntime.get_available_providers()
+        if name == "tensorrt" and "TensorrtExecutionProvider" not in providers:
+            return "this ONNX Runtime has no TensorRT provider"
+    if name in ("cuda", "tensorrt"):
+        try:
+            cuda.default_device()
+        except cuda.CudaUnavailableError as error:
+            return str(error).splitlines()[0]
+    return None
+
+
+def _contender(name: str, job: Job, function: Any) -> Callable[..., Any]:
+    from tostatic.runtime.engines.predictor import EngineOptions, TensorRTOptions, prepare
+    from tostatic.runtime.saving.loaded import LoadedFunction
+    from tostatic.translator.packaging import package
+
+    if name == "eager":
+        return function  # type: ignore[no-any-return]
+    if name not in ("onnxruntime", "tensorrt"):
+        if job.is_saved:
+            return LoadedFunction(function._model, name)
+        return tostatic.to_static(function, backend=name)
+    try:
+        model = package(function, None if job.is_saved else job.arguments)
+    except tostatic.TranslationError as error:
+        raise _Unavailable(error.cause) from None
+    tensorrt = TensorRTOptions(2**30, "float32", (), None) if name == "tensorrt" else None
+    program, runner = prepare(model, EngineOptions(3, tensorrt), None)
+    if not any(op.type == "engine" for op in program.global_block().walk()):
+        raise _Unavailable("no three convertible ops form a group")
+    return LoadedFunction(model, runner=runner)
+
+
+def _measure(
+    job: Job, name: str, expected: list[Any] | None, timed: bool, cache: str
+) -> tuple[Measurement, list[Any]]:
+    os.environ["TOSTATIC_CACHE_DIR"] = cache
+    # Compiled callees would otherwise make the plain function look faster than it is.
+    tostatic.ProgramTranslator().enable(name != "eager")
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        function = load_subject(job.target, job.is_saved).function
+        try:
+            require_bindable(Call(function, job.arguments, {}))
+        except TypeError as error:
+            raise WrongArguments(*error.args) from None
+        try:
+            return _first_call_and_more(job, name, function, expected, timed)
+        except _Unavailable as reason:
+            return Measurement(name, skipped=str(reason)), []
+        except CommandError:
+            raise
+        except Exception as error:  # noqa: BLE001 - it is the user's function that runs
+            raise CommandError(f"{name} raised {type(error).__name__}: {error}") from None
+
+
+def _first_call_and_more(
+    job: Job, name: str, function: Any, expected: list[Any] | None, timed: bool
+) -> tuple[Measurement, list[Any]]:
+    arguments = copy.deepcopy(job.arguments)
+    np.random.seed(0)
+    random.seed(0)
+    started = time.perf_counter()
+    contender = _contender(name, job, function)
+    result = contender(*arguments)
+    measurement = Measurement(name, first_call_seconds=time.perf_counter() - started, error=0.0)
+    found = _numbers_in((result, arguments))
+    if expected is not None:
+        measurement.error = _largest_error(name, found, expected, job.tolerance)
+    else:
+        found = copy.deepcopy(found)
+    pairs = zip(_numbers_in(arguments), _numbers_in(job.arguments), strict=False)
+    writes = not all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    times: list[float] = []
+    end = time.perf_counter() + job.seconds
+    while timed and (len(times) < _FEWEST_CALLS or time.perf_counter() < end):
+        arguments = copy.deepcopy(job.arguments) if writes else arguments
+        started = time.perf_counter()
+        contender(*arguments)
+        times.append(time.perf_counter() - started)
+    if times:
+        measurement.median_seconds, measurement.p95_seconds = np.percentile(times, [50, 95]).tolist()
+        measurement.calls_per_second = len(times) / sum(times)
+        measurement.peak_memory_bytes = _peak_memory()
+    return measurement, found if expected is None else []
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    if isinstance(value, tostatic.Tensor):
+        value = value.numpy()
+    if isinstance(value, np.ndarray | np.generic | int | float | complex):
+        return [np.asarray(value)]
+    if transfers.is_on_device(value):
+        return [value.get()]
+    items = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+    items = items.values() if isinstance(items, dict) else items
+    return [array for item in items for array in _numbers_in(item)]
+
+
+def _largest_error(
+    name: str, found: Sequence[Any], expected: Sequence[Any], tolerance: float | None
+) -> float:
+    def disagree(how: str) -> CommandError:
+        return CommandError(f"{name} does not agree, so nothing is reported: {how}")
+
+    if len(found) != len(expected):
+        raise disagree(f"it gives {len(found)} arrays and numbers, not {len(expected)}")
+    largest = 0.0
+    for position, (got, wanted) in enumerate(zip(found, expected, strict=True)):
+        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            types = [f"{x.dtype}{list(x.shape)}" for x in (got, wanted)]
+            raise disagree(f"value {position} is {types[0]}, not {types[1]}")
+        differs = (got != wanted) & ((got == got) | (wanted == wanted))
+        if not differs.any():
+            continue
+        is_inexact = wanted.dtype.kind in "fc"
+        scale = np.abs(wanted[np.isfinite(wanted)] * 1.0).max(initial=0) or 1.0
+        error = float(np.abs(got[differs] * 1.0 - wanted[differs]).max() / scale)
+        usual = float(np.finfo(wanted.dtype).eps) ** 0.5 if is_inexact else -1.0
+        if not error <= (usual if tolerance is None else tolerance):
+            raise disagree(f"value {position} is off by {error:.1e}; --tolerance sets the limit")
+        largest = max(largest, error)
+    return largest
+
+
+def _peak_memory() -> int:
+    import resource
+
+    # On Linux, `getrusage` would count the parent's memory too.
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text()):
+            return int(found[1]) * 1024
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
