@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import tostatic
 
-from . import doctor, dump, explain
+from . import bench, doctor, dump, explain
 from .targets import CommandError, UsageError
 
-_COMMANDS = {"dump": dump, "explain": explain, "doctor": doctor}
+_COMMANDS = {"dump": dump, "explain": explain, "bench": bench, "doctor": doctor}
 """Each module has SUMMARY, EXAMPLES, `add_arguments(parser)`, and `run(options)`, giving text."""
 
 

@@ -28,7 +28,11 @@ from tostatic.runtime import transfers
 from tostatic.translator.driver import Call
 from tostatic.translator.input_spec import InputSpec
 from tostatic.translator.inspection import WrongArguments
-from tostatic.translator.static_function import BoundStaticFunction, StaticFunction, require_bindable
+from tostatic.translator.static_function import (
+    BoundStaticFunction,
+    StaticFunction,
+    require_bindable,
+)
 
 from .targets import CommandError, UsageError, find_targets
 
@@ -198,7 +202,9 @@ def _first_call_and_more(
         contender(*arguments)
         times.append(time.perf_counter() - started)
     if times:
-        measurement.median_seconds, measurement.p95_seconds = np.percentile(times, [50, 95]).tolist()
+        measurement.median_seconds, measurement.p95_seconds = np.percentile(
+            times, [50, 95]
+        ).tolist()
         measurement.calls_per_second = len(times) / sum(times)
         measurement.peak_memory_bytes = _peak_memory()
     return measurement, found if expected is None else []
