@@ -1,16 +1,23 @@
-"""Random lowered Programs. Their arrays are tiny, so the size thresholds are moved to meet them."""
+"""Random and real programs. Their arrays are tiny, so the thresholds are moved to meet them."""
 
 import pytest
 from lowering.random_programs import random_program
+from real_code.test_programs import KNOWN_REFUSALS, PROGRAMS, assert_program_agrees
 
 from tostatic.kernels import cuda
-from tostatic.kernels.cuda import launches, splitting, teams
+from tostatic.kernels.cuda import fission, launches, products, scans, scatters, splitting, teams
 
+_IN_ORDER = [
+    (fission, "_LONGEST_KEPT", 2),
+    (scans, "CHUNK", 2),
+    (scans, "_LONGEST_SERIAL", 2),
+    (scatters, "LONGEST_SERIAL", 2),
+]
 _SPREAD = [(teams, "SMALL_WORK", -1), (teams, "SHORT", 0), (teams, "_REDUNDANT", 0)]
 THRESHOLDS = {
-    "one block": [],
-    "threads": [(teams, "SMALL_WORK", -1)],
-    "warps and columns": _SPREAD,
+    "one block": _IN_ORDER,
+    "threads": [(teams, "SMALL_WORK", -1), (products, "_MOST_MULTIPLICATIONS", 0), *_IN_ORDER],
+    "warps and columns": [*_SPREAD, *_IN_ORDER],
     "blocks": [*_SPREAD, (teams, "LONGEST_WARP_ROW", 0), (launches, "LONGEST_WARP_ROW", 0)],
     "chunks": [
         *_SPREAD,
@@ -21,9 +28,22 @@ THRESHOLDS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_every_mapping_agrees_with_the_reference(gpu, monkeypatch, seed):
-    for threshold in list(THRESHOLDS.values())[seed % len(THRESHOLDS)]:
+def move_thresholds(monkeypatch, turn):
+    for threshold in list(THRESHOLDS.values())[turn % len(THRESHOLDS)]:
         monkeypatch.setattr(*threshold)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 100))]
+)
+def test_every_mapping_agrees_with_the_reference(gpu, monkeypatch, seed):
+    move_thresholds(monkeypatch, seed)
     sketch = random_program(seed, length=25)
     sketch.agrees(cuda.load(*sketch.lowered()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in KNOWN_REFUSALS])
+def test_real_code(gpu, monkeypatch, name):
+    move_thresholds(monkeypatch, list(PROGRAMS).index(name))
+    assert_program_agrees(name, "cuda")
