@@ -16,6 +16,7 @@ from tostatic.runtime.tensor import Tensor
 from .input_spec import InputSpec
 from .operators.calls import NOT_TO_STATIC
 from .tracing.memory import is_device_array
+from .tracing.trace import current_trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,8 +32,9 @@ def not_to_static(fn: F) -> F:
 def py_func(
     fn: Callable[..., Any], *args: Any, out: InputSpec | Sequence[InputSpec] | None = None
 ) -> Any:
-    """Run `fn(*args)` on real arrays, on every call. It must not write to them.
+    """Run `fn(*args)` on real arrays, on every call.
 
+    It must not write to them, nor change anything else that the compiled code uses.
     `out` describes the array, or the tuple of arrays, that it returns; with None, the result is
     None. The arrays come back as Tensors if any argument is one.
     """
@@ -54,7 +56,15 @@ def py_func(
 
     def run(function: Callable[..., Any], *values: Any) -> list[Any]:
         arrays = [(array, array.tobytes()) for array in _arrays_in(values)]
+        held = watch()
         returned = results(function, *values)
+        for path, now in watch().items():
+            if not _is_unchanged(held[path], now):
+                cause = (
+                    f"the function given to `py_func` changed `{path}`, which compiled code uses"
+                )
+                fix = "have it return the new value, and store that in the compiled function"
+                raise TranslationError(cause, fix, location)
         if any(array.tobytes() != before for array, before in arrays):
             cause = "the function given to `py_func` wrote to an argument, which is only a copy"
             raise TranslationError(cause, "have it return the new array", location)
@@ -63,12 +73,20 @@ def py_func(
     if active_stage() is None:
         found = results(fn, *args)
     else:
-        name = getattr(fn, "__name__", "py_func")
+        name, watch = getattr(fn, "__name__", "py_func"), current_trace().outside.watcher()
         declared = [Result(spec.dtype, spec.shape) for spec in specs]
         found = call_on_host(name, run, (fn, *args), {}, declared, raises=(Exception,))
     if any(isinstance(arg, Tensor) for arg in args):
         found = [*map(Tensor._wrap, found)]
     return found[0] if isinstance(out, InputSpec) else tuple(found) if specs else None
+
+
+def _is_unchanged(before: Any, after: Any) -> bool:
+    """The contents of a container come as a new list or dict each time."""
+    if before is after or type(before) not in (list, dict) or type(after) is not type(before):
+        return before is after
+    old, new = ([*each, *each.values()] if type(each) is dict else each for each in (before, after))
+    return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
 
 
 def _as_array(value: Any) -> Any:

@@ -47,7 +47,7 @@ def frozen(value):
     if isinstance(value, types.FunctionType):
         return value.__name__
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-    if not names:
+    if not names and type(value).__repr__ is not object.__repr__:
         return repr(value)
     return Node(kind, [(name, frozen(getattr(value, name, "unset"))) for name in names])
 

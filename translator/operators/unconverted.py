@@ -6,12 +6,16 @@ proxies, so that reads are still guarded and calls still go through the table.
 
 from __future__ import annotations
 
+import builtins
 import dis
+import itertools
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.staging.values import BINARY, COMPARISONS, UNARY, Deferred, Staged
+from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import places, rows
 from tostatic.translator.tracing.markers import UNBOUND, HostObject, Variant
 from tostatic.translator.tracing.objects import is_plain_object
@@ -20,43 +24,81 @@ from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
 from . import generated
+from .arithmetic import binary, compare, inplace, unary
 from .calls import convert_call
-from .members import StandInMethod, load_attribute, store_attribute
-from .protocols import adopt, python_type
+from .conditions import python_test
+from .exceptions import Context, catching
+from .iterables import iterate
+from .members import StandInMethod, delete_attribute, load_attribute, store_attribute
+from .protocols import adopt, concretely, python_type
 from .ranges import StagedRange
+from .subscripts import Items
 from .variables import Globals
+
+_FIX = "define the function in a file or a notebook cell, without `not_to_static`"
 
 
 class _Proxy:
-    __slots__ = ("_target",)
+    __slots__ = ("_target", "_contexts")
 
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "_target", target)
+        object.__setattr__(self, "_contexts", [])
 
     def __getattribute__(self, name: str) -> Any:
         target = _unwrap(self)
         return python_type(target) if name == "__class__" else _wrap(load_attribute(target, name))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        store_attribute(_unwrap(self), name, _unwrap(value))
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         callee = convert_call(_unwrap(self))
         return _wrap(callee(*map(_unwrap, args), **{k: _unwrap(v) for k, v in kwargs.items()}))
 
-    def _refuse(self, *args: Any) -> Any:
-        raise TranslationError(
-            f"a function that is not translated applies an operator to "
-            f"a {python_type(_unwrap(self)).__name__}",
-            "define the function in a file, without `not_to_static`",
-        )
+    def __iter__(self) -> Iterator[Any]:
+        return map(_wrap, iterate(_unwrap(self)))
 
-    __getitem__ = __iter__ = __eq__ = __hash__ = __str__ = __format__ = __add__ = __mul__ = _refuse
+    def __enter__(self) -> Any:
+        context = Context(_unwrap(self))
+        object.__getattribute__(self, "_contexts").append(context)
+        return _wrap(context.__enter__())
 
-    def __bool__(self) -> bool:
-        from .conditions import python_test
+    def __exit__(self, *exception: Any) -> Any:
+        return object.__getattribute__(self, "_contexts").pop().__exit__(*exception)
 
-        return python_test(_unwrap(self))
+
+def _forward(name: str, operation: Callable[..., Any]) -> None:
+    setattr(_Proxy, f"__{name}__", lambda *operands: _wrap(operation(*map(_unwrap, operands))))
+
+
+def _needs_value(function: Any) -> Callable[..., Any]:
+    return lambda *args: concretely(convert_call(function)(*args), "code that is not translated")
+
+
+def _forward_operator(name: str) -> None:
+    word = name.rstrip("_")
+    _forward(word, lambda left, right: binary(name, left, right))
+    if name in BINARY:
+        _forward(f"r{word}", lambda right, left: binary(name, left, right))
+        _forward(f"i{word}", lambda target, operand: inplace(name, target, operand))
+
+
+for _name in (*BINARY, *COMPARISONS):
+    _forward_operator(_name)
+for _name in UNARY:
+    _forward(_name, lambda operand, name=_name: unary(name, operand))
+for _builtin in (format, hash, len, repr, str):
+    _forward(_builtin.__name__, _needs_value(_builtin))
+_forward("bool", python_test)
+_forward("contains", lambda container, item: python_test(compare("in", item, container)))
+_forward("getitem", lambda owner, key: Items(owner)[key])
+_forward("setitem", lambda owner, key, value: Items(owner).__setitem__(key, value))
+_forward("delitem", lambda owner, key: Items(owner).__delitem__(key))
+_forward("setattr", store_attribute)
+_forward("delattr", delete_attribute)
+
+
+def _proxy(value: Any) -> Any:
+    """One for each object, so that `is` still works."""
+    return current_trace().outside.proxies.setdefault(id(value), _Proxy(value))
 
 
 def _wrap(value: Any) -> Any:
@@ -64,50 +106,61 @@ def _wrap(value: Any) -> Any:
         value._refuse()
     if isinstance(value, StagedRange):
         return value.concrete("a loop in code that is not translated")
-    if isinstance(value, MUTABLE_CONTAINERS):
-        _prepare(value, set())
-        return value
+    if isinstance(value, tuple) and not is_user_class(type(value)):
+        return tuple(map(_wrap, value)) if type(value) is tuple else value
+    if isinstance(value, Iterator) and not is_user_class(type(value)):
+        return adopt(map(_wrap, iterate(value)))
+    if _needs_proxy(value, set()):
+        return _proxy(value)
+    _prepare(value, set())
+    return value
+
+
+def _needs_proxy(value: Any, seen: set[int]) -> bool:
+    if isinstance(value, Staged | Tensor) or id(value) in seen:
+        return False
     if isinstance(value, type):
-        # Built-in classes and exceptions are mostly named, as dtypes or in `except`, not called.
-        return (
-            _Proxy(value)
-            if is_user_class(value) and not issubclass(value, BaseException)
-            else value
-        )
-    needs_proxy = isinstance(value, ModuleType | HostObject | StandInMethod) or is_plain_object(
-        value
-    )
-    is_found = current_trace().outside.find(value) is not None and not hasattr(value, "dtype")
-    return _Proxy(value) if needs_proxy or is_found or callable(value) else value
+        # Built-in classes and exceptions are mostly named, as dtypes or in `raise`.
+        return is_user_class(value) and not issubclass(value, BaseException)
+    if isinstance(value, (tuple, *MUTABLE_CONTAINERS)) and not is_user_class(type(value)):
+        seen.add(id(value))
+        return any(_needs_proxy(item, seen) for item in _items(value))
+    if isinstance(value, ModuleType | HostObject | StandInMethod | Deferred | Variant):
+        return True
+    is_found = current_trace().outside.find(value) is not None
+    return is_found or is_user_class(type(value)) or is_plain_object(value) or callable(value)
+
+
+def _items(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
 
 
 def _prepare(container: Any, seen: set[int]) -> None:
-    """Native code may change a container unseen, and read whatever it holds."""
-    if id(container) in seen:
+    """Native code may change a container unseen."""
+    if id(container) in seen or not isinstance(container, (tuple, *MUTABLE_CONTAINERS)):
         return
     seen.add(id(container))
     if isinstance(container, MUTABLE_CONTAINERS):
         current_trace().note_contents(container)
-        if isinstance(container, list) and rows.has_rows(container):
-            container[:] = rows.expanded(container, "code that is not translated")
-    for item in container.values() if isinstance(container, dict) else container:
-        if isinstance(item, (tuple, *MUTABLE_CONTAINERS)):
-            _prepare(item, seen)
-        elif isinstance(_wrap(item), _Proxy):
-            raise TranslationError(
-                f"a function that is not translated is given a container that holds "
-                f"a {python_type(item).__name__}",
-                "define the function in a file, without `not_to_static`",
-            )
+        if rows.has_rows(container):
+            places.fill(container, rows.expanded([*container], "code that is not translated"))
+    for item in _items(container):
+        _prepare(item, seen)
 
 
 def _unwrap(value: Any) -> Any:
     if type(value) is _Proxy:
         return object.__getattribute__(value, "_target")
+    if type(value) is str and "<staged " in value:
+        raise TranslationError("code that is not translated makes text from the data", _FIX)
     if type(value) is tuple:
         return tuple(map(_unwrap, value))
     if type(value) is list:
         value[:] = map(_unwrap, value)
+    elif type(value) is dict:
+        value.update({key: _unwrap(item) for key, item in value.items()})
+    elif isinstance(value, Iterator) and not is_user_class(type(value)):
+        return adopt(map(_unwrap, value))
     return adopt(value)
 
 
@@ -118,38 +171,65 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
+def _obstacle(code: CodeType) -> str | None:
+    """What the code does that no proxy would see."""
+    for this, following in itertools.pairwise(_instructions(code)):
+        name, target = this.opname, this.argval
+        is_outer = "GLOBAL" in name or ("DEREF" in name and target in code.co_freevars)
+        if name.startswith(("STORE_", "DELETE_")) and is_outer:
+            return f"assign `{target}`"
+        if name == "CHECK_EXC_MATCH" or (name, following.opname) == ("PUSH_EXC_INFO", "POP_TOP"):
+            return "catch exceptions"
+        if name == "LOAD_ATTR" and target == "__class__":
+            return "read `__class__`"
+    return None
+
+
+def _globals_read(code: CodeType) -> dict[str, bool]:
+    """Each name, and whether it is only ever called, which the lowest bit of the argument says."""
+    names: dict[str, bool] = {}
+    for each in _instructions(code):
+        if each.opname == "LOAD_GLOBAL":
+            names[each.argval] = names.get(each.argval, True) and bool((each.arg or 0) & 1)
+    return names
+
+
+def _has_finally(code: CodeType) -> bool:
+    pairs = itertools.pairwise(each.opname for each in _instructions(code))
+    return any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
+
+
 def trace_as_it_is(function: FunctionType) -> Callable[..., Any]:
     code, outside = function.__code__, current_trace().outside
-    read = set()
-    for instruction in _instructions(code):
-        name, target = instruction.opname, instruction.argval
-        writes = name.startswith(("STORE_", "DELETE_"))
-        if name == "LOAD_GLOBAL":
-            read.add(target)
-        elif name == "IMPORT_NAME" or (
-            writes and ("GLOBAL" in name or "DEREF" in name and target in code.co_freevars)
-        ):
-            raise TranslationError(
-                f"`{function.__qualname__}` is not translated, "
-                f"so it cannot import, or assign `{target}`",
-                "define the function in a file, without `not_to_static`",
-            )
+    obstacle, names = _obstacle(code), _globals_read(code)
+    unseen = (BaseException,) if _has_finally(code) else ()
+
+    def import_module(name: str, namespace: Any, *rest: Any) -> Any:
+        return _proxy(builtins.__import__(name, function.__globals__, *rest))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if args and (method := generated.dataclass_method(function, args[0])):
             return method(*args, **kwargs)
-        namespace = {"__name__": function.__globals__.get("__name__")}
-        for name in sorted(read):
+        if obstacle is not None:
+            cause = f"`{function.__qualname__}` is not translated, so it cannot {obstacle}"
+            raise TranslationError(cause, _FIX)
+        namespace = {
+            "__name__": function.__globals__.get("__name__"),
+            "__builtins__": {"__import__": import_module},
+        }
+        for name, is_only_called in sorted(names.items()):
             try:
-                namespace[name] = _wrap(Globals(function.__globals__)[name])
+                value = Globals(function.__globals__)[name]
             except NameError:
                 continue
+            is_builtin_class = isinstance(value, type) and not is_user_class(value)
+            namespace[name] = _proxy(value) if is_only_called and is_builtin_class else _wrap(value)
         contents = map(places.cell_value, outside.cells(function, frozenset()).values())
         cells = tuple(CellType() if each is UNBOUND else CellType(_wrap(each)) for each in contents)
         defaults, keyword_defaults = outside.defaults(function)
-        copy = FunctionType(code, namespace, None, defaults and tuple(map(_wrap, defaults)), cells)
+        copy = FunctionType(code, namespace, None, _wrap(defaults), cells)
         copy.__kwdefaults__ = {k: _wrap(v) for k, v in (keyword_defaults or {}).items()}
-        _prepare([each for each in (*args, *kwargs.values()) if isinstance(each, tuple)], set())
-        return _unwrap(copy(*map(_wrap, args), **{k: _wrap(v) for k, v in kwargs.items()}))
+        with catching(lambda: unseen):
+            return _unwrap(copy(*_wrap(args), **{k: _wrap(v) for k, v in kwargs.items()}))
 
     return call

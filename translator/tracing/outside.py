@@ -73,6 +73,8 @@ class Write(NamedTuple):
     owner: Source
     store: Callable[[Any, Any], None]
     original: Any
+    load: Callable[[Any], Any]
+    path: str
 
 
 class Outside:
@@ -88,6 +90,9 @@ class Outside:
         self._touched: dict[PythonPlace, None] = {}
         self._flushed: set[PythonPlace] = set()
         self._forgotten = False
+        self._watched: list[tuple[str, Any, Any]] | None = None
+        self.proxies: dict[int, Any] = {}
+        """What stands for each object in code that is not translated."""
         self.kept_alive: list[Any] = []
         """Objects whose `id` must not be used again."""
         self.formats_early = False
@@ -321,7 +326,9 @@ class Outside:
         elif not isinstance(value, set):
             contents = self._items(contents, plain, constant)
         places.fill(shadow, contents)
-        self._writes[Contents(shadow, 0)] = Write(source, places.fill, contents)
+        self._writes[Contents(shadow, 0)] = Write(
+            source, places.fill, contents, places.contents_of, source.path
+        )
         return shadow
 
     def cells(self, function: FunctionType, append_only: frozenset[str]) -> dict[str, CellType]:
@@ -338,7 +345,9 @@ class Outside:
                 content = self.guards.source(read, f"{function.__name__}.<closure>.{name}")
                 value = self.take(places.cell_value(cell), content, appends=name in append_only)
                 places.set_cell(shadow, value)
-                self._writes[Cell(shadow, name)] = Write(found, places.set_cell, value)
+                self._writes[Cell(shadow, name)] = Write(
+                    found, places.set_cell, value, places.cell_value, name
+                )
             shadows[name] = self.take(cell, found)
         return shadows
 
@@ -398,7 +407,13 @@ class Outside:
                 return self.take(get(), source, appends=appends)
 
             place = self._overlays[id(real), name] = Overlay(load)
-            self._writes[place] = Write(owner, lambda target, new: store(target, name, new), UNREAD)
+            self._writes[place] = Write(
+                owner,
+                lambda target, new: store(target, name, new),
+                UNREAD,
+                lambda target: places.stored_under(target, name),
+                f"{owner.path}.{name}",
+            )
         return self._overlays[id(real), name]
 
     def overlaid(self, real: Any) -> dict[str, Any]:
@@ -428,8 +443,20 @@ class Outside:
             if not place.same(place.get(), write.original) or place in self._flushed
         ]
 
+    def watcher(self) -> Callable[[], dict[str, Any]]:
+        """Gives, in a run, what each of the places that the trace uses holds at that moment."""
+        if self._watched is None:
+            self._watched = []
+        watched = self._watched
+        return lambda: {path: load(owner(())) for path, load, owner in watched}
+
     def finish(self) -> None:
         """Guard that the objects which are written are as distinct as the trace took them to be."""
+        if self._watched is not None:
+            self._watched += [
+                (write.path, write.load, self.fetcher(write.owner, None))
+                for write in self._writes.values()
+            ]
         owners = {self._writes[place].owner for place in self._touched}
         found = self._by_real.values()
         kinds = {

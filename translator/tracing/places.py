@@ -119,6 +119,13 @@ def own_attribute(owner: Any, name: str) -> Any:
     return getattr(owner, "__dict__", {}).get(name, UNBOUND) if has_dict(owner) else UNBOUND
 
 
+def stored_under(owner: Any, name: str) -> Any:
+    """What an instance, a class or a module's dict itself holds, or UNBOUND."""
+    if isinstance(owner, type) or type(owner) is dict:
+        return (vars(owner) if isinstance(owner, type) else owner).get(name, UNBOUND)
+    return own_attribute(owner, name)
+
+
 def has_dict(owner: Any) -> bool:
     return bool(type(owner).__dictoffset__)
 
