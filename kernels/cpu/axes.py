@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tostatic.kernels.index import Index, Symbol, stride_of, substitute
+from tostatic.kernels.index import (
+    Atom,
+    Compound,
+    Index,
+    Symbol,
+    at_least,
+    atoms,
+    split_multiples,
+    stride_of,
+    substitute,
+)
 from tostatic.kernels.ir import Axis, If, Loop, Statement, walk
 
 from .accumulators import accumulate_each
@@ -17,9 +27,9 @@ _LONGEST_ALWAYS_UNROLLED = 4
 _MOST_UNROLLED_STATEMENTS = 200
 
 
-def simplify_axes(kernel: Loop) -> list[Statement]:
-    """Statements that do what `kernel` does. A loop that is left with no axes dissolves."""
-    return _simplify([bind(kernel, {})], nested=False)
+def simplify_axes(statements: Sequence[Statement]) -> list[Statement]:
+    """Statements that do the same. A loop that is left with no axes dissolves."""
+    return _simplify(statements, nested=False)
 
 
 def _simplify(statements: Sequence[Statement], nested: bool) -> list[Statement]:
@@ -29,7 +39,9 @@ def _simplify(statements: Sequence[Statement], nested: bool) -> list[Statement]:
             branches = (_simplify(x, nested) for x in (statement.then, statement.otherwise))
             simplified.append(If(statement.condition, *branches))
         elif isinstance(statement, Loop):
-            loop, *after = with_real_sums(statement)
+            loop, *after = with_real_sums(
+                _unflattened(statement if nested else bind(statement, {}))
+            )
             assert isinstance(loop, Loop)
             loop = _collapsed(replace(loop, body=_simplify(loop.body, nested=True)))
             while loop.axes and _should_unroll(loop, nested):
@@ -46,6 +58,39 @@ def _dissolved(loop: Loop) -> list[Statement]:
     for statement in accumulated(loop):
         statements += statement.body if isinstance(statement, Loop) else [statement]
     return statements
+
+
+def _unflattened(loop: Loop) -> Loop:
+    """Splits each axis that a reshape has made of several, so that no subscript divides by it."""
+    if any(reduction.position for reduction in loop.reductions):
+        return loop
+    indices = [index for statement in walk(loop.body) for index in indices_of(statement)]
+    quotients = sorted(set(_quotients(indices)), key=lambda atom: atom.order)
+    for number, axis in enumerate(loop.axes):
+        divisors = [
+            x.right
+            for x in quotients
+            if x.left is axis.counter and split_multiples(axis.extent, x.right)[1] == 0
+            if at_least(x.right, 0) and at_least(split_multiples(axis.extent, x.right)[0], 0)
+        ]
+        if divisors:
+            length = next((x for x in divisors if all(x % y == 0 for y in divisors)), divisors[0])
+            outer, inner = new_axis(split_multiples(axis.extent, length)[0]), new_axis(length)
+            known: dict[Atom, Index] = {
+                Compound("floor_divide", axis.counter, length): outer.counter
+            }
+            loop = bind(loop, {axis.counter: outer.counter * length + inner.counter}, known)
+            loop.axes[number:number] = outer, inner
+            return _unflattened(loop)
+    return loop
+
+
+def _quotients(indices: Iterable[Index]) -> Iterator[Compound]:
+    for atom in {atom for index in indices for atom in atoms(index)}:
+        if isinstance(atom, Compound):
+            yield from _quotients((atom.left, atom.right))
+            if atom.kind == "floor_divide":
+                yield atom
 
 
 def _collapsed(loop: Loop) -> Loop:

@@ -17,6 +17,7 @@ from tostatic.kernels.ir import (
     walk,
 )
 
+from .innermost import prepare_innermost_loops
 from .reductions import accumulated, lower_reductions, partial_of
 from .rewriting import (
     INT64,
@@ -31,6 +32,7 @@ from .rewriting import (
     written_in,
 )
 from .tiling import tile_loops
+from .transposing import in_blocks
 from .work import WORK_WORTH_SHARING, work_of
 from .writer import Writer
 
@@ -62,7 +64,7 @@ def define_kernel(loop: Loop, definitions: dict[str, str]) -> Kernel:
     functions = _Functions(
         Kernel("", shared, scalars, results, work), written_in([loop]), definitions
     )
-    (tiled,) = tile_loops([loop])
+    (tiled,) = tile_loops([in_blocks(loop)])
     assert isinstance(tiled, Loop)
     if tiled.ordered or not tiled.axes or at_least(WORK_WORTH_SHARING - 1, work):
         name = functions.serial([tiled], [], results)
@@ -115,7 +117,8 @@ class _Functions:
 
     def serial(self, body: list[Statement], extra: list[Local], results: list[Local]) -> str:
         writer, parameters = self._start(extra, results)
-        writer.statements(without_dead_code(lower_reductions(body), set(results)))
+        body = lower_reductions(prepare_innermost_loops(body))
+        writer.statements(without_dead_code(body, set(results)))
         return writer.define("kernel", self._finish(writer, parameters, results))
 
     def parallel(self, loop: Loop) -> str:

@@ -92,7 +92,7 @@ def accumulated(loop: Loop, places: Sequence[Operand | None] | None = None) -> l
     return [*accumulator.start, plain, *accumulator.finish]
 
 
-def _split(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
+def split_last_axis(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
     """The outer axes, the start of a block of the last axis, and a loop over one such block."""
     *outer, last = loop.axes
     start: Index = 0
@@ -123,7 +123,7 @@ def accumulated_in_blocks(loop: Loop) -> list[Statement]:
     """Like `accumulated`, but pays for extra precision only once in every few values."""
     if at_least(_FEW, points(loop)) or not any(map(is_float_sum, loop.reductions)):
         return accumulated(loop)
-    outer, start, block = _split(loop, _FEW)
+    outer, start, block = split_last_axis(loop, _FEW)
     return _over_blocks(loop, Loop(outer, accumulated(block)), start, block)
 
 
@@ -157,7 +157,7 @@ def _folded(loop: Loop) -> list[Statement]:
     extent = loop.axes[-1].extent
     if isinstance(extent, int) and size < extent <= 2 * size:
         size = extent
-    outer, start, block = _split(loop, size)
+    outer, start, block = split_last_axis(loop, size)
     (axis,) = block.axes
     folds: list[Statement] = []
     scratch: dict[Operand, Buffer] = {}

@@ -6,7 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tostatic.kernels.index import Index, Symbol, product, substitute, symbols_in
+from tostatic.kernels.index import (
+    Atom,
+    Compound,
+    Index,
+    Symbol,
+    floor_divide,
+    maximum,
+    minimum,
+    product,
+    substitute,
+    symbols_in,
+    terms,
+)
 from tostatic.kernels.ir import (
     Apply,
     Assign,
@@ -130,13 +142,27 @@ def without_dead_code(statements: Sequence[Statement], live: set[Local]) -> list
     return kept[::-1]
 
 
-def bind(loop: Loop, values: Mapping[Local, Index]) -> Loop:
-    """A copy of `loop` without the axes whose counters are given `values`.
+def replace_atoms(index: Index, values: Mapping[Atom, Index]) -> Index:
+    def replaced(atom: Atom) -> Index:
+        if atom in values or not isinstance(atom, Compound):
+            return values.get(atom, atom)
+        left, right = (replace_atoms(side, values) for side in (atom.left, atom.right))
+        if (left, right) == (atom.left, atom.right):
+            return atom
+        return {"minimum": minimum, "maximum": maximum}.get(atom.kind, floor_divide)(left, right)
+
+    if not values:
+        return index
+    return sum(product(map(replaced, atoms)) * factor for atoms, factor in terms(index).items())
+
+
+def bind(loop: Loop, values: Mapping[Local, Index], known: Mapping[Atom, Index] = {}) -> Loop:
+    """A copy of `loop` without the axes whose counters are given `values`, using what is `known`.
 
     The copy shares no local or private buffer with the original, except the reductions' results.
     Indices that were named by a `Let` are written out, so that their strides can be seen.
     """
-    copier = _Copier(assigned_in(loop.body))
+    copier = _Copier(assigned_in(loop.body), known)
     axes = [axis for axis in loop.axes if axis.counter not in values]
     lets: list[Statement] = [Let(counter, IndexValue(index)) for counter, index in values.items()]
     bound = Loop(axes, lets + loop.body, loop.reductions, loop.private, loop.ordered)
@@ -146,14 +172,14 @@ def bind(loop: Loop, values: Mapping[Local, Index]) -> Loop:
 
 
 class _Copier:
-    def __init__(self, assigned: set[Local]) -> None:
-        self.assigned = assigned
+    def __init__(self, assigned: set[Local], known: Mapping[Atom, Index]) -> None:
+        self.assigned, self.known = assigned, known
         self.locals: dict[Local, Local] = {}
         self.indices: dict[Symbol, Index] = {}
         self.buffers: dict[Buffer, Buffer] = {}
 
     def index(self, index: Index) -> Index:
-        return substitute(index, self.indices)
+        return substitute(replace_atoms(index, self.known), self.indices)
 
     def define(self, local: Local) -> Local:
         lower, upper = (None if x is None else self.index(x) for x in (local.lower, local.upper))

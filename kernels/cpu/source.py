@@ -8,9 +8,12 @@ from tostatic.kernels import scalar
 from tostatic.kernels.index import Index, product
 from tostatic.kernels.ir import (
     Allocate,
+    Assign,
     Buffer,
     DType,
     HostCall,
+    If,
+    Let,
     Local,
     Loop,
     Matrices,
@@ -21,6 +24,7 @@ from tostatic.kernels.ir import (
     Schedule,
     Sort,
     Statement,
+    Store,
     Swap,
     While,
     walk,
@@ -28,17 +32,19 @@ from tostatic.kernels.ir import (
 
 from .axes import simplify_axes
 from .kernel import define_kernel
-from .rewriting import results_of
+from .rewriting import access_of, results_of
+from .versions import without_stretching
 from .writer import Writer
 
 _STATEMENT_WORK = 8
 _NEGLIGIBLE_WORK = 2000
 _SORT_WORK = 1000
+_TRIPS_BETWEEN_PAUSES = 4096
 
 
 def render(schedule: Schedule) -> str:
     """Equal schedules give equal text, and none of their names appear in it."""
-    writer = _RunWriter({})
+    writer = _RunWriter()
     writer.schedule(schedule)
     counts = f"{len(schedule.inputs)}, {len(schedule.outputs)}, {schedule.slots}"
     code = "\n\n".join(
@@ -57,11 +63,21 @@ def _type(dtype: DType) -> str:
     return dtype.name.upper()
 
 
+def _is_plain(statement: Statement) -> bool:
+    if isinstance(statement, HostCall):
+        return statement.raises
+    return isinstance(statement, Let | Assign | Store | If)
+
+
 class _RunWriter(Writer):
     """`run` may return at any point: its caller owns the arena and every Python object."""
 
-    simplified = False
-    """Whether the statements being written have been through `simplify_axes`."""
+    def __init__(self) -> None:
+        super().__init__({})
+        self.simplified = False
+        """Whether the statements being written have been through `simplify_axes`."""
+        self.pinned: dict[Buffer, str] = {}
+        """The C variables that hold the addresses of arena buffers, in a loop that moves none."""
 
     def schedule(self, schedule: Schedule) -> None:
         if schedule.slots:
@@ -88,6 +104,8 @@ class _RunWriter(Writer):
         self._put(copied, moved=last_readers.values())
 
     def pointer(self, buffer: Buffer) -> str:
+        if buffer in self.pinned:
+            return self.pinned[buffer]
         if buffer.role != "arena":
             return self.name(buffer)
         return f"(({scalar.memory_type_name(buffer.dtype)} *)slots[{buffer.slot}].data)"
@@ -97,7 +115,7 @@ class _RunWriter(Writer):
             self._kernel(statement)
         elif isinstance(statement, Loop):
             self.simplified = True
-            self.statements(simplify_axes(statement))
+            self.statements(simplify_axes(without_stretching(statement)))
             self.simplified = False
         elif isinstance(statement, While):
             self._while(statement)
@@ -174,9 +192,30 @@ class _RunWriter(Writer):
         tests = [] if loop.count is None else [f"{counter} < {self.index(loop.count)}"]
         if loop.proceed is not None:
             tests.append(self.name(loop.proceed))
-        with self.block(f"for (ts_i64 {counter} = 0; {' && '.join(tests)}; {counter}++)"):
-            self.line(f"SPEND({_STATEMENT_WORK * sum(1 for _ in walk([loop]))});")
-            self.statements(loop.body)
+        statements = list(walk(loop.body))
+        work, test = _STATEMENT_WORK * (1 + len(statements)), " && ".join(tests)
+        if not all(map(_is_plain, statements)):
+            with self.block(f"for (ts_i64 {counter} = 0; {test}; {counter}++)"):
+                self.line(f"SPEND({work});")
+                self.statements(loop.body)
+            return
+        # With no call in the way and the slots read beforehand, values can stay in registers.
+        with self.block(f"for (ts_i64 {counter} = 0; {test};)"):
+            first, stop = self.fresh("first"), self.fresh("stop")
+            for buffer in dict.fromkeys(x.buffer for x in map(access_of, statements) if x):
+                if buffer.role == "arena":
+                    name, item = self.fresh("p"), scalar.memory_type_name(buffer.dtype)
+                    self.line(f"{item} *{name} = {self.pointer(buffer)};")
+                    self.pinned[buffer] = name
+            end = f"{counter} + {_TRIPS_BETWEEN_PAUSES}"
+            if loop.count is not None:
+                end = f"ts_minimum_i64({end}, {self.index(loop.count)})"
+            self.line(f"ts_i64 {first} = {counter}, {stop} = {end};")
+            test = " && ".join([f"{counter} < {stop}", *tests[loop.count is not None :]])
+            with self.block(f"for (; {test}; {counter}++)"):
+                self.statements(loop.body)
+            self.line(f"SPEND({work} * ({counter} - {first}));")
+        self.pinned.clear()
 
     def _matrices(self, matrices: Matrices) -> str:
         *batch, row, column = matrices.strides

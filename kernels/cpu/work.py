@@ -22,6 +22,13 @@ def work_of(kernel: Loop) -> Index:
     return _work([kernel], defined_in([kernel]), None)
 
 
+def work_of_one_item(loop: Loop) -> int:
+    """For a loop with none inside it."""
+    work = _work(loop.body, set(), loop.axes[-1].counter)
+    assert isinstance(work, int)
+    return work
+
+
 def _bounded(extent: Index, hidden: set[Local]) -> Index:
     if hidden.isdisjoint(symbols_in([extent])):
         return extent

@@ -12,6 +12,7 @@ from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.table import Primitive
 
 from . import computing, effects, products, segments, updates
+from .counted_loops import as_kernel
 from .emission import emit_block
 from .expressions import whole
 from .placement import Place
@@ -135,7 +136,8 @@ class BlockLowering:
             {outputs[x]: each for x, each in scalars.items()},
             {outputs[x]: each for x, each in buffers.items()},
         )
-        values.emit(*entry, ir.While(local, count, proceed, body), *exit, guard=_calls_host(op))
+        loop = ir.While(local, count, proceed, body)
+        values.emit(*entry, as_kernel(loop, op.location) or loop, *exit, guard=_calls_host(op))
 
     def _prepare_writes(self, op: Operation) -> None:
         """Save, ahead of a branch, what later code needs of the memory that it may overwrite."""

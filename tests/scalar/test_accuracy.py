@@ -68,8 +68,7 @@ def hard_operands(name, dtype, count):
         ]
     if name in ("sin", "cos", "tan"):
         groups.append(each(lambda: np.rint(signed(0, 40)) * (np.pi / 2)))
-        # For each dtype, the number that lies nearest to a multiple of pi/2.
-        groups.append(each(lambda: np.array([16367173 * 2.0**72, 6381956970095103 * 2.0**797])))
+        groups.append(each(lambda: np.arange(count) * 16 * (np.pi / 2) + np.pi / 2))
     if name == "power":  # results that span the whole range, from bases near 1 and far from it
         for base in (
             1 + signed(-info.nmant, -1),

@@ -1,5 +1,7 @@
 """What the compilers make of the scalar code: NVRTC accepts it, and GCC and Clang vectorise it."""
 
+import dataclasses
+import itertools
 import platform
 import re
 import subprocess
@@ -18,8 +20,8 @@ BOOL, INT32, INT64, HALF, SINGLE, DOUBLE = map(np.dtype, ["?", "i4", "i8", "f2",
 
 VECTORISED = """
     add divide sqrt absolute sign maximum minimum fmax less equal logical_and isnan isfinite floor
-    rint copysign exp exp2 expm1 log log2 log10 log1p tanh sinh cosh arcsinh arccosh arctanh sin
-    cos tan arcsin arccos arctan arctan2 hypot power erf expit logaddexp
+    rint copysign exp exp2 expm1 log log2 log10 log1p tanh sinh cosh arcsinh arccosh arctanh
+    arcsin arccos arctan arctan2 hypot power erf expit logaddexp
 """.split()
 
 
@@ -55,6 +57,14 @@ def test_loops_vectorise(tmp_path):
         for dtype in (BOOL, INT32, HALF, SINGLE, DOUBLE)
         if source != dtype
     ]
+    for name, dtype in [
+        *itertools.product(["sin", "cos", "tan"], "fd"),
+        ("exp", "F"),
+        ("exp", "D"),
+    ]:
+        function = ELEMENTWISE[name].scalar_function(np.dtype(dtype))
+        code = function.code.replace(f"ts_{name}_", f"ts_{name}_moderate_")
+        functions.append(dataclasses.replace(function, code=code))
     version = subprocess.run([*harness.CC, "--version"], capture_output=True, text=True).stdout
     if "clang" in version:  # left to itself, it may judge that vectorising does not pay
         flags = ["-Rpass=loop-vectorize", "-mllvm", "-force-vector-width=4"]

@@ -45,6 +45,10 @@ static int pause_call(Call *call) {
     return 0;
 }
 
+static _Thread_local Call *current_call;
+
+int is_interrupted(void) { return current_call && pause_call(current_call); }
+
 static Object *item_at(Call *call, int position) {
     State *state = with_gil(call);
     return state->returned ? PyTuple_GetItem(state->returned, position) : state->inputs[position];
@@ -240,7 +244,10 @@ static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count)
     State state = {.call = {WORK_WITH_GIL, slots}, .inputs = inputs};
     state.handlers = PyTuple_GetItem(self, 1);
     state.outputs = PyTuple_New(program->outputs);
+    Call *enclosing = current_call;
+    current_call = &state.call;
     int failed = !state.outputs || program->run(&state.call);
+    current_call = enclosing;
     for (int slot = 0; slot < program->slots; slot++) release(slots[slot].data);
     with_gil(&state.call);
     Py_DecRef(state.arguments);

@@ -7,6 +7,9 @@ void release(void *data);
 Integer capacity_of(void *data);
 int reserve(Slot *slot, Integer size, double estimate, int item_bytes, int keep);
 
+/* Whether a signal's handler has raised, if this thread is the caller of a run. */
+int is_interrupted(void);
+
 void start_pool(int threads);
 int parallel(Task *task, void *arguments, Integer count, Integer granule, Integer work);
 void stand_aside(void);

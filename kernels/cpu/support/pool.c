@@ -13,6 +13,7 @@
 
 /* Work is counted in additions, of which a core does some tens of thousands in a microsecond. */
 enum { WORK_PER_PART = 1 << 16, WORK_WORTH_WAKING = 1 << 22 };
+enum { WORK_WORTH_INTERRUPTING = 1 << 30 };
 enum { MAXIMUM_THREADS = MAXIMUM_PARTS, STACK_BYTES = 4 << 20, CACHE_LINE = 128 };
 /* In nanoseconds. */
 enum { SPIN = 200000, STALL = 1000000, LONGEST_REST = 100000000, FOREIGN_SPIN = 30000000 };
@@ -21,7 +22,7 @@ typedef struct {
     Task *task;
     void *arguments;
     Integer count, granule;
-    int parts, threads;
+    int parts, threads, is_long;
 } Job;
 
 typedef struct {
@@ -60,6 +61,8 @@ static void relax(void) {
 }
 
 static int run_part(const Job *job, int part) {
+    /* The caller looks for signals between parts, so that Ctrl-C stops even a single kernel. */
+    if (job->is_long && is_interrupted()) return 1;
     Integer granules = (job->count + job->granule - 1) / job->granule;
     Integer each = granules / job->parts, extra = granules % job->parts;
     Integer begin = (each * part + extra * part / job->parts) * job->granule;
@@ -83,7 +86,7 @@ static void take_parts(int thread) {
     for (int step = 0, threads = 1; step < threads; step++) {
         Queue *queue = &pool.queues[step ? (thread + step) % threads : thread];
         for (int part; (part = take_part(queue, !step)) >= 0; done++)
-            if (run_part(&pool.job, part)) pool.failed = 1;
+            if (!pool.failed && run_part(&pool.job, part)) pool.failed = 1;
         if (done || !thread) threads = pool.job.threads;
     }
     if (done) pool.unfinished -= done;
@@ -173,7 +176,7 @@ static int run_shared(Job job, Integer work, Integer start) {
 }
 
 int parallel(Task *task, void *arguments, Integer count, Integer granule, Integer work) {
-    Job job = {task, arguments, count, granule, 1, 1};
+    Job job = {task, arguments, count, granule, 1, 1, work >= WORK_WORTH_INTERRUPTING};
     while (job.parts < MAXIMUM_PARTS && 2 * job.parts * (Integer)WORK_PER_PART <= work &&
            2 * job.parts * granule <= count)
         job.parts *= 2;

@@ -16,17 +16,20 @@ TS_HELPER ts_T ts_over_i_T(ts_T z) { return ts_make_T(z.im, -z.re); }
 // Where exp(re) overflows, its product with a small sine or cosine may not: it is applied in
 // three factors. There are no branches, so that a loop over exp(1j * x) vectorises.
 // for T in complex
-TS_HELPER ts_T ts_exp_T(ts_T z) {
+TS_HELPER ts_T ts_exp_of_parts_T(ts_T z, ts_R cosine, ts_R sine) {
     const ts_R limit = TS_EITHER_R(88, 709);
     const ts_R largest = TS_EITHER_R(1.6516362549940018e38, 8.218407461554972e307);
     ts_R second = z.re > limit ? largest : 1, third = z.re > 2 * limit ? largest : 1;
     ts_R first = ts_exp_R(z.re - (z.re > 2 * limit ? 2 * limit : z.re > limit ? limit : 0));
-    ts_R re = ts_cos_R(z.im) * second * first * third, im = ts_sin_R(z.im) * second * first * third;
+    ts_R re = cosine * second * first * third, im = sine * second * first * third;
     // An infinite real part settles the length even if the angle is unknown.
     ts_R length = ts_isinf_R(z.re) ? first : re;
     im = z.re == -ts_infinity_R() ? (im == im ? im : 0) : im;
     return ts_make_T(re == re ? re : length, z.im == 0 ? z.im : im);
 }
+
+// for T in complex
+TS_HELPER ts_T ts_exp_T(ts_T z) { return ts_exp_of_parts_T(z, ts_cos_R(z.im), ts_sin_R(z.im)); }
 
 TS_LARGE_HELPER ts_c128 ts_exp2_c128(ts_c128 z) {
     return ts_exp_c128(ts_make_c128(z.re * 0.6931471805599453, z.im * 0.6931471805599453));

@@ -26,14 +26,7 @@ TS_HELPER ts_T ts_product_error_T(ts_T a, ts_T b) {
 #endif
 }
 
-// What rounding took from `a + b` (Knuth).
-// for T in real
-TS_HELPER ts_T ts_sum_error_T(ts_T a, ts_T b) {
-    ts_T b_share = (a + b) - a;
-    return (a - ((a + b) - b_share)) + (b - b_share);
-}
-
-// The same, where `large` is zero or has at least the exponent of `small`.
+// What rounding took from a sum, where `large` is zero or has at least the exponent of `small`.
 // for T in real
 TS_HELPER ts_T ts_ordered_sum_error_T(ts_T large, ts_T small) {
     return small - ((large + small) - large);

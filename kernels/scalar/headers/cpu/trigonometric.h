@@ -1,33 +1,33 @@
 // Circular functions and their inverses.
 
-// Both return r and set n such that a 2/pi = n + r (mod 4), with |r| <= 0.52, for any a >= 0.
-//
-// This is Payne and Hanek's reduction, done for every angle: a separate path for huge ones would
-// be a branch. A large angle is a multiple of a large power of two, so the leading bits of 2/pi
-// add only whole turns and are left out. The terms of the product are summed largest first, and
-// wherever they can cancel they do so exactly.
-TS_HELPER ts_f32 ts_quarter_turns_f32(ts_f32 a, ts_f32 *shifted) {
-    ts_f64 x = a, first = ts_two_over_pi_f32(x, 0), low = x * ts_two_over_pi_f32(x, 1);
-    ts_f64 head = x * first - ((x * first + 0x1.8p54) - 0x1.8p54);
-    ts_f64 error = ts_product_error_f64(x, first), n = ts_rint_f64(head + (error + low));
-    *shifted = (ts_f32)n + 0x1.8p23f;
-    return (ts_f32)(((head - n) + error) + low);
+// Sines of other angles are left to the C library. That takes a branch, so the renderer tests a
+// block of angles first, and calls the `moderate` functions directly if none is huge.
+// for T in real
+TS_HELPER ts_bool ts_is_huge_T(ts_T angle) {
+    return ts_fabs_T(angle) > TS_EITHER_T(0x1p17, 0x1p40);
 }
 
-TS_HELPER ts_f64 ts_quarter_turns_f64(ts_f64 a, ts_f64 *shifted) {
-    ts_u64 row = (ts_bits_f64(a > 0x1p52 ? a : 0x1p52) - ts_bits_f64(0x1p52)) >> 52 >> 5;
-    ts_f64 x = ts_from_bits_f64(ts_bits_f64(a) - (row << 5 << 52));
-    ts_f64 first = ts_two_over_pi_f64(row, 0), second = ts_two_over_pi_f64(row, 1);
-    ts_f64 third = ts_two_over_pi_f64(row, 2), fourth = ts_two_over_pi_f64(row, 3);
-    ts_f64 head = x * first - 4 * ts_rint_f64(x * first / 4);
-    ts_f64 first_error = ts_product_error_f64(x, first), middle = first_error + x * second;
-    ts_f64 second_error = ts_product_error_f64(x, second), low = second_error + x * third;
-    ts_f64 middle_error = ts_sum_error_f64(first_error, x * second);
-    ts_f64 tail = ts_fma_f64(x, fourth, ts_product_error_f64(x, third));
-    tail += ts_sum_error_f64(second_error, x * third) + ts_sum_error_f64(middle_error, low);
-    *shifted = (head + middle) + 0x1.8p52;
-    ts_f64 r = (((head - (*shifted - 0x1.8p52)) + middle) + (middle_error + low)) + tail;
-    return a < ts_infinity_f64() ? r : ts_nan_f64();
+// for T in complex
+TS_HELPER ts_bool ts_is_huge_T(ts_T exponent) { return ts_is_huge_R(exponent.im); }
+
+// a b + c, where the sum is exact if it cancels.
+// for T in real
+TS_HELPER ts_T ts_cancelling_fma_T(ts_T a, ts_T b, ts_T c) {
+#ifdef TS_HAS_FMA
+    return ts_fma_T(a, b, c);
+#else
+    return (a * b + c) + ts_product_error_T(a, b);
+#endif
+}
+
+// Returns r and sets n such that a 2/pi = n + r, with |r| <= 0.52. 2/pi is a sum of three parts.
+// for T in real
+TS_HELPER ts_T ts_quarter_turns_T(ts_T a, ts_T *shifted) {
+    const ts_T first = TS_EITHER_T(0x1.45f306p-1, 0x1.45f306dc9c883p-1);
+    *shifted = a * first + TS_EITHER_T(0x1.8p23, 0x1.8p52);
+    ts_T r = ts_cancelling_fma_T(a, first, TS_EITHER_T(0x1.8p23, 0x1.8p52) - *shifted);
+    r = ts_cancelling_fma_T(a, TS_EITHER_T(0x1.b9391p-26, -0x1.6b01ec5417056p-55), r);
+    return ts_fma_T(a, TS_EITHER_T(0x1.529fc2p-52, -0x1.6447e493ad4cep-109), r);
 }
 
 // sin(r pi/2). The leading 1.5 r stays out of the polynomial and its rounding errors.
@@ -47,25 +47,36 @@ TS_HELPER ts_T ts_quadrant_sin_T(ts_T r, ts_U n) {
 }
 
 // for T in real
-TS_HELPER ts_T ts_sin_T(ts_T x) {
+TS_HELPER ts_T ts_sin_moderate_T(ts_T x) {
     ts_T shifted, a = ts_fabs_T(x), r = ts_quarter_turns_T(a, &shifted);
     ts_T result = ts_quadrant_sin_T(r, ts_bits_T(shifted));
     return ts_times_sign_T(a < TS_EITHER_T(0x1p-12, 0x1p-27) ? a : result, x);
 }
 
 // for T in real
-TS_HELPER ts_T ts_cos_T(ts_T x) {
+TS_HELPER ts_T ts_cos_moderate_T(ts_T x) {
     ts_T shifted, r = ts_quarter_turns_T(ts_fabs_T(x), &shifted);
     return ts_quadrant_sin_T(r, ts_bits_T(shifted) + 1);
 }
 
 // for T in real
-TS_HELPER ts_T ts_tan_T(ts_T x) {
+TS_HELPER ts_T ts_tan_moderate_T(ts_T x) {
     ts_T shifted, a = ts_fabs_T(x), r = ts_quarter_turns_T(a, &shifted);
     ts_T sine = ts_quarter_sin_T(r), cosine = ts_quarter_cos_T(r);
     ts_U odd = ts_bits_T(shifted) & 1;
     ts_T result = (odd ? -cosine : sine) / (odd ? sine : cosine);
     return ts_times_sign_T(a < TS_EITHER_T(0x1p-12, 0x1p-27) ? a : result, x);
+}
+
+// for T in real
+// for F in sin cos tan
+TS_LARGE_HELPER ts_T ts_F_T(ts_T x) {
+    return ts_is_huge_T(x) ? TS_LIBM_T(F)(x) : ts_F_moderate_T(x);
+}
+
+// for T in complex
+TS_HELPER ts_T ts_exp_moderate_T(ts_T z) {
+    return ts_exp_of_parts_T(z, ts_cos_moderate_R(z.im), ts_sin_moderate_R(z.im));
 }
 
 // quarters pi/2 + angle

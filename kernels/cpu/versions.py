@@ -1,0 +1,214 @@
+"""Gives a loop a faster version, for the case that a test at run time finds to hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tostatic.kernels.index import Atom, Compound, Index, atoms
+from tostatic.kernels.ir import (
+    Apply,
+    Assign,
+    Constant,
+    If,
+    IndexValue,
+    Let,
+    Load,
+    Local,
+    Loop,
+    Operand,
+    Reduction,
+    ScalarFunction,
+    Statement,
+    Store,
+    walk,
+)
+
+from .accumulators import compute
+from .reductions import partial_of, split_last_axis
+from .rewriting import (
+    INT64,
+    access_of,
+    assigned_in,
+    bind,
+    defined_in,
+    has_loops,
+    results_of,
+    without_dead_code,
+)
+from .work import work_of_one_item
+
+_BOOL = np.dtype(bool)
+_FALSE, _TRUE = Constant.of(False, _BOOL), Constant.of(True, _BOOL)
+_OR = ScalarFunction("logical_or", (_BOOL, _BOOL), _BOOL, "({0} | {1})")
+
+_MASKED_BLOCK, _ANGLE_BLOCK = 32, 256
+_SMALLEST_SAVING = 4
+"""Skipping a block must save so many times the work of testing it."""
+_TURNING = re.compile(r"\bts_((?:sin|cos|tan)(?=_f)|exp(?=_c))_([fc]\d+)\(")
+
+
+def either(condition: Operand, loop: Loop, first: Loop, second: Loop | None) -> list[Statement]:
+    """Defines the results of `loop` as those of `first` or `second`. None stands for no work."""
+    results = results_of(loop)
+    initial = {reduction.target: reduction.initial for reduction in loop.reductions}
+    held = [Local(x.name, x.dtype) for x in results]
+
+    def branch(version: Loop | None) -> list[Statement]:
+        if version is None:
+            return []
+        version = replace(version, reductions=list(map(partial_of, version.reductions)))
+        return [version, *map(Assign, held, results_of(version))]
+
+    starts = (initial.get(x, Constant.of(0, x.dtype)) for x in results)
+    return [
+        *(Let(x, start, mutable=True) for x, start in zip(held, starts, strict=True)),
+        If(condition, branch(first), branch(second)),
+        *map(Let, results, held),
+    ]
+
+
+def is_positive(index: Index, into: list[Statement]) -> Local:
+    value = Local("value", INT64)
+    into.append(Let(value, IndexValue(index)))
+    return compute("{0} > 0", _BOOL, value, into=into)
+
+
+def without_stretching(kernel: Loop) -> list[Statement]:
+    """A size that might be 1, and so broadcast, gives a stride of `min(1, ...)`. It seldom is."""
+    inside = defined_in([kernel])
+    factors: dict[Atom, Index] = {
+        atom: 1
+        for access in map(access_of, walk([kernel]))
+        if access
+        for atom in sorted(atoms(access.offset), key=lambda atom: atom.order)
+        if isinstance(atom, Compound) and atom.kind == "minimum" and 1 in (atom.left, atom.right)
+        if inside.isdisjoint(atom.symbols)
+    }
+    if not factors:
+        return [kernel]
+    statements: list[Statement] = []
+    tests = [is_positive(factor, statements) for factor in factors]
+    code = " & ".join(f"{{{number}}}" for number in range(len(tests)))
+    usual = compute(code, _BOOL, *tests, into=statements)
+    return statements + either(usual, kernel, bind(kernel, {}, factors), kernel)
+
+
+def _flag_loop(block: Loop, tests: Sequence[Statement], flag: Local) -> Loop | None:
+    """A loop that finds whether `flag` holds anywhere in the block, before the block runs."""
+    lets = [x for x in block.body if isinstance(x, Let)]
+    needed = without_dead_code([*lets, *tests], live := {flag})
+    if live & assigned_in(block.body):
+        return None
+    written = set()
+    for statement in walk(block.body):
+        if isinstance(statement, Store):
+            written.add(statement.buffer)
+        elif statement in needed and (access := access_of(statement)) and access.buffer in written:
+            return None
+    found = Reduction(Local("found", _BOOL), _OR, _FALSE, flag)
+    return bind(Loop(block.axes, needed, [found]), {})
+
+
+def _by_blocks(loop: Loop, outer: Loop, block: Loop) -> list[Statement]:
+    pairs = zip(loop.reductions, block.reductions, strict=True)
+    return [replace(outer, reductions=[replace(x, value=part.target) for x, part in pairs])]
+
+
+def _can_be_guarded(loop: Loop) -> bool:
+    return not (loop.private or any(x.position for x in loop.reductions) or has_loops(loop.body))
+
+
+def skipping_masked_blocks(loop: Loop) -> list[Statement]:
+    """`x[mask] = f(x[mask])` is computed everywhere, but need not be where no item is chosen."""
+    if not _can_be_guarded(loop) or not any(_conditions(loop)):
+        return [loop]
+    outer, _, block = split_last_axis(loop, _MASKED_BLOCK)
+    for mask in dict.fromkeys(_conditions(block)):
+        for idle in (_FALSE, _TRUE):
+            if not _does_nothing(block, mask, idle):
+                continue
+            tests: list[Statement] = []
+            busy = compute("{0} ^ 1", _BOOL, mask, into=tests) if idle == _TRUE else mask
+            search = _flag_loop(block, tests, busy)
+            if search and _SMALLEST_SAVING * work_of_one_item(search) <= work_of_one_item(block):
+                body = [search, *either(search.reductions[0].target, block, block, None)]
+                return _by_blocks(loop, Loop(outer, body), block)
+    return [loop]
+
+
+def _conditions(loop: Loop) -> Iterator[Local]:
+    for statement in loop.body:
+        match statement:
+            case Let(_, Apply(function, (Local() as condition, *_))) if function.name == "where":
+                yield condition
+
+
+def _does_nothing(loop: Loop, mask: Local, value: Constant) -> bool:
+    """Whether an iteration in which `mask` has `value` leaves memory and every total as it is."""
+    known: dict[Operand, Operand] = {mask: value}
+    memory: dict[Load, Operand] = {}
+    for statement in loop.body:
+        match statement:
+            case Let(target, Load() as load, False):
+                memory[load] = known.get(target, target)
+            case Let(target, Apply(function, operands), False):
+                if result := _decided(function, [known.get(x, x) for x in operands]):
+                    known.setdefault(target, result)
+            case Let(_, _, False):
+                pass
+            case Store(buffer, offset, stored):
+                if memory.get(Load(buffer, offset)) != known.get(stored, stored):
+                    return False
+            case _:
+                return False
+    return all(known.get(x.value) == x.initial for x in loop.reductions)
+
+
+def _decided(function: ScalarFunction, operands: Sequence[Operand]) -> Operand | None:
+    first = operands[0]
+    if function.name == "where" and isinstance(first, Constant):
+        return operands[1 if first.value else 2]
+    if any(operand.dtype != _BOOL for operand in operands):
+        return None
+    if function.name == "cast" and isinstance(first, Constant):
+        return Constant.of(first.value, function.result)
+    if function.name in ("invert", "logical_not") and isinstance(first, Constant):
+        return _FALSE if first.value else _TRUE
+    if decisive := {"and": _FALSE, "or": _TRUE}.get(function.name.rpartition("_")[2]):
+        for operand, other in (operands, operands[::-1]):
+            if isinstance(operand, Constant):
+                return decisive if operand == decisive else other
+    return None
+
+
+def with_moderate_angles(loop: Loop) -> list[Statement]:
+    """Sines and their like branch on a huge angle. Blocks without one get code that vectorises."""
+    if not _can_be_guarded(loop) or not any(_turning(loop.body)):
+        return [loop]
+    outer, _, block = split_last_axis(loop, _ANGLE_BLOCK)
+    quick = bind(block, {})
+    tests: list[Statement] = []
+    huge: Operand = _FALSE
+    for let, call, suffix in _turning(quick.body):
+        huge = compute(
+            f"{{0}} | ts_is_huge_{suffix}({{1}})", _BOOL, huge, *call.operands, into=tests
+        )
+        code = _TURNING.sub(r"ts_\1_moderate_\2(", call.function.code)
+        let.value = Apply(replace(call.function, code=code), call.operands)
+    assert isinstance(huge, Local)
+    if (search := _flag_loop(quick, tests, huge)) is None:
+        return [loop]
+    exact = replace(block, ordered=True)
+    body = [search, *either(search.reductions[0].target, block, exact, quick)]
+    return _by_blocks(loop, Loop(outer, body), block)
+
+
+def _turning(statements: Sequence[Statement]) -> Iterator[tuple[Let, Apply, str]]:
+    for let in statements:
+        if isinstance(let, Let) and isinstance(let.value, Apply):
+            if found := _TURNING.search(let.value.function.code):
+                yield let, let.value, found[2]
