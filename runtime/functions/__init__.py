@@ -4,11 +4,12 @@ The modules here hold the core, in terms of primitives. `library` composes the l
 """
 
 # Importing a module registers its lowerings.
-from . import creation, joining, mathematics  # noqa: F401
+from . import creation, joining, mathematics, moments, ranges, sorting  # noqa: F401
+from .assignment import set_item
 from .attributes import set_attribute
 from .conversion import as_array, to_index
 from .dispatch import BoundMethod, attribute, call, is_array_function
-from .indexing import get_item, set_item
+from .indexing import get_item
 from .operators import NUMBER_BUILTINS, binary, in_place, select, truth, unary
 from .registry import NoLowering
 

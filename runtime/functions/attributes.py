@@ -13,10 +13,11 @@ from tostatic.runtime.ir.program import FLOAT64, INT64
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
+from .assignment import assign, set_item
 from .casting import promotion_type, scalar
 from .checks import all_of
 from .conversion import as_array, as_type, constant, destination, to_axes, to_index
-from .indexing import assign, get_item, set_item
+from .indexing import get_item
 from .layout import is_contiguous
 from .operators import only_element, to_int
 from .python_numbers import COMPLEX128, is_finite, python_bool, whole_number

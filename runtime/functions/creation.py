@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, Shape, maximum
+from tostatic.kernels.index import Shape
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, MAXIMUM_SIZE, Type
+from tostatic.runtime.ir.program import Type
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Staged
 
-from .bounds import fits, is_small, proves
-from .casting import is_weak, quietly, supported_dtype
-from .checks import choose, is_at_least, is_equal, negated, require
+from .casting import is_weak, supported_dtype
 from .conversion import (
     as_array,
     as_type,
     constant,
-    require_addressable,
     scalar_if_0d,
-    to_index,
     to_shape,
 )
 from .layout import (
@@ -40,7 +35,7 @@ from .registry import NoLowering, implements, method
 from .regrouping import Flat
 from .selection import copyto
 from .ufuncs import require_castable
-from .variables import apply, bounded, cast, filled, integer, literal, positions
+from .variables import filled, literal
 
 
 def _new(shape: Shape, dtype: DType, layout: Layout, fill: int | None) -> Array:
@@ -50,13 +45,13 @@ def _new(shape: Shape, dtype: DType, layout: Layout, fill: int | None) -> Array:
     return layout.new(filled(literal(fill, dtype), stored))
 
 
-def _require_host(device: Any) -> None:
+def require_host(device: Any) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
 
 
 def _of_shape(shape: Any, dtype: Any, order: Any, device: Any, fill: int | None) -> Array:
-    _require_host(device)
+    require_host(device)
     letter, sizes = order_letter(order, "C"), to_shape(shape)
     if letter not in "CF":
         raise ValueError("only 'C' or 'F' order is permitted")
@@ -64,7 +59,7 @@ def _of_shape(shape: Any, dtype: Any, order: Any, device: Any, fill: int | None)
 
 
 def _like(model: Any, dtype: Any, order: Any, shape: Any, device: Any, fill: int | None) -> Array:
-    _require_host(device)
+    require_host(device)
     array = as_array(model)
     sizes = array.sizes if shape is None else to_shape(shape)
     letter = order_letter(order, "K", array)
@@ -174,7 +169,7 @@ def _asarray(
     copy: Any = None,
     like: Any = None,
 ) -> Array:
-    _require_host(device)
+    require_host(device)
     return array(a, dtype, copy=copy, order=order)
 
 
@@ -192,7 +187,7 @@ def _asfortranarray(a: Any, dtype: Any = None) -> Array:
 def _from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Array:
     if not isinstance(x, Array):
         raise NoLowering
-    _require_host(device)
+    require_host(device)
     return copied(x) if copy else alias(x)
 
 
@@ -231,7 +226,7 @@ def _astype_method(
 
 @implements(np.astype)
 def _astype(x: Any, dtype: Any, /, *, copy: Any = True, device: Any = None) -> Any:
-    _require_host(device)
+    require_host(device)
     if is_weak(x) or not isinstance(x, Staged | np.ndarray | np.generic):
         raise TypeError("Input should be a NumPy array or scalar.")
     result = _astype_method(x, dtype, copy=copy)
@@ -246,73 +241,3 @@ def _define_scalar_type(kind: type) -> None:
 
 for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
     _define_scalar_type(_kind)
-
-
-@implements(np.arange)
-def _arange(
-    start: Any = None,
-    stop: Any = None,
-    step: Any = None,
-    dtype: Any = None,
-    *,
-    device: Any = None,
-    like: Any = None,
-) -> Array:
-    _require_host(device)
-    if stop is None:
-        start, stop = None, start
-    if stop is None:
-        raise TypeError("arange() requires stop to be specified.")
-    given = (0 if start is None else start, stop, 1 if step is None else step)
-    arrays = [as_array(each) for each in given]
-    natural = np.result_type(INT64, *(each.dtype for each in arrays))
-    dtype = natural if dtype is None else supported_dtype(dtype)
-    if any(each.ndim for each in arrays) or natural.kind == "c" or dtype.kind in "bc":
-        raise NoLowering("this form of `arange` has no compiled form")
-    if natural == INT64 and all(each.dtype.kind != "b" for each in arrays):
-        first, end, stride = map(to_index, given)
-        if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
-            if dtype != INT64:
-                as_array(given[0], dtype)  # the first item has to fit
-            count = _integer_count(first, end, stride)
-            return Array.new(cast(positions(first + stride * AXES[0], (count,)), dtype))
-    return _stepped(*given, dtype)
-
-
-def _integer_count(start: Index, stop: Index, step: Index) -> Index:
-    require(negated(is_equal(step, 0)), ZeroDivisionError, "division by zero")
-
-    def count(distance: Index, stride: Index) -> Index:
-        return (maximum(distance, 0) + maximum(stride, 1) - 1) // maximum(stride, 1)
-
-    if proves(step, 0) or proves(0, step):
-        size = count(stop - start, step) if proves(step, 0) else count(start - stop, -step)
-    else:
-        size = choose(is_at_least(step, 0), count(stop - start, step), count(start - stop, -step))
-    require_addressable((size,))
-    return size if is_small(size) and proves(size, 0) else bounded(size, 0, MAXIMUM_SIZE)
-
-
-def _stepped(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
-    """NumPy stores `start` and `start + step`, and continues with their rounded difference."""
-    with quietly():
-        span = (stop - start) / step
-        second = start + step
-    size: Index
-    if isinstance(span, Staged):
-        length = apply("ceil", cast(span.read(), FLOAT64))
-        sane = apply("less_equal", apply("fabs", length), literal(MAXIMUM_SIZE, FLOAT64))
-        require(sane, ValueError, "arange: cannot compute length")
-        size = bounded(maximum(cast(length, INT64), 0), 0, MAXIMUM_SIZE)
-    elif abs(span) <= MAXIMUM_SIZE:
-        size = max(math.ceil(span), 0)
-    else:
-        raise ValueError("arange: cannot compute length")
-    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
-    ends = [cast(cast(as_array(each).read(), dtype), wide) for each in (start, second)]
-    counter = positions(AXES[0], (size,))
-    offset = apply("multiply", cast(counter, wide), apply("subtract", ends[1], ends[0]))
-    values = apply("add", ends[0], offset)
-    for position, end in enumerate(ends):
-        values = apply("where", apply("equal", counter, integer(position)), end, values)
-    return Array.new(cast(values, dtype))

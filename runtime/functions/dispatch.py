@@ -17,7 +17,7 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.staging.knowledge import NeedsValueError
 from tostatic.runtime.staging.values import Array, Scalar, Staged
 
-from . import indexing, reductions, ufuncs
+from . import assignment, reductions, ufuncs
 from .casting import is_weak, quietly
 from .conversion import as_array, holds_staged, leaves, scalar_if_0d, unwrapped
 from .cupy_names import is_from_cupy, numpy_twin
@@ -28,7 +28,7 @@ _UFUNC_METHODS: dict[str, Implementation] = {
     "reduce": reductions.reduce,
     "accumulate": reductions.accumulate,
     "outer": ufuncs.outer,
-    "at": indexing.at,
+    "at": assignment.at,
 }
 _CREATORS = frozenset(
     """array asarray asanyarray ascontiguousarray asfortranarray zeros ones empty full zeros_like

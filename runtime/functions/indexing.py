@@ -1,4 +1,4 @@
-"""Reading and writing through subscripts, and `ufunc.at`."""
+"""What a subscript selects, and reading it."""
 
 from __future__ import annotations
 
@@ -8,31 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tostatic.kernels.index import Index, Shape, Symbol, product, stride_of, substitute
-from tostatic.kernels.ir import DType
+from tostatic.kernels.index import Index, Shape, product
 from tostatic.runtime.ir.program import AXES, BOOL, INT64, Variable
 from tostatic.runtime.ops import structure
-from tostatic.runtime.ops.elementwise import ELEMENTWISE, Elementwise
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Scalar, snapshot
 
-from .casting import is_weak, quietly, scalar, stored
-from .checks import is_at_least, is_equal, refuse_unless, require_equal
-from .conversion import SEQUENCES, as_array, destination, has_axes, to_index, unwrapped
+from .casting import is_weak, scalar
+from .checks import is_equal, require_equal
+from .conversion import SEQUENCES, as_array, to_index, unwrapped
 from .layout import (
     Layout,
     broadcast_shapes,
-    broadcast_to,
     common_layout,
     copied,
     expanded,
-    first_along,
     layout_like,
     reindexed,
     stretched,
 )
 from .registry import NoLowering
-from .regrouping import Flat, flattened, regrouped
+from .regrouping import Flat, flattened
 from .subscripts import (
     checked_position,
     checked_positions,
@@ -40,17 +36,12 @@ from .subscripts import (
     true_coordinates,
     true_positions,
 )
-from .ufuncs import Frame, call_ufunc, op_names, resolve_loop
-from .variables import apply, cast, integer, literal, positions
+from .variables import positions
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
     "boolean arrays are valid indices"
 )
-
-# For `ufunc.at`, narrowing the operand first changes nothing, or only the rounding of a sum.
-_WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
-_ROUNDING = ("add", "subtract", "maximum", "minimum")
 
 
 class Pick(NamedTuple):
@@ -106,7 +97,7 @@ def _axes_taken(entry: Any) -> int:
     return entry.ndim if isinstance(entry, Array) and entry.dtype == BOOL else 1
 
 
-def _select(array: Array, key: Any) -> Selection:
+def selection_of(array: Array, key: Any) -> Selection:
     entries = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses = sum(entry is Ellipsis for entry in entries)
     if ellipses > 1:
@@ -179,7 +170,7 @@ class Picked(NamedTuple):
     """For each axis of the view: its positions, or the walked axis that runs along it."""
 
 
-def _picked(selection: Selection, writing: bool) -> Picked:
+def picked_by(selection: Selection, writing: bool) -> Picked:
     view = selection.view
     arrays: dict[int, Array] = {}
     for pick in selection.picks:
@@ -215,20 +206,20 @@ def _picked(selection: Selection, writing: bool) -> Picked:
     return Picked(shape, layout, subscripts)
 
 
-def _subscript_variables(picked: Picked) -> list[Variable]:
+def subscript_variables(picked: Picked) -> list[Variable]:
     walked = picked.layout.arrange(picked.shape)
     return [positions(AXES[x], walked) if isinstance(x, int) else x for x in picked.subscripts]
 
 
-_MASKED: weakref.WeakKeyDictionary[Variable, tuple[Variable, Variable]]
-_MASKED = weakref.WeakKeyDictionary()
+MASKED: weakref.WeakKeyDictionary[Variable, tuple[Variable, Variable]]
+MASKED = weakref.WeakKeyDictionary()
 """For the result of `source[mask]`, where both have one shape: the mask and the source."""
 
 
 def get_item(value: Any, key: Any) -> Any:
     if is_weak(value):
         raise TypeError(f"'{value.python_type.__name__}' object is not subscriptable")
-    selection = _select(as_array(value), key)
+    selection = selection_of(as_array(value), key)
     view, stage = selection.view, current_stage()
     if selection.is_element:
         return scalar(view.read())
@@ -237,185 +228,8 @@ def get_item(value: Any, key: Any) -> Any:
     mask = selection.lone_mask()
     if mask is not None and mask.indices.ndim == view.ndim:
         chosen = stage.emit(structure.gather, flattened(view).read(), true_positions(mask.indices))
-        _MASKED[chosen] = (mask.indices.read(), snapshot(view.read()))
+        MASKED[chosen] = (mask.indices.read(), snapshot(view.read()))
         return Array.new(chosen)
-    picked = _picked(selection, writing=False)
-    gathered = stage.emit(structure.gather, view.read(), *_subscript_variables(picked))
+    picked = picked_by(selection, writing=False)
+    gathered = stage.emit(structure.gather, view.read(), *subscript_variables(picked))
     return picked.layout.new(gathered)
-
-
-def set_item(array: Any, key: Any, value: Any) -> None:
-    if isinstance(array, Scalar):
-        raise TypeError(f"'{array.python_type.__name__}' object does not support item assignment")
-    selection = _select(destination(array), key)
-    view, value = selection.view, unwrapped(value)
-    if isinstance(array, Flat) and not selection.is_element:
-        value = _repeated(value, selection)
-    if selection.picks:
-        _assign_picked(selection, as_array(value, view.dtype))
-        return
-    if selection.is_element and (isinstance(value, SEQUENCES) or has_axes(value)):
-        _require_element(value, view.dtype)
-    assign(view, value)
-
-
-def _require_element(value: Any, dtype: DType) -> None:
-    """Whether an array of one item passes for a scalar depends on NumPy's version."""
-    sizes = as_array(value).sizes
-    sample = np.zeros([1 if size == 1 or not isinstance(size, int) else 2 for size in sizes])
-    with quietly():
-        np.zeros(1, dtype)[0] = sample.tolist() if isinstance(value, SEQUENCES) else sample
-
-
-def _repeated(value: Any, selection: Selection) -> Any:
-    source = flattened(as_array(value, selection.view.dtype))
-    if source.sizes == (1,):
-        return first_along(source, [0])
-    shape = _picked(selection, writing=True).shape if selection.picks else selection.view.sizes
-    refuse_unless(
-        is_at_least(source.sizes[0], 1),
-        "an empty array is assigned through `.flat`",
-        "skip the assignment in that case",
-    )
-    flat = reindexed(source, (product(shape),), [AXES[0] % source.sizes[0]])
-    return regrouped(flat, shape)
-
-
-def assign(target: Array, value: Any) -> None:
-    """`target[...] = value`."""
-    if isinstance(value, Scalar):
-        target.write(stored(value, target.dtype))
-    elif isinstance(value, np.generic):
-        holder = np.empty((), target.dtype)
-        with quietly():
-            holder[()] = value
-        target.write(literal(holder, target.dtype))
-    elif (
-        isinstance(value, Array)
-        and value.storage is target.storage
-        and value.window == target.window
-    ):
-        pass  # the second half of `a[i] += b`
-    else:
-        source = value if isinstance(value, Array) else as_array(value, target.dtype)
-        source = fitted(source, target.sizes)
-        frame = Frame([], target)
-        frame.write(target, frame.read(source, target.dtype))
-
-
-def fitted(source: Array, shape: Shape) -> Array:
-    """A value that is assigned to `shape`, checked, and without its surplus leading axes."""
-    surplus = range(source.ndim - len(shape))
-    template = "could not broadcast input array from shape {} into shape {}"
-    for axis in surplus:
-        require_equal(source.sizes[axis], 1, ValueError, template, source.sizes, shape)
-    source = first_along(source, surplus)
-    broadcast_to(source, shape)
-    return source
-
-
-def _assign_picked(selection: Selection, source: Array) -> None:
-    view, mask = selection.view, selection.lone_mask()
-    if mask is not None:
-        after = view.ndim - mask.axis - mask.indices.ndim
-        if mask.indices.ndim == view.ndim and source.ndim > 1:
-            raise TypeError(
-                "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input, "
-                f"input has {source.ndim} dimensions"
-            )
-        if not source.ndim or (source.ndim <= after and selection.place == mask.axis):
-            spread = expanded(mask.indices, range(mask.indices.ndim, mask.indices.ndim + after))
-            frame = Frame([source], view)
-            frame.write(view, frame.read(source, view.dtype), frame.read(spread, BOOL))
-            return
-        if mask.indices.ndim == view.ndim:
-            condition = mask.indices.read()
-            everywhere = _unmasked(source.read(), condition, {})
-            if everywhere is not None:
-                view.write(apply("where", condition, everywhere, view.read()))
-                return
-    _scatter(selection, source, None)
-
-
-def _unmasked(
-    variable: Variable, mask: Variable, seen: dict[Variable, Variable | None]
-) -> Variable | None:
-    """For `f(a[mask], b[mask])` with an elementwise `f`, the whole of `f(a, b)`.
-
-    `z[mask] = f(z[mask])` then becomes one pass with no compaction.
-    """
-    if not variable.shape:
-        return variable if variable.home is None else None
-    if variable in _MASKED:
-        return _MASKED[variable][1] if _MASKED[variable][0] is mask else None
-    op = variable.producer
-    if op is None or not isinstance(op.primitive, Elementwise) or len(seen) > 200:
-        return None
-    if op.type == "power" and variable.dtype.kind == "i":
-        return None  # only the chosen exponents were checked
-    if variable not in seen:
-        seen[variable] = None
-        found = [_unmasked(each, mask, seen) for each in op.inputs]
-        inputs = [each for each in found if each is not None]
-        if len(inputs) == len(found):
-            seen[variable] = current_stage().emit(op.primitive, *inputs, **op.attributes)
-    return seen[variable]
-
-
-def _scatter(selection: Selection, source: Array, combine: Elementwise | None) -> None:
-    view, stage = selection.view, current_stage()
-    picked = _picked(selection, writing=True)
-    source = fitted(source, picked.shape)
-    value = picked.layout.read(stretched(source, picked.shape)) if source.ndim else source.read()
-    value = cast(value, view.dtype)
-    subscripts = _base_subscripts(view, picked)
-    if subscripts:
-        base = view.storage.read()
-        view.storage.write(stage.emit(structure.scatter, base, value, *subscripts, combine=combine))
-    else:
-        old, subscripts = snapshot(view.read()), _subscript_variables(picked)
-        view.write(stage.emit(structure.scatter, old, value, *subscripts, combine=combine))
-
-
-def _base_subscripts(view: Array, picked: Picked) -> list[Variable] | None:
-    """The picked positions in the view's storage, if the view's map is linear in them."""
-    walked = picked.layout.arrange(picked.shape)
-    rest: dict[Symbol, Index] = {
-        axis: AXES[subscript] if isinstance(subscript, int) else 0
-        for axis, subscript in zip(AXES, picked.subscripts, strict=False)
-    }
-    subscripts = []
-    for index in view.window.map:
-        parts = []
-        for axis, subscript in zip(AXES, picked.subscripts, strict=False):
-            step = 0 if isinstance(subscript, int) else stride_of(index, axis)
-            if step is None:
-                return None
-            if isinstance(subscript, Variable) and step != 0:
-                parts.append(
-                    subscript if step == 1 else apply("multiply", subscript, integer(step))
-                )
-        offset = substitute(index, rest)
-        total = parts.pop() if parts and offset == 0 else positions(offset, walked)
-        for part in parts:
-            total = apply("add", total, part)
-        subscripts.append(total)
-    return subscripts
-
-
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
-    if ufunc.nin != 2 or ufunc.nout != 1:
-        raise NoLowering
-    target, source = destination(a, "first operand must be array"), as_array(b)
-    (name,) = op_names(ufunc)
-    loop = resolve_loop(ufunc, [target, source], [target], casting="unsafe")
-    dtype = target.dtype
-    kinds = {dtype.kind, loop[2].kind}
-    selection = _select(target, indices)
-    if not selection.picks:
-        call_ufunc(ufunc, selection.view, source, out=selection.view, casting="unsafe")
-        return
-    narrows = name in (_WRAPPING if kinds <= {"i", "u"} else _ROUNDING if len(kinds) == 1 else ())
-    if not (narrows or loop == (dtype,) * 3) or (name == "power" and dtype.kind == "i"):
-        raise NoLowering(f"{name}.at has no compiled form for {dtype} and {source.dtype}")
-    _scatter(selection, source, ELEMENTWISE[name])

@@ -19,16 +19,17 @@ from tostatic.runtime.tensor import Tensor
 from . import integers, python_numbers
 from .bounds import fits
 from .casting import converted, is_weak, quietly, result_type, scalar
-from .checks import require_equal
+from .checks import require_at_least, require_equal
 from .conversion import SEQUENCES, as_array, constant, operand, to_index, unwrapped
 from .layout import first_along
 from .products import matmul
 from .python_numbers import COMPLEX128, UFUNCS, is_nonzero, kind_of, python_bool, whole_number
 from .selection import round_
 from .ufuncs import Frame, call_ufunc, preferred_exponent
-from .variables import apply, cast, literal
+from .variables import apply, cast, literal, reduced
 
 _NUMBERS = (Staged, np.ndarray, np.generic, int, float, complex)
+_EMPTY_IS_FALSE = np.lib.NumpyVersion(np.__version__) < "2.2.0"
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -159,6 +160,9 @@ def truth(value: Any) -> Any:
         "The truth value of an array with other than one element is ambiguous. "
         "Use a.any() or a.all()"
     )
+    if _EMPTY_IS_FALSE and isinstance(value, Array) and product(value.sizes) != 1:
+        require_at_least(1, product(value.sizes), ValueError, message)
+        return python_bool(reduced("logical_or", cast(value.read(), BOOL)))
     return python_bool(is_nonzero(only_element(value, ValueError, message)))
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from tostatic.kernels.index import product
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ir.program import BOOL, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.stage import current_stage
-from tostatic.runtime.staging.values import Array, Scalar, from_index, snapshot
+from tostatic.runtime.staging.values import Array, snapshot
 
 from .casting import supported_dtype
 from .checks import all_of, is_at_least, require, require_at_least
@@ -25,14 +25,13 @@ from .layout import (
     copied,
     expanded,
     first_along,
-    layout_like,
     sliced,
     stretched,
     transposed,
 )
 from .registry import NoLowering, implements, method
 from .regrouping import flattened, regrouped
-from .ufuncs import as_mask, call_ufunc, deliver, op_names
+from .ufuncs import as_mask, deliver, op_names
 from .variables import apply, bounded, cast, literal, reduced
 
 _FLOAT32: DType = np.dtype(np.float32)
@@ -256,91 +255,3 @@ _define_extreme("max", np.maximum)
 _define_extreme("min", np.minimum)
 _define_test("any", np.logical_or)
 _define_test("all", np.logical_and)
-
-
-def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Any:
-    """How many items each result is made of: a Python int, or `np.int64`s under a mask."""
-    if where is not True:
-        return reduce(
-            np.add, broadcast_to(as_mask(where), array.sizes), axis, INT64, None, keepdims
-        )
-    return from_index(product(array.sizes[each] for each in to_axes(axis, array.ndim)))
-
-
-def _divided(total: Any, count: Any) -> Any:
-    """In the dtype of `total`, and in its memory if it is an array."""
-    # NumPy divides in float64. A float32 quotient is the same while the count is exact in it.
-    if not (isinstance(count, int) and count <= 2**24 and total.dtype == _FLOAT32):
-        count = as_array(count)
-    if isinstance(total, Array):
-        return call_ufunc(np.divide, total, count, out=total, casting="unsafe")
-    return Scalar(cast(call_ufunc(np.divide, total, count).read(), total.dtype))
-
-
-@method("mean")
-@implements(np.mean)
-def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    array = as_array(a)
-    is_half = dtype is None and array.dtype == np.float16
-    if dtype is None and (is_half or array.dtype.kind in "biu"):
-        dtype = _FLOAT32 if is_half else FLOAT64
-    count = _count(array, axis, keepdims, where)
-    average = _divided(reduce(np.add, array, axis, dtype, out, keepdims, where=where), count)
-    return scalar_if_0d(as_array(average, np.float16)) if is_half and out is None else average
-
-
-@method("var")
-@implements(np.var)
-def variance(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
-) -> Any:
-    if correction is not None:
-        if constant(ddof, "choosing between ddof and correction") != 0:
-            raise ValueError("ddof and correction can't be provided simultaneously.")
-        ddof = correction
-    array = as_array(a)
-    if dtype is None and array.dtype.kind in "biu":
-        dtype = FLOAT64
-    if mean is None:
-        total = reduce(np.add, array, axis, dtype, None, True, where=where)
-        mean = _divided(total, _count(array, axis, True, where))
-    deviation = call_ufunc(np.subtract, array, mean)
-    if deviation.dtype.kind == "c":
-        layout = layout_like(as_array(deviation))
-        z = layout.read(as_array(deviation))
-        parts = (apply("square", apply(part, z)) for part in ("real", "imag"))
-        squares = layout.new(apply("add", *parts))
-    else:
-        squares = call_ufunc(np.multiply, deviation, deviation)
-    count = _count(array, axis, keepdims, where)
-    if isinstance(count, int) and isinstance(ddof, int):
-        count = max(count - ddof, 0)
-    elif not (isinstance(ddof, int) and ddof == 0):
-        count = call_ufunc(np.maximum, call_ufunc(np.subtract, count, ddof), 0)
-    return _divided(reduce(np.add, squares, axis, dtype, out, keepdims, where=where), count)
-
-
-@method("std")
-@implements(np.std)
-def standard_deviation(*args: Any, **kwargs: Any) -> Any:
-    spread = variance(*args, **kwargs)
-    if isinstance(spread, Array):
-        return call_ufunc(np.sqrt, spread, out=spread)
-    return Scalar(cast(call_ufunc(np.sqrt, spread).read(), spread.dtype))

@@ -16,10 +16,10 @@ from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar, Staged
 
+from .assignment import assign
 from .casting import is_weak, scalar, supported_dtype
 from .checks import is_equal, require
 from .conversion import as_array
-from .indexing import assign
 from .layout import Layout, alias, layout_like, reindexed, transposed
 from .operators import to_int
 from .registry import NoLowering, implements, method, property_of

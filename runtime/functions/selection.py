@@ -1,4 +1,4 @@
-"""Choosing, limiting, rounding and ordering elements."""
+"""Choosing, limiting and rounding elements."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ import numpy as np
 
 from tostatic.kernels.index import maximum, minimum
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
-from tostatic.runtime.ops import structure
-from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Scalar, Staged, from_index
 
+from .assignment import fitted
 from .bounds import limits
 from .casting import Operand, is_weak, promotion_type, quietly, result_type, supported_dtype
 from .checks import any_of, is_at_least, is_equal, require
-from .conversion import as_array, constant, destination, operand, scalar_if_0d, to_axis
-from .indexing import fitted, get_item
-from .layout import Layout, copied, is_contiguous, layout_like, transposed
+from .conversion import as_array, constant, destination, operand, scalar_if_0d
+from .indexing import get_item
+from .layout import Layout, copied, is_contiguous, layout_like
 from .reductions import along
 from .registry import NoLowering, implements, method
 from .subscripts import true_coordinates
@@ -134,34 +133,6 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     elif decimals < 0:
         values = cast(_rounded(cast(values, FLOAT64), decimals), dtype)
     return deliver(scalar_if_0d(layout.new(values)), out)
-
-
-def _ordered(array: Array, axis: int, kind: Any, stable: Any, positions: bool) -> Array:
-    np.zeros(1).sort(kind=kind, stable=stable)  # NumPy judges the options
-    order = [*(each for each in range(array.ndim) if each != axis), axis]
-    values = transposed(array, order).read()
-    return Array.new(current_stage().emit(structure.sort, values, positions=positions), order)
-
-
-@implements(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    array = as_array(a)
-    array, axis = along(array, axis) if axis is None else (array, to_axis(axis, array.ndim))
-    layout = layout_like(array)
-    return layout.new(layout.read(_ordered(array, axis, kind, stable, positions=False)))
-
-
-@method("sort")
-def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    array = destination(as_array(a))
-    ordered = _ordered(array, to_axis(axis, array.ndim), kind, stable, positions=False)
-    deliver(ordered, array)
-
-
-@method("argsort")
-@implements(np.argsort)
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return copied(_ordered(*along(a, axis), kind, stable, positions=True), "C")
 
 
 @method("take")

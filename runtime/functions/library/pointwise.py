@@ -101,8 +101,10 @@ def angle(z: Any, deg: Any = False) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
     scaled = np.pi * operand(x)
-    away_from_zero = np.where(scaled != 0, scaled, np.finfo(scaled.dtype).eps)
-    return np.sin(away_from_zero) / away_from_zero
+    with np.errstate(all="ignore"):
+        at_zero = np.sinc(np.zeros((), scaled.dtype))  # older releases give NaN in float16
+    value = np.where(scaled != 0, np.sin(scaled) / scaled, at_zero)
+    return value if value.ndim else value[()]
 
 
 def _is_infinite(x: Any, sign: float, out: Any) -> Any:

@@ -125,7 +125,9 @@ def lexsort(keys: Any) -> Any:
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return np.sum(operand(a, bool), axis, np.intp, keepdims=keepdims)
+    count = np.sum(operand(a, bool), axis, np.intp, keepdims=keepdims)
+    is_int = axis is None and not count.ndim and type(np.count_nonzero(0)) is int  # before 2.3
+    return count.item() if is_int else count
 
 
 @implements(np.unravel_index)

@@ -1,0 +1,95 @@
+"""`np.arange`, with NumPy's own rounding."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, maximum
+from tostatic.kernels.ir import DType
+from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, MAXIMUM_SIZE
+from tostatic.runtime.staging.values import Array, Staged
+
+from .bounds import fits, is_small, proves
+from .casting import quietly, supported_dtype
+from .checks import choose, is_at_least, is_equal, negated, require
+from .conversion import (
+    as_array,
+    require_addressable,
+    to_index,
+)
+from .creation import require_host
+from .registry import NoLowering, implements
+from .variables import apply, bounded, cast, integer, literal, positions
+
+
+@implements(np.arange)
+def _arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Array:
+    require_host(device)
+    if stop is None:
+        start, stop = None, start
+    if stop is None:
+        raise TypeError("arange() requires stop to be specified.")
+    given = (0 if start is None else start, stop, 1 if step is None else step)
+    arrays = [as_array(each) for each in given]
+    natural = np.result_type(INT64, *(each.dtype for each in arrays))
+    dtype = natural if dtype is None else supported_dtype(dtype)
+    if any(each.ndim for each in arrays) or natural.kind == "c" or dtype.kind in "bc":
+        raise NoLowering("this form of `arange` has no compiled form")
+    if natural == INT64 and all(each.dtype.kind != "b" for each in arrays):
+        first, end, stride = map(to_index, given)
+        if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
+            if dtype != INT64:
+                as_array(given[0], dtype)  # the first item has to fit
+            count = _integer_count(first, end, stride)
+            return Array.new(cast(positions(first + stride * AXES[0], (count,)), dtype))
+    return _stepped(*given, dtype)
+
+
+def _integer_count(start: Index, stop: Index, step: Index) -> Index:
+    require(negated(is_equal(step, 0)), ZeroDivisionError, "division by zero")
+
+    def count(distance: Index, stride: Index) -> Index:
+        return (maximum(distance, 0) + maximum(stride, 1) - 1) // maximum(stride, 1)
+
+    if proves(step, 0) or proves(0, step):
+        size = count(stop - start, step) if proves(step, 0) else count(start - stop, -step)
+    else:
+        size = choose(is_at_least(step, 0), count(stop - start, step), count(start - stop, -step))
+    require_addressable((size,))
+    return size if is_small(size) and proves(size, 0) else bounded(size, 0, MAXIMUM_SIZE)
+
+
+def _stepped(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    """NumPy stores `start` and `start + step`, and continues with their rounded difference."""
+    with quietly():
+        span = (stop - start) / step
+        second = start + step
+    size: Index
+    if isinstance(span, Staged):
+        length = apply("ceil", cast(span.read(), FLOAT64))
+        sane = apply("less_equal", apply("fabs", length), literal(MAXIMUM_SIZE, FLOAT64))
+        require(sane, ValueError, "arange: cannot compute length")
+        size = bounded(maximum(cast(length, INT64), 0), 0, MAXIMUM_SIZE)
+    elif abs(span) <= MAXIMUM_SIZE:
+        size = max(math.ceil(span), 0)
+    else:
+        raise ValueError("arange: cannot compute length")
+    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
+    ends = [cast(cast(as_array(each).read(), dtype), wide) for each in (start, second)]
+    counter = positions(AXES[0], (size,))
+    offset = apply("multiply", cast(counter, wide), apply("subtract", ends[1], ends[0]))
+    values = apply("add", ends[0], offset)
+    for position, end in enumerate(ends):
+        values = apply("where", apply("equal", counter, integer(position)), end, values)
+    return Array.new(cast(values, dtype))
