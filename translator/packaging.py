@@ -64,7 +64,8 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
         pass  # It has no signature, so the trace is what tells.
     names = positional_names(plain)
     names += [f"argument_{k}" for k in range(len(names), len(specs))]
-    arguments = _Arguments()
+    # A Layer is written for Tensors, which have methods that arrays lack.
+    arguments = _Arguments(tensors=hasattr(getattr(plain, "__self__", plain), "named_parameters"))
     described = {name: arguments.add(spec, name) for name, spec in zip(names, specs, strict=False)}
     try:
         encode_nest([nest for nest, _ in described.values()], store=lambda array: None)
@@ -99,6 +100,7 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
     _raise_certain_failure(model.program.global_block(), plain)
     remove_dead_code(model.program)
     drop_unused_weights(model)
+    _rename_weights(model)
     return model
 
 
@@ -126,7 +128,8 @@ def _recorded_specs(entry: Any, plain: Any) -> Sequence[Any]:
 class _Arguments:
     """Gives each array among the arguments an input with a name of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, tensors: bool) -> None:
+        self._tensors = tensors
         self.specs: dict[str, InputSpec] = {}
         self._ragged: dict[int, InputSpec] = {}
 
@@ -136,26 +139,26 @@ class _Arguments:
             return nests.map_items(self.naming, value)
         return self._ragged.get(id(value))
 
+    def _input(self, example: Any, path: str) -> tuple[Slot, InputSpec]:
+        name = example.name if isinstance(example, InputSpec) else None
+        if name in self.specs:
+            raise ValueError(f"two inputs are named {name!r}")
+        name = name or re.sub(r"\W+", "_", path).strip("_")
+        while name in self.specs or not name:
+            name += "_"
+        self.specs[name] = InputSpec(example.shape, example.dtype, name)
+        return Slot(len(self.specs) - 1), self.specs[name]
+
     def add(self, spec: Any, path: str) -> tuple[Any, Any]:
         """The nest, and the value to trace with."""
         if isinstance(spec, LoDTensor) and spec._offsets:
-            slot, declared = self.add(data_of(spec.values), path)
             own = LoDTensor._of(spec.values, spec._offsets)
-            self._ragged[id(own)] = declared
+            slot, self._ragged[id(own)] = self._input(data_of(spec.values), path)
             return slot, own
-        if isinstance(spec, Tensor):
-            slot, declared = self.add(spec._data, path)
-            return slot, Tensor._wrap(declared)
-        if isinstance(spec, np.ndarray) or transfers.is_on_device(spec):
-            spec = InputSpec(spec.shape, spec.dtype)
-        if isinstance(spec, InputSpec):
-            if spec.name in self.specs:
-                raise ValueError(f"two inputs are named {spec.name!r}")
-            name = spec.name or re.sub(r"\W+", "_", path).strip("_")
-            while name in self.specs or not name:
-                name += "_"
-            self.specs[name] = InputSpec(spec.shape, spec.dtype, name)
-            return Slot(len(self.specs) - 1), self.specs[name]
+        if isinstance(spec, InputSpec | Tensor | np.ndarray) or transfers.is_on_device(spec):
+            slot, declared = self._input(data_of(spec), path)
+            is_tensor = self._tensors or isinstance(spec, Tensor)
+            return slot, Tensor._wrap(declared) if is_tensor else declared
         if dataclasses.is_dataclass(spec) and not isinstance(spec, type):
             fields = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)}
             nest, values = self.add(fields, path)
@@ -243,3 +246,15 @@ def _raise_certain_failure(block: Block, function: Any) -> None:
                 "check the shapes and dtypes in `input_spec`",
                 op.location or definition_of(function),
             )
+
+
+def _rename_weights(model: Model) -> None:
+    """The number that keeps names apart in a shared Scope would make every save differ."""
+    taken = {name for block in model.program.blocks for name in block.vars}
+    for variable in model.program.global_block().parameters:
+        if variable.persistable:
+            name = re.sub(r"_\d+$", "", variable.name)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            model.weights[name], variable.name = model.weights.pop(variable.name), name

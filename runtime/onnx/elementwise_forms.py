@@ -144,6 +144,9 @@ _define("log10", "f", lambda x: _log(x) / math.log(10))
 _define("expit", "f", lambda x: 1 / (1 + _exp(-x)))
 _define("tan", "f", lambda x: _sin(x) / _cos(x))
 
+# ONNX has no wider division, so past 2**53 this rounds twice.
+_define("divide_exactly", "i", lambda x, y: x.cast(FLOAT64) / y.cast(FLOAT64))
+
 # Whether an operation on Python ints leaves 64 bits
 
 _define("add_overflows", "i", lambda x, y: ((x ^ (x + y)) & (y ^ (x + y))) < 0)

@@ -97,8 +97,13 @@ logical_xor = _logical(np.logical_xor, "^")
 logical_not = from_ufunc(
     np.logical_not, every="(ts_bool)({0} == 0)", complex="(ts_bool)!ts_nonzero_$T({0})"
 )
-maximum = from_ufunc(np.maximum, every="maximum", bool="(ts_bool)({0} | {1})")
-minimum = from_ufunc(np.minimum, every="minimum", bool="(ts_bool)({0} & {1})")
+# Of two zeros NumPy's float16 loops give the first, and the others the second.
+maximum = from_ufunc(
+    np.maximum, every="maximum", bool="(ts_bool)({0} | {1})", half="ts_maximum_f32({1}, {0})"
+)
+minimum = from_ufunc(
+    np.minimum, every="minimum", bool="(ts_bool)({0} & {1})", half="ts_minimum_f32({1}, {0})"
+)
 fmax = from_ufunc(np.fmax, every="fmax", bool="(ts_bool)({0} | {1})", integer="maximum")
 fmin = from_ufunc(np.fmin, every="fmin", bool="(ts_bool)({0} & {1})", integer="minimum")
 
@@ -235,6 +240,39 @@ make_complex = define(
     _make_complex,
     {(part_dtype(dtype),) * 2: dtype for dtype in DTYPES if dtype.kind == "c"},
     real=lambda re, im: f"ts_make_c{16 * re.itemsize}({{0}}, {{1}})",
+)
+
+_BITS: dict[DType, DType] = {np.dtype(f"f{size}"): np.dtype(f"u{size}") for size in (2, 4, 8)}
+
+
+def _from_bits_code(bits: DType) -> str:
+    return f"ts_{'unpack' if bits.itemsize == 2 else 'from_bits'}_f{8 * bits.itemsize}({{0}})"
+
+
+to_bits = define(
+    "to_bits",
+    lambda x: x.view(_BITS[x.dtype]).copy(),
+    {(floats,): bits for floats, bits in _BITS.items()},
+    real="bits",
+    half="ts_pack_f16({0})",
+)
+from_bits = define(
+    "from_bits",
+    lambda x: x.view(f"f{x.itemsize}").copy(),
+    {(bits,): floats for floats, bits in _BITS.items()},
+    integer=_from_bits_code,
+)
+
+# Python's `int / int`, which is rounded once even where the ints are too long for a float
+
+
+def _divide_exactly(a: Any, b: Any) -> Any:
+    exact = np.frompyfunc(lambda x, y: int(x) / int(y) if y else np.float64(x) / 0, 2, 1)
+    return np.asarray(exact(a, b), FLOAT64)
+
+
+divide_exactly = define(
+    "divide_exactly", _divide_exactly, {(INT64, INT64): FLOAT64}, integer="divide_exactly", cost=8
 )
 
 # Whether the result on Python ints needs more than 64 bits

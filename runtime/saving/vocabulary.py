@@ -37,7 +37,7 @@ _ELEMENTWISE = """
     maximum minimum modf_fraction modf_integer multiply multiply_overflows negative nextafter
     not_equal positive power power_overflows rad2deg radians real reciprocal remainder right_shift
     rint sign signbit sin sinh spacing sqrt square stop_gradient
-    subtract subtract_overflows tan tanh trunc where
+    subtract subtract_overflows tan tanh trunc where divide_exactly from_bits to_bits
 """.split()
 
 OPS: dict[str, Mapping[str, str]] = {
@@ -127,6 +127,8 @@ _WHOLE_MODULES = {
     "scipy.special",
     "scipy.linalg",
     "scipy.fft",
+    "scipy.fftpack",
+    "scipy.spatial.distance",
     "scipy.signal",
     "scipy.signal.windows",
     "scipy.ndimage",
@@ -155,6 +157,14 @@ def array_function(name: str) -> Callable[..., Any] | None:
     if module == "numpy":
         found = vars(np).get(short)
         return found if short in _NUMPY_FUNCTIONS or isinstance(found, np.ufunc) else None
+    if short in purity.PURE_FUNCTIONS.get(module, ()):
+        return getattr(importlib.import_module(module), short, None)
+    package, _, member = module.rpartition(".")
+    if package == "scipy.stats" and short in purity.DISTRIBUTION_METHODS:
+        stats = importlib.import_module(package)
+        found = vars(stats).get(member)
+        is_distribution = isinstance(found, stats.rv_continuous | stats.rv_discrete)
+        return getattr(found, short, None) if is_distribution else None
     if module not in _WHOLE_MODULES or name in purity.REFUSED:
         return None
     members = importlib.import_module(module)

@@ -168,7 +168,9 @@ class _Writer:
 def _refusal(op: Operation, reason: NoSavedForm) -> TranslationError:
     name = getattr(op.attributes.get("function"), "name", "")
     fix = "move it out of the function that is saved, or write it with array operations"
-    if any(word in name for word in ("random", "Random", "Generator", "default_rng", "PCG")):
+    if any(
+        word in name for word in ("rand", "Random", "dropout", "Generator", "default_rng", "PCG")
+    ):
         fix = (
             "a generator is not saved: put a Layer in `eval()` mode, pass the random numbers as an "
             "argument, or draw them with the functions of `np.random`"

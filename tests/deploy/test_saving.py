@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.stats
 
 import tostatic
 from support import workloads
@@ -202,6 +203,7 @@ def test_writes_reach_arguments_and_state(reloaded, path, backend):
     lambda a: np.percentile(a, [10, 90], axis=1, method="nearest"),
     lambda a: np.unique(a, return_counts=True),
     lambda a: scipy.linalg.expm(a / 8),
+    lambda a: scipy.stats.norm.cdf(a, scale=9),
     lambda a: np.linalg.inv(a * 0),
     lambda a: round(float(a[0, 0]) / 3, 2),
     lambda a: math.comb(int(abs(a[0, 0])) + 5, 2),

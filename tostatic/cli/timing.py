@@ -129,7 +129,7 @@ def _missing(name: str) -> str | None:
         try:
             cuda.default_device()
         except cuda.CudaUnavailableError as error:
-            return str(error).splitlines()[0]
+            return re.split(r" \(|\. |\n", str(error))[0]
     return None
 
 
