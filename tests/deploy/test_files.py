@@ -122,6 +122,10 @@ def calling(name):
     return lambda graph: first(graph, "host")["attributes"]["function"]["library"].update(name=name)
 
 
+def weighing(tensor):
+    return lambda graph: graph.update(weights=dict.fromkeys(graph["weights"], {"tensor": tensor}))
+
+
 def in_a_branch(block):
     op = {"op": "cond", "inputs": [], "outputs": [], "blocks": [block]}
     return {"parameters": [], "ops": [op], "results": []}
@@ -138,10 +142,10 @@ EDITS = {
     "should be float64": lambda graph: first(graph, "tanh")["outputs"][0].update(dtype="float32"),
     "field 'stride' is unknown": lambda graph: first(graph, "view")["attributes"].update(stride=2),
     "view is out of bounds": lambda graph: next(
-        op for op in ops_of(graph["program"]) if op["inputs"] == ["WEIGHTS"] and op["op"] == "view"
+        op for op in ops_of(graph["program"]) if op["inputs"] == [*graph["weights"]] and op["op"] == "view"
     )["attributes"].update(map=[3, {"axis": 1}]),
-    "is missing": lambda graph: graph["weights"].update(WEIGHTS={"tensor": "weights/other"}),
-    "but its tensor is": lambda g: g["weights"].update(WEIGHTS={"tensor": "constants/0"}),
+    "is missing": weighing("weights/other"),
+    "but its tensor is": weighing("constants/0"),
     "are not those of its arguments": lambda graph: graph.update(weights={}),
     "cannot power": lambda graph: first(graph, "reduce")["attributes"].update(combine="power"),
     "blocks are nested more": lambda graph: graph.update(program=nested(_EMPTY, in_a_branch, 101)),
