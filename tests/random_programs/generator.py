@@ -226,8 +226,8 @@ class _Writer:
         is_leaf = depth <= 0 or self.chance.random() < 0.5
         return self.fill(self.chance.choice((LEAVES if is_leaf else COMPOUNDS)[sort]), depth - 1)
 
-    def block(self, depth, in_loop, result, least=1):
-        count = self.chance.randint(least, least + 2)
+    def block(self, depth, in_loop, result):
+        count = self.chance.randint(1, 3)
         lines = [line for _ in range(count) for line in self.statement(depth, in_loop, result)]
         return ["    " + line for line in lines]
 
@@ -240,6 +240,11 @@ class _Writer:
         if 0.38 <= luck < (0.52 if in_loop else 0.41):
             jumps = ["break", "continue"] * 2 * in_loop + [f"return {result}"]
             return [self.fill("if {test}:"), "    " + self.fill(self.chance.choice(jumps))]
+        if depth and 0.93 < luck <= 0.96:
+            risky = self.fill(self.chance.choice(RARE_STATEMENTS)).split("\n")
+            lines = ["try:", *("    " + line for line in risky), *self.block(0, in_loop, result)]
+            handler = "except (IndexError, ValueError, ZeroDivisionError):"
+            return [*lines, handler, *self.block(0, in_loop, result)]
         if depth and luck > 0.96:
             return [self.call(depth - 1)]
         choices = RARE_STATEMENTS if self.chance.random() < 0.04 else STATEMENTS
@@ -288,7 +293,10 @@ def write_program(seed):
     """The source of a module that defines `program`."""
     writer = _Writer(random.Random(seed))
     result = ", ".join(writer.chance.sample(RESULTS, 7))
-    main = _function("program", writer.block(3, False, result, least=2), result)
+    depth = writer.chance.choice([0, 1, 1, 1, 2])
+    compound = writer.chance.choice([writer.loop, writer.loop, writer.branch])(depth, False, result)
+    before, after = (writer.statement(depth // 2, False, result) for _ in range(2))
+    main = _function("program", ["    " + line for line in (*before, *compound, *after)], result)
     return "\n\n".join(["import numpy as np\n", *writer.helpers, main])
 
 
