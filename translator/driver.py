@@ -82,6 +82,7 @@ def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History |
     strategy = Strategy()
     shared: list[SharedMemory] = []
     clearest: TranslationError | None = None
+    hashing_error: TranslationError | None = None
     while True:
         groups = [replace(group, first=None) for group in shared]
         trace = Trace(Program(), strategy, history, groups, exporting=history is None)
@@ -105,8 +106,11 @@ def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History |
                 strategy = replace(strategy, unroll=True)
             elif trace.inputs.has_optional and not strategy.specialize:
                 strategy = replace(strategy, specialize=True)
+            elif strategy.hashed:
+                # A dict that never gains a key can do without a hash table.
+                strategy, hashing_error = Strategy(hashed=None), clearest
             else:
-                raise Refused(clearest, trace) from None
+                raise Refused(hashing_error or clearest, trace) from None
 
 
 def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:

@@ -4,7 +4,7 @@ import bisect
 import heapq
 import itertools
 import math
-from collections import deque, namedtuple
+from collections import defaultdict, deque, namedtuple
 
 import numpy as np
 
@@ -518,3 +518,56 @@ def search_over_adjacency_lists(w):
             visited[node] = True
             stack.extend(neighbours[node])
     return visited
+
+
+@given(digits)
+def first_repeat(a):
+    seen = set()
+    for k, x in enumerate(a):
+        if x in seen:
+            return k, len(seen)
+        seen.add(x)
+    return None
+
+
+@given(digits)
+def counts_in_a_dict(a):
+    counts = {}
+    for x in a:
+        counts[x] = counts.get(x, 0) + 1
+    return max(counts.items(), key=lambda item: item[1])
+
+
+@given(maze)
+def flood_with_a_set_of_cells(walls):
+    seen, stack = {(0, 0)}, [(0, 0)]
+    while stack:
+        r, c = stack.pop()
+        for cell in ((r + 1, c), (r, c + 1)):
+            if max(cell) < len(walls) and cell not in seen and not walls[cell]:
+                seen.add(cell)
+                stack.append(cell)
+    return seen, sorted(seen)[-1]
+
+
+@given(number)
+def collatz_with_a_memo(n):
+    steps = {1: 0}
+    for start in range(2, n):
+        trail, x = [], start
+        while x not in steps:
+            trail.append(x)
+            x = 3 * x + 1 if x % 2 else x // 2
+        for k, value in enumerate(reversed(trail), 1):
+            steps[value] = steps[x] + k
+    return steps
+
+
+@given(vector)
+def totals_by_group(x):
+    totals, open_groups = defaultdict(float), set(x[:3] // 4)
+    for value in map(float, x):
+        totals[value // 4] += value
+        open_groups.discard(value // 4 + 1)
+    first = totals.pop(x[0] // 4)
+    return first, totals, {key: 2 * total for key, total in totals.items()}, len(open_groups)

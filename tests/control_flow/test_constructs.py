@@ -153,6 +153,20 @@ def list_methods(x):
 
 
 @case
+def slices_of_a_grown_list(x):
+    stack = []
+    for value in x:
+        stack.append(value)
+        if len(stack) > 3:
+            first, second, third = stack[-3:]
+            if first < third:
+                del stack[-3:-1]
+            else:
+                stack[:2] = [second]
+    return stack
+
+
+@case
 def pop_may_fail(x):
     items = [value for value in x if value > 0]
     return items.pop(), items.pop(2)

@@ -18,7 +18,7 @@ from tostatic.translator.tracing.ownership import is_user_class
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
-from . import lists, text
+from . import hash_tables, lists, text
 from .array_calls import array_operand, call_array_function
 from .conditions import Truth, choose, convert_all, convert_not, negation, truth
 from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
@@ -203,6 +203,7 @@ def _contains(container: Any, item: Any) -> Truth:
         return operator.contains(*concretely((container, item), "searching this text"))
     is_hashed = isinstance(container, dict | set | frozenset | type({}.keys()))
     if is_hashed and not isinstance(item, Scalar):
+        hash_tables.meets(container, item)
         return as_key(item) in container
     if isinstance(container, type | bytes) or (
         isinstance(container, range) and not isinstance(item, Staged)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import UNDEFINED
 from tostatic.translator.tracing.regions import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 
-from . import tables
+from . import hash_tables, tables
 from .conditions import Lazy, choose, python_test
 from .iterables import iterate, require_rewindable
 from .loops import for_each
@@ -101,8 +102,14 @@ def collect(kind: str, iterable: Any) -> Any:
     """A new "list", "set" or "dict" of the items."""
     trace = current_trace()
     result = trace.new({"list": list, "set": set, "dict": dict}[kind]())
+    table = hash_tables.made(result)
+    if table is not result:
+        insert = table.add if kind == "set" else lambda pair: table.__setitem__(*pair)
+        for_each(iterable, lambda item: dispatch(insert, item), Variables())
+        return table
 
     def add(item: Any) -> None:
+        hash_tables.meets(result, item[0] if kind == "dict" else item)
         trace.change(result)
         if kind == "list":
             result.append(item)

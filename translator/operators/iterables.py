@@ -140,6 +140,12 @@ def indexed(value: Any, lists_too: bool = False) -> Indexed | None:
     return None
 
 
+def own_iterator(value: Any) -> Any:
+    """What the `__iter__` of a user's container gives, since a loop may be able to roll over it."""
+    method = None if user_method(value, "__next__") else user_method(value, "__iter__")
+    return method() if method else value
+
+
 def iterate(value: Any) -> Iterator[Any]:
     """`iter(value)`, giving its items one by one while tracing."""
     if isinstance(value, Variant):
@@ -212,7 +218,7 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
     """Exactly `count` items, of which the one at `star` is a list of the rest."""
     if isinstance(value, Variant):
         return for_each_option(value, lambda option: tuple(unpack(option, count, star)))
-    source = indexed(value) if isinstance(value, Array | Tensor) else None
+    source = indexed(value) if isinstance(value, Array | Tensor) or rows.has_rows(value) else None
     if star is None and source is not None and not isinstance(source.extent, int | None):
         trace = current_trace()
         size = trace.builder.index(source.extent)

@@ -33,8 +33,10 @@ def find(owner: Any, name: str, args: Sequence[Any]) -> Callable[..., Any] | Non
         return _remove
     if is_queue and name in _QUEUE_METHODS:
         return _QUEUE_METHODS[name] if rows.has_rows(owner) or "extend" in name else None
-    if not rows.has_rows(owner) or (name == "__delitem__" and type(args[0]) is slice):
+    if not rows.has_rows(owner):
         return None
+    if name in ("__delitem__", "__setitem__") and type(args[0]) is slice:
+        return _splice if args[0].step is None else None
     return _METHODS.get(name) if name != "index" or len(args) == 1 else None
 
 
@@ -57,6 +59,10 @@ def _index(items: Any, wanted: Any) -> Any:
 
 def _delete(items: Any, position: Any) -> None:
     lists.pop(items, to_index(position))
+
+
+def _splice(items: Any, key: slice, new: Any = ()) -> None:
+    lists.splice(items, key, collect("list", new))
 
 
 def _remove(items: Any, wanted: Any) -> None:

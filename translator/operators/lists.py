@@ -286,6 +286,14 @@ def insert(items: Any, position: Index, value: Any) -> None:
         replace(items, [_part(packed, None, position), value, _part(packed, position, None)])
 
 
+def splice(items: list[Any], key: slice, new: list[Any]) -> None:
+    """`items[key] = new`, for a slice with no step."""
+    packed = _packed(items)
+    before = packed.map(lambda column: column[: 0 if key.start is None else key.start])
+    end = before.count + packed.map(lambda column: column[key]).count
+    replace(items, [before, *new, _part(packed, end, None)])
+
+
 def backwards(items: Sequence[Any]) -> list[Any]:
     flipped: Callable[[Array], Array] = lambda column: column[::-1]  # noqa: E731
     return [x.map(flipped) if isinstance(x, Rows) else x for x in [*items][::-1]]

@@ -29,6 +29,7 @@ from .iterables import (
     Indexed,
     indexed,
     iterate,
+    own_iterator,
     same_items,
 )
 from .ranges import to_index
@@ -53,6 +54,7 @@ def convert_for(
 def for_each(
     iterable: Any, body: Callable[[Any], Any], variables: Variables, stop: Lazy | None = None
 ) -> None:
+    iterable = own_iterator(iterable)
     if isinstance(iterable, Variant):
         for_each_option(iterable, lambda option: for_each(option, body, variables, stop), variables)
     elif not (hasattr(type(iterable), "push") and iterable.push(body, variables, stop)):

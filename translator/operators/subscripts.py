@@ -18,7 +18,7 @@ from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from . import dictionaries, list_methods, lists
+from . import dictionaries, hash_tables, list_methods, lists
 from .array_calls import array_operand
 from .iterables import iterate
 from .protocols import adopt, as_key, concretely, require_understood, user_method
@@ -58,6 +58,7 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
     if dictionaries.is_keyed_by_data(owner, key):
         return dictionaries.look_up(owner, key, lambda: _missing_by_data(owner, key))
     if isinstance(owner, dict):
+        hash_tables.meets(owner, key)
         return _look_up(owner, as_key(key))
     if isinstance(owner, list | tuple | collections.deque):
         if isinstance(key, slice):
@@ -101,6 +102,7 @@ def _missing_by_data(owner: dict[Any, Any], key: Scalar) -> Any:
     if method := user_method(owner, "__missing__"):
         return method(key)
     if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
+        hash_tables.meets(owner, key)
         raise dictionaries.new_key_error()
     raise KeyError(key)
 
@@ -111,6 +113,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
 
 
 def set_builtin_item(owner: Any, key: Any, value: Any) -> None:
+    hash_tables.meets(owner, key)
     if isinstance(owner, Staged | Tensor):
         tensors = isinstance(owner, Tensor)
         key = array_operand(key, tensors)
@@ -119,6 +122,8 @@ def set_builtin_item(owner: Any, key: Any, value: Any) -> None:
         lists.set_item(owner, to_index(key), value)
     elif dictionaries.is_keyed_by_data(owner, key):
         dictionaries.replace(owner, key, lambda known: _change(owner, "__setitem__", known, value))
+    elif method := list_methods.find(owner, "__setitem__", (key,)):
+        method(owner, key, value)
     else:
         value = [*iterate(value)] if isinstance(owner, list) else value
         _change(owner, "__setitem__", key, value)

@@ -15,6 +15,7 @@ from tostatic.translator.tracing.markers import UNBOUND, Variant
 from tostatic.translator.tracing.places import Cell
 from tostatic.translator.tracing.trace import current_trace
 
+from . import hash_tables
 from .protocols import as_key
 
 
@@ -43,12 +44,14 @@ def read(value: Any, name: str) -> Any:
 
 def new(value: Any) -> Any:
     """A display such as `[...]` has just made `value`."""
+    if isinstance(value, dict | set) and (table := hash_tables.made(value)) is not value:
+        return table
     if isinstance(value, dict):
         entries = [(as_key(key), item) for key, item in value.items()]
         value.clear()
         value.update(entries)
     elif isinstance(value, set):
-        value = {as_key(member) for member in value}
+        value = hash_tables.made({as_key(member) for member in value})
     return current_trace().new(value)
 
 

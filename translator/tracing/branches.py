@@ -13,7 +13,7 @@ from tostatic.runtime.staging.storage import Spoiled, Storage
 from . import forms
 from .markers import Variant
 from .merging import Arrival, Merger, Position, Sharing, has_tag, require_one_form
-from .places import PythonPlace
+from .places import Contents, PythonPlace
 from .regions import Diverged, Path, Variables, store, trace_path
 from .trace import Trace, current_trace
 
@@ -67,6 +67,8 @@ def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
     for values in contents:
         for at, place, value in zip(roots, places, values, strict=True):
             roots[at] = forms.join(roots[at], merger.describe_place(place, value))
+            if isinstance(place, Contents) and isinstance(roots[at], forms.Choice):
+                trace.prefer_hashing(place.container)
             require_one_form(place, roots[at])
 
     sharing, arrivals = Sharing(), [Arrival(), Arrival()]

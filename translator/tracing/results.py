@@ -67,6 +67,8 @@ class TracePacker(Packer):
             tag = self.position(value.tag)
             options = {number: self.pack(option) for number, option in value.options.items()}
             return lambda values: options[int(values[tag])](values)
+        if _is_ours(value) and hasattr(type(value), "maker"):
+            return value.maker(self)  # type: ignore[no-any-return]
         if getattr(type(value), "stands_for", None) is dict:
             return self.pack(value.copy())
         if getattr(type(value), "stands_for", None) is range:

@@ -46,6 +46,8 @@ class Strategy:
     """Numbers and sizes are constants."""
     following: frozenset[Hashable] = frozenset()
     """The bodies of `for` loops that change the list which they run over."""
+    hashed: frozenset[Hashable] | None = frozenset()
+    """The lines whose dicts and sets are hash tables in the Program. None: no line's may be."""
     tables: bool | None = None
     """Lists of lists of numbers are held as arrays. None: not unless one is indexed at run time."""
 
@@ -139,6 +141,8 @@ class Trace(Stage):
         """The code of the staged branches that are being traced."""
         self._python_steps = 0
 
+        self.container_sites: dict[int, tuple[Any, Hashable]] = {}
+        """By its id: a dict or set, and the line that made it."""
         self.possible_tables: set[int] = set()
         self.taken_rows: dict[int, tuple[Any, list[Any], Any, Index]] = {}
         """By its id: a row, its table, what that held then, and the row's position."""
@@ -168,6 +172,12 @@ class Trace(Stage):
         """Start again with the sizes and numbers of this call as constants, if any are not."""
         if self.inputs.has_optional and not self.strategy.specialize:
             raise Retry(specialize=True)
+
+    def prefer_hashing(self, container: Any) -> None:
+        """Start again with a hash table in place of this dict or set, if the trace made it."""
+        if id(container) in self.container_sites:
+            site = self.container_sites[id(container)][1]
+            raise Retry(hashed=(self.strategy.hashed or frozenset()) | {site})
 
     def birth(self, value: Any) -> int:
         """When the trace made this object; 0 if it did not."""

@@ -26,7 +26,7 @@ from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import dictionaries, list_methods, lists, subscripts
+from .. import dictionaries, hash_tables, list_methods, lists, subscripts
 from ..arithmetic import binary
 from ..comprehensions import collect, mapped
 from ..conditions import choose, truth
@@ -92,13 +92,17 @@ def to_tuple(iterable: Any = ()) -> tuple[Any, ...]:
     return iterable if type(iterable) is tuple else tuple(iterate(iterable))
 
 
+def _made(container: Any) -> Any:
+    return hash_tables.made(adopt(container))
+
+
 def _entries(source: Any = (), /, **keywords: Any) -> dict[Any, Any]:
     if hasattr(python_type(source), "keys"):
         return {**mapping(source), **keywords}
     return {**collect("dict", mapped(source, lambda pair: unpack(pair, 2, None))), **keywords}
 
 
-handles(dict)(lambda *args, **kwargs: adopt(_entries(*args, **kwargs)))
+handles(dict)(lambda *args, **kwargs: _made(_entries(*args, **kwargs)))
 handles(collections.OrderedDict)(lambda *a, **k: adopt(collections.OrderedDict(_entries(*a, **k))))
 handles(set)(lambda iterable=(): collect("set", iterable))
 handles(frozenset)(lambda iterable=(): frozenset(collect("set", iterable)))
@@ -109,7 +113,7 @@ handles(SimpleNamespace, variants=True)(
 
 @handles(collections.defaultdict)
 def _defaultdict(factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-    return adopt(collections.defaultdict(factory, _entries(*args, **kwargs)))
+    return _made(collections.defaultdict(factory, _entries(*args, **kwargs)))
 
 
 @handles(vars(collections)["_count_elements"])
@@ -165,6 +169,7 @@ def _arguments(owner: Any, name: str, args: Sequence[Any]) -> Sequence[Any]:
     if not args:
         return args
     if isinstance(owner, dict | set) and name in _TAKE_A_KEY:
+        hash_tables.meets(owner, args[0])
         return (as_key(args[0]), *args[1:])
     if isinstance(owner, dict) and name in ("update", "__init__", "__ior__"):
         return (_entries(args[0]),)

@@ -23,7 +23,7 @@ from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import list_methods
+from .. import hash_tables, list_methods
 from ..arithmetic import binary
 from ..calls import convert_call
 from ..comprehensions import Accumulator, collect, mapped
@@ -139,6 +139,8 @@ handles(min)(functools.partial(_extreme, "min"))
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     from .containers import to_list
 
+    if type(iterable) is hash_tables.HashedSet:
+        iterable = iterable.members()
     items, reverse = to_list(iterable), bool(concretely(reverse, "`reverse`"))
     keys = items if key is None else collect("list", mapped(items, convert_call(key)))
     if (rows.has_rows(keys) or len(keys) > _LONGEST_SORTING_NETWORK) and is_late(keys):

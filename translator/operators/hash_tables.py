@@ -1,0 +1,339 @@
+"""Dicts and sets whose keys come from the data, as chained hash tables over staged lists.
+
+A dict or set starts as Python's own. Once it meets such a key, the trace starts again, and what
+that line makes is one of these stand-ins.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic.runtime import functions
+from tostatic.runtime.errors import TranslationError, user_location
+from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index
+from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.ownership import traced_class
+from tostatic.translator.tracing.regions import Accumulator
+from tostatic.translator.tracing.trace import current_trace
+
+from . import dictionaries, lists
+from .conditions import choose, convert_all, convert_not
+from .loops import convert_for, convert_while
+from .protocols import adopt, python_type
+from .ranges import make_range, to_index
+
+_FIRST_SIZE = 64
+_GOLDEN_RATIO = 0.6180339887498949
+_MISSING = object()
+
+
+def made(container: Any) -> Any:
+    """Call on a dict or set that a line has just made. Gives it back, or its stand-in."""
+    trace, kind = current_trace(), _STAND_INS.get(type(container))
+    if kind is None or trace.strategy.hashed is None:
+        return container
+    site = (user_location(), kind)
+    if site in trace.strategy.hashed:
+        return kind(container)
+    trace.container_sites[id(container)] = (container, site)
+    return container
+
+
+def meets(container: Any, key: Any) -> None:
+    """Call before a dict or set is given a key."""
+    trace = current_trace()
+    if id(container) in trace.container_sites and _comes_from_data(key):
+        trace.prefer_hashing(container)
+
+
+def _comes_from_data(key: Any) -> bool:
+    if isinstance(key, Variant | tuple):
+        return any(map(_comes_from_data, key.options.values() if type(key) is Variant else key))
+    return isinstance(key, Scalar) and dictionaries.comes_from_data(key)
+
+
+def _fraction(key: Any, seed: Any = 0.0) -> Any:
+    """A hash in [0, 1), by way of float64 so that numbers which are equal agree."""
+    if isinstance(key, Variant):
+        return dispatch(_fraction, key, seed)
+    if isinstance(key, tuple):
+        return functools.reduce(lambda so_far, part: _fraction(part, so_far), key, seed)
+    if isinstance(key, Array | list | dict | set | _HashTable):
+        raise TypeError(f"unhashable type: {python_type(key).__name__!r}")
+    if key is None or isinstance(key, str):
+        return seed
+    if not isinstance(key, Scalar | int | float | np.generic):
+        raise TranslationError(
+            f"a {python_type(key).__name__} cannot be a key beside keys that come from the data",
+            "use numbers, or tuples of numbers",
+        )
+    number = functions.as_array(key).real.astype(np.float64)[()]
+    return (seed * 977 + number % 1_000_003) * _GOLDEN_RATIO % 1
+
+
+def _length(items: list[Any]) -> Any:
+    return from_index(rows.length(items))
+
+
+def _at(items: list[Any], position: Any) -> Any:
+    return lists.get_item(items, to_index(position))
+
+
+def _append(items: list[Any], item: Any) -> None:
+    current_trace().change(items)
+    items.append(item)
+
+
+def _no_entries(count: Any) -> Rows:
+    current_trace().has_rows = True
+    return Rows(functions.call(np.full, (count, -1, np.int64), {}), "python")
+
+
+def _refusing(use: str) -> Callable[..., NoReturn]:
+    def refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TranslationError(
+            f"this {python_type(self).__name__} has keys that come from the data, "
+            f"so {use} cannot be compiled",
+            "keep the items in a list or an array as well",
+        )
+
+    return refuse
+
+
+@traced_class
+class _HashTable:
+    """The keys are in the order of their insertion. A chain of positions ends at -1."""
+
+    __slots__ = ("_heads", "_keys", "_links")
+
+    def __init__(self) -> None:
+        current_trace().new(self)
+        self._keys, self._links = adopt([]), adopt([_no_entries(0)])
+        self._heads = adopt([_no_entries(_FIRST_SIZE)])
+
+    def _bucket(self, key: Any) -> Any:
+        # That of a NaN or an infinity is arbitrary, which will do.
+        spread = functions.as_array(_fraction(key) * 2**30).astype(np.int64)[()]
+        return spread % _length(self._heads)
+
+    def _find(self, key: Any) -> Any:
+        from .arithmetic import binary
+
+        position = Accumulator(_at(self._heads, self._bucket(key)))
+
+        def differs() -> Any:
+            return convert_not(binary("eq", _at(self._keys, position.value), key))
+
+        convert_while(
+            lambda: convert_all(position.value >= 0, differs),
+            lambda: position.set(_at(self._links, position.value)),
+        )
+        return position.value
+
+    def _link(self, position: Any, key: Any) -> None:
+        bucket = to_index(self._bucket(key))
+        _append(self._links, _at(self._heads, from_index(bucket)))
+        lists.set_item(self._heads, bucket, position)
+
+    def _relink(self) -> None:
+        count = _length(self._keys)
+        lists.replace(self._heads, [_no_entries(4 * count + _FIRST_SIZE)])
+        lists.replace(self._links, [_no_entries(0)])
+        convert_for(make_range(count), lambda k: self._link(k, _at(self._keys, k)))
+
+    def _add_key(self, key: Any) -> None:
+        count = _length(self._keys)
+        _append(self._keys, key)
+        choose(count < _length(self._heads), lambda: self._link(count, key), self._relink)
+
+    def _remove_at(self, position: Any) -> None:
+        lists.pop(self._keys, to_index(position))
+        self._relink()
+
+    def _branch(self, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
+        position = self._find(key)
+        return choose(position >= 0, lambda: found(position), missing)
+
+    def __len__(self) -> Any:
+        return _length(self._keys)
+
+    def __contains__(self, key: Any) -> Any:
+        return self._find(key) >= 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(python_type(self), name):
+            raise AttributeError(f"{python_type(self).__name__!r} object has no attribute {name!r}")
+        _refusing(f"`{name}`")(self)
+
+
+for _name in "eq ne lt le gt ge or ror ior and rand iand sub rsub isub xor rxor ixor".split():
+    setattr(_HashTable, f"__{_name}__", _refusing("this operator"))
+for _name in ("str", "repr", "format"):
+    setattr(_HashTable, f"__{_name}__", _refusing("its text"))
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
+@traced_class
+class HashedSet(_HashTable):
+    __slots__ = ()
+    stands_for = set
+
+    def __init__(self, members: Iterable[Any]) -> None:
+        super().__init__()
+        for member in members:
+            self.add(member)
+
+    __iter__ = _refusing("a loop over it, whose order is Python's own, unless it is `sorted`,")
+
+    def members(self) -> Any:
+        return adopt([*self._keys])
+
+    def add(self, key: Any, /) -> None:
+        self._branch(key, lambda position: None, lambda: self._add_key(key))
+
+    def update(self, *iterables: Any) -> None:
+        for iterable in iterables:
+            convert_for(iterable.members() if type(iterable) is HashedSet else iterable, self.add)
+
+    def discard(self, key: Any, /) -> None:
+        self._branch(key, self._remove_at, lambda: None)
+
+    def remove(self, key: Any, /) -> None:
+        self._branch(key, self._remove_at, lambda: _raise(KeyError(key)))
+
+    def maker(self, packer: Packer) -> Maker:
+        keys = packer.list(self._keys)
+        return lambda values: set(keys(values))
+
+
+@traced_class
+class HashedDict(_HashTable):
+    __slots__ = ("_values", "default_factory")
+    stands_for: type = dict
+
+    def __init__(self, entries: dict[Any, Any]) -> None:
+        super().__init__()
+        self._values: list[Any] = adopt([])
+        self.default_factory = getattr(entries, "default_factory", None)
+        for key, value in entries.items():
+            self[key] = value
+
+    def _add(self, key: Any, value: Any) -> Any:
+        _append(self._values, value)
+        self._add_key(key)
+        return value
+
+    def _value(self, key: Any, missing: Callable[[], Any]) -> Any:
+        return self._branch(key, lambda position: _at(self._values, position), missing)
+
+    def __getitem__(self, key: Any) -> Any:
+        from .calls import convert_call
+
+        if self.default_factory is None:
+            return self._value(key, lambda: _raise(KeyError(key)))
+        return self._value(key, lambda: self._add(key, convert_call(self.default_factory)()))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        def add() -> None:
+            self._add(key, value)
+
+        self._branch(key, lambda k: lists.set_item(self._values, to_index(k), value), add)
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Any:
+        from .calls import convert_call
+
+        return convert_call(iter)(self._keys)
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return self._value(key, lambda: default)
+
+    def setdefault(self, key: Any, default: Any = None, /) -> Any:
+        return self._value(key, lambda: self._add(key, default))
+
+    def pop(self, key: Any, default: Any = _MISSING, /) -> Any:
+        def take(position: Any) -> Any:
+            self._remove_at(position)
+            return lists.pop(self._values, to_index(position))
+
+        missing = default is _MISSING
+        return self._branch(key, take, lambda: _raise(KeyError(key)) if missing else default)
+
+    def keys(self) -> Any:
+        return _View(self, adopt([*self._keys]))
+
+    def values(self) -> Any:
+        return _View(self, adopt([*self._values]))
+
+    def items(self) -> Any:
+        pairs = adopt([])
+        convert_for(
+            make_range(_length(self._keys)),
+            lambda k: _append(pairs, (_at(self._keys, k), _at(self._values, k))),
+        )
+        return _View(self, pairs)
+
+    def maker(self, packer: Packer) -> Maker:
+        parts = packer.pack((self._keys, self._values, self.default_factory))
+        has_default = type(self) is HashedDefaultDict
+
+        def make(values: Any) -> Any:
+            keys, items, factory = parts(values)
+            entries = dict(zip(keys, items, strict=True))
+            return collections.defaultdict(factory, entries) if has_default else entries
+
+        return make
+
+
+@traced_class
+class HashedDefaultDict(HashedDict):
+    __slots__ = ()
+    stands_for = collections.defaultdict
+
+
+@traced_class
+class _View:
+    """What `keys`, `values` and `items` give: a copy, which holds while the dict is unchanged."""
+
+    __slots__ = ("_contents", "_items", "_owner")
+
+    def __init__(self, owner: HashedDict, items: list[Any]) -> None:
+        current_trace().new(self)
+        self._owner, self._items, self._contents = owner, items, (*owner._keys, *owner._values)
+
+    def _current(self) -> list[Any]:
+        now = (*self._owner._keys, *self._owner._values)
+        if [*map(id, now)] != [*map(id, self._contents)]:
+            _refusing("a view that was taken before it changed")(self._owner)
+        return self._items
+
+    def __len__(self) -> Any:
+        return _length(self._current())
+
+    def __iter__(self) -> Any:
+        from .calls import convert_call
+
+        return convert_call(iter)(self._current())
+
+    def maker(self, packer: Packer) -> Maker:
+        _refusing("returning a view of it")(self._owner)
+
+
+_STAND_INS: dict[type, Callable[[Any], Any]] = {
+    set: HashedSet,
+    dict: HashedDict,
+    collections.defaultdict: HashedDefaultDict,
+}
