@@ -50,6 +50,15 @@ def best_is_a_dict(x):
 
 
 @case
+def variable_becomes_a_view_of_an_argument(x):
+    part = x[:2] + 1
+    for value in x:
+        if value > 2:
+            part = x[:2]
+    return part
+
+
+@case
 def maybe_unbound(x):
     for value in x:
         if value > 0:

@@ -200,11 +200,11 @@ def test_dict_updated_by_data(labels):
     return counts
 
 
-@refused("key", LABELS)
+@agrees((np.array([2, 0, 2, 1]),))
 def test_dict_keyed_by_data(labels):
     counts = {}
     for label in labels:
-        counts[label] = 1  # refused
+        counts[label] = 1
     return counts
 
 

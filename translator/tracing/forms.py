@@ -188,7 +188,8 @@ def unite_leaves(first: Form, second: Form) -> Number | ArrayForm | None:
         return None
     shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
     order = one.order if one.order == other.order else None
-    new = [array for array in other.origins if not any(array is old for old in one.origins)]
+    # Each attempt at a loop makes its own `x[0]`, so identities alone would never settle.
+    new = [x for x in other.origins if not any(equivalent(x, old) for old in one.origins)]
     if (shape, order) == (one.shape, one.order) and not new:
         return one
     return replace(one, shape=shape, order=order, origins=(*one.origins, *new))

@@ -301,13 +301,12 @@ class Merger:
         flat = [index(n) for n, known in zip(array.sizes, form.shape, strict=True) if known is None]
         if form.origins:
             tag, whole, candidates = array.storage.origins or (None, None, ())
-            numbers = {id(origin): number for number, origin in enumerate(form.origins)}
-            mine = index(numbers.get(id(array), -1))
+            mine = index(_origin_number(form, array))
             for number, candidate in enumerate(candidates if whole is array else ()):
                 assert tag is not None
                 chosen = self.trace.emit(elementwise.equal, tag, index(number))
                 mine = self.trace.emit(
-                    elementwise.where, chosen, index(numbers.get(id(candidate), -1)), mine
+                    elementwise.where, chosen, index(_origin_number(form, candidate)), mine
                 )
             flat.append(mine)
         if form.order is not None and form.order != tuple(range(array.ndim)):
@@ -448,6 +447,10 @@ def has_tag(trace: Trace, variant: Variant, number: int) -> Variable:
 def _note_storage(array: Array, at: Position, arrival: Arrival) -> None:
     arrival.storages[at].add(array.storage)
     arrival.aliases[at] |= array.storage.aliases
+
+
+def _origin_number(form: ArrayForm, array: Array) -> int:
+    return next((k for k, x in enumerate(form.origins) if forms.equivalent(x, array)), -1)
 
 
 def _offsets(array: Array) -> list[Index]:
