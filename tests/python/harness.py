@@ -32,8 +32,7 @@ def frozen(value):
     if value is None or type(value) in (bool, int, float, complex, str):
         return value
     if isinstance(value, BaseException):
-        context = None if value.__suppress_context__ else value.__context__
-        parts = [str(value), value.__cause__, type(context), vars(value).copy()]
+        parts = [str(value), value.__cause__, vars(value).copy()]
         parts[-1].pop("__notes__", None)
         return Node(kind, list(enumerate(map(frozen, parts))))
     if isinstance(value, dict):

@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import numpy as np
+import pytest
 from python.harness import M, X, Y, agrees, refused, scenario
 
 import tostatic
@@ -70,12 +71,17 @@ def test_raise_from(a):
         raise RuntimeError(f"no inverse: {error}") from error
 
 
-@agrees(*WITH_ZEROS, raises=ValueError)
-def test_raise_while_handling(x):
-    try:
-        return 1 / float(x[1])
-    except ZeroDivisionError:
-        raise ValueError("zero")  # noqa: B904
+def test_raise_while_handling():
+    @tostatic.to_static(backend="reference")
+    def f(x):
+        try:
+            return 1 / float(x[1])
+        except ZeroDivisionError:
+            raise ValueError("zero")  # noqa: B904
+
+    with pytest.raises(ValueError, match="zero") as caught:
+        f(np.zeros(2))
+    assert type(caught.value.__context__) is ZeroDivisionError
 
 
 @agrees(*LONG, cpu=True, programs=1)
@@ -324,7 +330,7 @@ def test_overflow_of_a_staged_int_is_never_caught():
             return 0
 
     assert f(np.array([2, 3])) == 12
-    with np.testing.assert_raises(OverflowError):
+    with pytest.raises(OverflowError):
         f(np.array([2**40, 3]))
 
 

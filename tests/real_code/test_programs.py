@@ -18,7 +18,6 @@ KNOWN_REFUSALS = {
     "deep_learning.majority_vote": "a Counter of values from the data",
     "deep_learning.silhouette": "a set of values from the data",
     "discrete.run_lengths": "np.split into a run-time number of pieces",
-    "earth_and_life.vegetation_index": "np.errstate as a decorator",
     "engineering.rainflow_counting": "unpacking a list whose length depends on the data",
 }
 

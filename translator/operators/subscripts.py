@@ -15,6 +15,7 @@ from tostatic.runtime.staging.values import Deferred, Scalar, Staged, from_index
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.devices import is_cupy_index_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
@@ -66,6 +67,8 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
         return lists.get_item(owner, to_index(key))
     if id(owner) in INDEX_OBJECTS:
         return INDEX_OBJECTS[id(owner)](key)
+    if is_cupy_index_object(owner):
+        return current_trace().inputs.devices.subscript(owner, key)
     if owner is np.s_ or owner is np.index_exp:
         return owner[key]
     if isinstance(owner, range) and isinstance(key, Scalar):

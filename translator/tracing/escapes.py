@@ -58,6 +58,8 @@ class Scope:
     """The value of the scope on a path that an exception cuts short."""
     block: Block
     forks: list[_Fork] = field(default_factory=list)
+    catch: Catch | None = None
+    """Of the `try` whose body it is."""
 
 
 class Escapes:
@@ -109,7 +111,8 @@ class Escapes:
         met: list[tuple[BaseException, bool]] = []
 
         def whole() -> None:
-            scope = catch.scope = self._scopes[-1]
+            scope = self._scopes[-1]
+            scope.catch = catch
             is_protected = True
             try:
                 with self.handling(catch):
@@ -174,13 +177,14 @@ class Escapes:
 
     def _unwind(self, error: BaseException, catch: Catch | None, is_direct: bool) -> None:
         """Take the exception to `catch`, or with None past every handler."""
-        while self.handlers and (handler := self.handlers.pop()) is not catch:
-            if isinstance(handler, Cleanup):
-                saved = handler.variables.save()
-                handler.run(error)
-                for cell, old in saved.items():
-                    if cell not in self._scopes[-1].variables.cells:
-                        cell.set(old)
+        saved: dict[Cell, Any] = {}
+        try:
+            while self.handlers and (handler := self.handlers.pop()) is not catch:
+                if isinstance(handler, Cleanup):
+                    saved = handler.variables.save() | saved
+                    handler.run(error)
+        finally:
+            self._journal_assignments(saved)
         if catch is None:
             return
         self._forget_dead(catch)
@@ -188,6 +192,18 @@ class Escapes:
             catch.handle(self.trace.new(error))
         else:
             self.trace.write(catch.flight, self.stand_ins.wrap(error, catch))
+
+    def _journal_assignments(self, saved: dict[Cell, Any]) -> None:
+        """A clean-up runs inside constructs that do not know which variables it assigns."""
+        for cell, old in saved.items():
+            new = cell.get()
+            if new is old:
+                continue
+            cell.set(old)
+            for catch in (each for scope in self._scopes if (each := scope.catch) is not None):
+                if cell in catch.variables.cells and cell.name in catch.variables.live:
+                    self.trace.write(Cell(cell.cell, cell.name, catch.start), new)
+                    break
 
     def _forget_dead(self, catch: Catch) -> None:
         """Nothing reads these after the exception, so they need not merge with other paths."""
@@ -200,7 +216,7 @@ class Escapes:
                 cell.set(UNDEFINED)
 
     def _is_direct(self, catch: Catch | None) -> bool:
-        if catch is None or catch.scope is not self._scopes[-1] or catch.copies == _MOST_COPIES:
+        if catch is None or catch is not self._scopes[-1].catch or catch.copies == _MOST_COPIES:
             return False
         catch.copies += 1
         return True

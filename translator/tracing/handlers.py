@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .places import Attribute, PythonPlace
 from .regions import Variables
-
-if TYPE_CHECKING:
-    from .escapes import Scope
 
 Kinds = Callable[[], Any]
 """Gives the exception classes of some `except` clauses, in tuples nested to any depth."""
@@ -43,7 +40,6 @@ class Catch:
     keeps_error: bool
     """Whether a clause names the exception or raises."""
     start: int
-    scope: Scope | None = None
     copies: int = 0
     """How many times the clauses have been traced where the exception is raised."""
     written: dict[PythonPlace, None] = field(default_factory=dict)

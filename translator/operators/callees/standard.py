@@ -7,6 +7,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 import operator
 import typing
 from types import FunctionType
@@ -74,16 +75,29 @@ for _function in (
 _CONTEXT_HELPER = contextlib.contextmanager(lambda: iter(())).__code__
 
 
-@handles(np.errstate)
-def _errstate(**settings: Any) -> Any:
-    if {"raise", "call", "log", "print"} & {
-        each for each in settings.values() if isinstance(each, str)
-    }:
+_IGNORING_ERRORS = np.errstate()(lambda: None).__code__
+
+
+class _ErrorState(contextlib.nullcontext[None]):
+    """Compiled code gives no floating-point warnings, so `np.errstate` has nothing to change."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        _require_quiet(*settings.values())
+
+    def __call__(self, function: Any) -> Any:
+        return function
+
+
+def _require_quiet(*settings: Any) -> None:
+    if {"raise", "call", "log", "print"} & {each for each in settings if isinstance(each, str)}:
         raise TranslationError(
             "compiled code neither raises nor reports floating-point errors",
             "test the result with `np.isfinite`",
         )
-    return contextlib.nullcontext()
+
+
+handles(np.errstate)(_ErrorState)
 
 
 @rule
@@ -98,6 +112,12 @@ def _wrappers(callee: Any) -> Handler | None:
         name, *rest = (*getattr(make, "args", ()), *args)
         keywords = getattr(make, "keywords", {})
         return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)
+    if isinstance(callee, _ErrorState):
+        return callee
+    if isinstance(callee, FunctionType) and callee.__code__ is _IGNORING_ERRORS:
+        state = inspect.getclosurevars(callee).nonlocals["self"]
+        _require_quiet(*(getattr(state, f"_{kind}", None) for kind in ("all", *np.geterr())))
+        return convert_call(unwrap(callee))
     if isinstance(callee, operator.itemgetter):
         keys = callee.__reduce__()[1]
         return lambda owner: _one_or_all([Items(owner)[key] for key in keys])
