@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.ir import DType
-from tostatic.runtime import transfers
+from tostatic.runtime import randomness, transfers
 from tostatic.runtime.ir.program import Program, VarType
 from tostatic.runtime.lod.tensor import data_of
 from tostatic.runtime.sparse.selected_rows import SelectedRows
@@ -87,7 +87,5 @@ def _first_value(name: str, shape: tuple[int, ...], dtype: DType, initializer: A
 
 
 def _glorot(shape: tuple[int, ...]) -> Any:
-    from tostatic.runtime import randomness
-
     limit = math.sqrt(6 / max(1, (shape[0] + shape[1]) * math.prod(shape[2:])))
-    return randomness.generator().uniform(-limit, limit, shape)
+    return (randomness.uniform(shape, np.float64) * 2 - 1) * limit

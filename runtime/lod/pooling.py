@@ -13,11 +13,14 @@ from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.sparse.fusion import summed_lookup
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.tape.mode import mode
+from tostatic.runtime.tape.recording import record
 from tostatic.runtime.tensor import Tensor, apply
+from tostatic.runtime.transfers import is_on_device, moved
 
 from . import gradients  # noqa: F401
 from .levels import levels_of
-from .row_kernels import reduce_rows
+from .row_kernels import reduce_rows, spread_rows
 from .segments import segment_reduce
 from .tensor import LoDTensor, data_of, require_matching
 
@@ -45,10 +48,12 @@ def sequence_pool(x: Any, pool_type: str) -> Any:
             f"`sequence_pool` needs sequences, but {name} has no offsets: start from "
             "`data(..., lod_level=1)` or from a LoDTensor, and keep its number of rows"
         )
-    if isinstance(values, Tensor):
+    if not isinstance(values, Tensor):
+        pooled = _pooled(values, levels[-1], kind)
+    elif isinstance(values._data, Staged):
         pooled = apply(_pooled, values, levels[-1], kind)
     else:
-        pooled = _pooled(values, levels[-1], kind)
+        pooled = _recorded(values, levels[-1], kind)
     return LoDTensor._of(pooled, levels[:-1]) if isinstance(x, LoDTensor) and levels[1:] else pooled
 
 
@@ -67,29 +72,65 @@ def _pooled(values: Any, offsets: Any, kind: str) -> Any:
         require_equal(values.sizes[0], covered, ValueError, message, values.sizes[0], covered)
     if values.dtype.kind == "c" or (values.dtype.kind != "f" and kind in ("average", "sqrt")):
         raise TypeError(f"cannot pool {values.dtype} by {kind!r}: convert the values to floats")
-    row = values.shape[1:]
-    matrix = values if len(row) == 1 else values.reshape(values.shape[0], math.prod(row))
-    starts, ends = offsets[:-1], offsets[1:]
-    if kind == "first":
-        pooled = _folded(matrix, starts, np.minimum(starts + 1, ends), "add")
-    elif kind == "last":
-        pooled = _folded(matrix, np.maximum(ends - 1, starts), ends, "add")
-    elif kind == "max":
+    matrix, (starts, ends) = _as_matrix(values), _runs(offsets, kind)
+    if kind == "max":
         pooled = _folded(matrix, starts, ends, "maximum")
         pooled = np.where((ends > starts)[:, None], pooled, values.dtype.type(0))
     else:
-        pooled = summed_lookup(matrix, offsets) if isinstance(matrix, Array) else None
+        is_whole = isinstance(matrix, Array) and kind not in ("first", "last")
+        pooled = summed_lookup(matrix, offsets) if is_whole else None
         pooled = _folded(matrix, starts, ends, "add") if pooled is None else pooled
-    if kind in ("average", "sqrt"):
-        lengths = np.maximum(ends - starts, 1).astype(values.dtype)[:, None]
-        pooled = pooled / (lengths if kind == "average" else np.sqrt(lengths))
-    return pooled if len(row) == 1 else pooled.reshape(starts.shape[0], *row)
+    pooled = _scaled(pooled, starts, ends, kind)
+    return pooled if values.ndim == 2 else pooled.reshape(starts.shape[0], *values.shape[1:])
+
+
+def _as_matrix(values: Any) -> Any:
+    if values.ndim != 2:
+        values = values.reshape(values.shape[0], math.prod(values.shape[1:]))
+    if isinstance(values, Staged):
+        return values
+    is_dense = values.flags.c_contiguous and getattr(values.flags, "aligned", True)
+    return values if is_dense else values.copy()
+
+
+def _runs(offsets: Any, kind: str) -> tuple[Any, Any]:
+    """The rows that count, for each sequence."""
+    starts, ends = offsets[:-1], offsets[1:]
+    if kind == "first":
+        return starts, np.minimum(starts + 1, ends)
+    return (np.maximum(ends - 1, starts) if kind == "last" else starts), ends
+
+
+def _scaled(rows: Any, starts: Any, ends: Any, kind: str) -> Any:
+    if kind not in ("average", "sqrt"):
+        return rows
+    lengths = np.maximum(ends - starts, 1).astype(rows.dtype)[:, None]
+    return rows / (lengths if kind == "average" else np.sqrt(lengths))
 
 
 def _folded(matrix: Any, starts: Any, ends: Any, combine: str) -> Any:
-    if isinstance(matrix, Staged):
-        operands = (matrix.read(), starts.read(), ends.read())
-        folded = current_stage().emit(segment_reduce, *operands, combine=ELEMENTWISE[combine])
-        return Array.new(folded)
-    is_dense = matrix.flags.c_contiguous and getattr(matrix.flags, "aligned", True)
-    return reduce_rows(matrix if is_dense else matrix.copy(), starts, ends, combine)
+    if not isinstance(matrix, Staged):
+        return reduce_rows(matrix, starts, ends, combine)
+    operands = (matrix.read(), starts.read(), ends.read())
+    return Array.new(current_stage().emit(segment_reduce, *operands, combine=ELEMENTWISE[combine]))
+
+
+def _recorded(values: Tensor, offsets: Any, kind: str) -> Tensor:
+    """With a backward step of its own, which new lengths do not have to trace again."""
+    pooled, shape = _pooled(values._data, offsets, kind), values.shape
+    starts, ends = _runs(offsets, kind)
+    chosen = None
+    if kind == "max" and mode.recording and not values.stop_gradient:
+        matrix = _as_matrix(values._data)
+        row = moved(np.arange(shape[0]), is_on_device(matrix))[:, None]
+        is_extreme = matrix == spread_rows(_as_matrix(pooled), starts, ends, shape[0])
+        candidates = np.where(is_extreme | (matrix != matrix), row, shape[0])
+        first = reduce_rows(candidates, starts, ends, "minimum")
+        chosen = spread_rows(first, starts, ends, shape[0]) == row
+
+    def backward(cotangent: Any) -> list[Any]:
+        share = _scaled(_as_matrix(cotangent), starts, ends, kind)
+        share = spread_rows(share, starts, ends, shape[0])
+        return [(share if chosen is None else np.where(chosen, share, 0)).reshape(shape)]
+
+    return record(pooled, [values], backward)

@@ -15,8 +15,8 @@ from tostatic.runtime.ir.program import INT64, MAXIMUM_SIZE
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.transfers import CACHE_LINE, is_on_device
 
-from .segment_loops import Body, apply, let, load, loop, segment_loop
-from .segments import segment_reduce
+from .segment_loops import Body, apply, let, load, loop, segment_loop, spreading_loops
+from .segments import segment_reduce, segment_spread
 
 _LINES_AHEAD = 48
 _PREFETCH = ir.ScalarFunction(
@@ -45,6 +45,13 @@ def reduce_rows(matrix: Any, starts: Any, ends: Any, combine: str, picks: Any = 
         return kernel(*sources, len(starts), starts, ends)[0]
     rows = matrix if picks is None else matrix[picks]
     return segment_reduce.evaluate(rows, starts, ends, combine=ELEMENTWISE[combine])
+
+
+def spread_rows(matrix: Any, starts: Any, ends: Any, count: int) -> Any:
+    """`count` rows: `matrix[s]` from `starts[s]` to `ends[s]`, and zeros elsewhere."""
+    if kernel := _kernel(_spreading, matrix):
+        return kernel(count, len(starts), matrix, starts, ends)[0]
+    return segment_spread.evaluate(matrix, starts, ends, count=count)
 
 
 def _kernel(make: Callable[..., ir.Schedule], matrix: Any, *options: Any) -> Any:
@@ -149,3 +156,12 @@ def _reducing(
     body = segment_loop(*arguments, picks.row) if picked else segment_loop(*arguments)
     inputs = picks.inputs if picked else picks.inputs[:2]
     return ir.Schedule([*inputs, count, starts, ends], [result], [body], 0)
+
+
+def _spreading(on_host: bool, dtype: ir.DType, width: int) -> ir.Schedule:
+    count, segments = _size("count"), _size("segments")
+    starts, ends = (ir.Buffer(name, INT64, "input") for name in ("starts", "ends"))
+    source = ir.Region(ir.Buffer("matrix", dtype, "input"), (segments, width))
+    result = _output(dtype, count, width)
+    body: Body = [*spreading_loops(result, source, starts, ends)]
+    return ir.Schedule([count, segments, source.buffer, starts, ends], [result], body, 0)

@@ -33,6 +33,31 @@ class TableReference(NamedTuple):
     def row(self) -> dict[str, Any]:
         return {"width": self.width, "dtype": self.dtype.name}
 
+    def gradient(self) -> tuple[Any, Any]:
+        """The distinct ids that have a gradient, and its rows."""
+        ids, rows = ops.call(ops.read_gradient, self.handle, **self.row)
+        return ids, rows
+
+    def add_gradient(self, ids: Any, rows: Any) -> None:
+        skipping = {"padding_idx": None, "is_test": False}
+        ops.call(ops.add_gradient, self.handle, rows, ids, **self.row, **skipping)
+
+    def clear_gradient(self) -> None:
+        ops.call(ops.clear_gradient, self.handle)
+
+    def descend(self, learning_rate: Any) -> None:
+        is_staged = isinstance(learning_rate, Staged)
+        rate = functions.as_array(learning_rate) if is_staged else np.asarray(learning_rate)
+        ops.call(ops.descend, self.handle, rate.astype(np.float64))
+
+    def rows(self, ids: Any) -> Any:
+        """An id that has no row yet gets zeros."""
+        settings = lookup_settings(0, 0, 0, None, False)
+        return ops.call(ops.look_up, self.handle, ids, **self.row, **settings)[0]
+
+    def store(self, ids: Any, rows: Any) -> None:
+        ops.call(ops.assign, self.handle, ids, rows, **self.row)
+
 
 def lookup_sparse_table(
     table: Any,
