@@ -13,7 +13,7 @@ import numpy as np
 from . import transfers
 from .authoring.programs import default_main_program
 from .backends import reference
-from .backends.selection import Runner, compile_program, require_known
+from .backends.selection import BACKENDS, Runner, compile_program, require_known
 from .feeding import checked, given_for, named_inputs, require_feedable
 from .fetching import Fetch, Results, set_results
 from .ir.program import Program, Revision, Variable, variables_in
@@ -110,7 +110,7 @@ class Executor:
             plan = _Plan(pruned, named_inputs(pruned.global_block()), results, {})
             if _only_initialises(pruned, fetches):
                 interpreted = functools.partial(reference.run, pruned)
-                plan.runners.update(cpu=interpreted, cuda=interpreted)
+                plan.runners.update(dict.fromkeys(BACKENDS, interpreted))
             plans[fetches, with_offsets] = plan
         return plans[fetches, with_offsets]
 

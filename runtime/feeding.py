@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import transfers
+from . import exchange, transfers
 from .authoring.programs import default_main_program
 from .authoring.variables import resolve
 from .ir.program import Block, Variable, variables_in
@@ -16,6 +16,7 @@ from .places import CPUPlace, CUDAPlace, require_place
 from .scope import Scope
 from .sparse.selected_rows import SelectedRows
 from .staging.values import Staged
+from .tensor import Tensor
 
 
 def named_inputs(block: Block) -> list[Variable]:
@@ -37,7 +38,9 @@ def require_feedable(block: Block, feed: Mapping[str, Any]) -> None:
     for name in feed:
         variable = inputs.get(name) or block.declared.get(name)
         if variable is None:
-            fed = [each for each in inputs if not inputs[each].persistable]
+            fed = [
+                each for each in inputs if not (inputs[each].persistable or inputs[each].supplier)
+            ]
             raise ValueError(f"cannot feed {name!r}: the Program's inputs are {fed}")
         if variable.persistable:
             raise ValueError(f"cannot feed {name!r}, which is persistable: set `scope[{name!r}]`")
@@ -46,9 +49,13 @@ def require_feedable(block: Block, feed: Mapping[str, Any]) -> None:
 def given_for(variable: Variable, feed: Mapping[str, Any], scope: Scope) -> Any:
     source: Mapping[str, Any] = scope if variable.persistable else feed
     if variable.name not in source:
+        if variable.supplier is not None:
+            return variable.supplier()
         fix = "run the startup Program first" if variable.persistable else "add it to `feed`"
         raise ValueError(f"{variable.name!r} ({_described(variable)}) has no value: {fix}")
-    return source[variable.name]
+    given = source[variable.name]
+    is_foreign = not isinstance(given, Tensor) and exchange.is_foreign(given)
+    return exchange.imported(given) if is_foreign else given
 
 
 def checked(variable: Variable, given: Any) -> dict[Variable, Any]:

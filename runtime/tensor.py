@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import exchange, places
+from .authoring.programs import eagerly
 from .errors import TranslationError
 from .places import CPUPlace, CUDAPlace
 from .staging.stage import Stage, active_stage, current_stage
@@ -328,11 +329,12 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(self, data: Any) -> None:
-        if not hasattr(data, "dtype") or isinstance(data, np.generic):
-            data = Tensor(data)
-        self._data = data.detach()._data if isinstance(data, Tensor) else data
-        self._grad = self._track = None
-        self.stop_gradient = False
+        with eagerly():
+            if not hasattr(data, "dtype") or isinstance(data, np.generic):
+                data = Tensor(data)
+            self._data = data.detach()._data if isinstance(data, Tensor) else data
+            self._grad = self._track = None
+            self.stop_gradient = False
 
     def _state(self) -> Any:
         """Its entry in a `state_dict`."""

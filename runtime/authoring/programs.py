@@ -9,7 +9,7 @@ from typing import Any
 
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import Program
-from tostatic.runtime.staging.stage import Stage, active_stage
+from tostatic.runtime.staging.stage import Stage, active_stage, no_stage
 
 _MAIN, _STARTUP = Program(), Program()
 
@@ -60,6 +60,12 @@ def stage_of(program: Program) -> Any:
 
 def is_by_hand(stage: Stage) -> bool:
     return stage.builder.program.stage is stage
+
+
+def eagerly() -> contextlib.AbstractContextManager[None]:
+    """For making weights, which under `program_guard` must be real: drawn once, not on each run."""
+    stage = active_stage()
+    return no_stage() if stage is not None and is_by_hand(stage) else contextlib.nullcontext()
 
 
 def program_in_progress(caller: str) -> Program:

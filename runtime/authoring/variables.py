@@ -240,13 +240,13 @@ def variable_named(program: Program, name: str) -> Any:
     array = named[name] = NamedArray(stage, name, variable.dtype, variable.persistable)
     with stage.active():
         if variable in block.parameters or variable.home is not None:
-            array._stand_for(_on_input(stage, variable.home or variable))
+            array._stand_for(input_named(stage, variable.home or variable))
         elif name not in block.declared:
             array._stand_for(Array.new(variable))
     return array
 
 
-def _on_input(stage: Stage, parameter: Variable) -> Array:
+def input_named(stage: Stage, parameter: Variable) -> Array:
     """All arrays on one input share a storage, which holds its latest version."""
     if parameter not in stage.builder.named:
         versions = (x for op in stage.builder.block.ops for x in op.outputs if x.home is parameter)

@@ -74,6 +74,8 @@ class Variable(Symbol):
         self.persistable = False
         self.trainable = False
         """Whether `minimize` updates this persistable input."""
+        self.supplier: Callable[[], Any] | None = None
+        """Gives the value of an input that is not fed, such as an optimizer's learning rate."""
         self.table: Type | None = None
         self.lod: tuple[Variable, ...] = ()
         self.origin = self.order
@@ -365,6 +367,7 @@ class _Cloner:
             new.home = self.copies.get(old.home)
             new.persistable, new.table, new.origin = old.persistable, old.table, old.origin
             new.is_temporary, new.trainable = old.is_temporary, old.trainable
+            new.supplier = old.supplier
             new.lod = tuple(self.copies[level] for level in old.lod)
         return [self.copies[old] for old in variables]
 

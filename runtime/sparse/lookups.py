@@ -11,8 +11,11 @@ import numpy as np
 
 from tostatic.kernels.ir import DType
 from tostatic.runtime import functions, transfers
+from tostatic.runtime.authoring.programs import is_by_hand
 from tostatic.runtime.authoring.variables import NamedTable, resolve
+from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import Variable
+from tostatic.runtime.lod.levels import levels_of
 from tostatic.runtime.lod.tensor import LoDTensor, data_of, require_matching
 from tostatic.runtime.staging.stage import active_stage, current_stage
 from tostatic.runtime.staging.values import Array, Staged
@@ -33,9 +36,10 @@ class TableReference(NamedTuple):
     def row(self) -> dict[str, Any]:
         return {"width": self.width, "dtype": self.dtype.name}
 
-    def gradient(self) -> tuple[Any, Any]:
-        """The distinct ids that have a gradient, and its rows."""
-        ids, rows = ops.call(ops.read_gradient, self.handle, **self.row)
+    def gradient(self, like: Any = None) -> tuple[Any, Any]:
+        """The distinct ids that have a gradient, and its rows, where the int64 vector `like` is."""
+        like = np.zeros(0, np.int64) if like is None else like
+        ids, rows = ops.call(ops.read_gradient, self.handle, like, **self.row)
         return ids, rows
 
     def add_gradient(self, ids: Any, rows: Any) -> None:
@@ -79,7 +83,12 @@ def lookup_sparse_table(
         require_matching(ids, "the ids")
         values = ids.values
     reference = reference_to(table)
-    vector = id_vector(values, reference)
+    if isinstance(data_of(values), Staged) and not isinstance(reference.handle, Staged):
+        raise TypeError(
+            "a Program finds its tables in a Scope: give this one as the `initializer` of "
+            "`create_parameter(..., type=VarType.SELECTED_ROWS)`"
+        )
+    vector = id_vector(values, isinstance(reference.handle, Staged))
     if isinstance(ids, LoDTensor) and ids._offsets:
         require_one_id_per_row(values)
     (rows,) = ops.call(ops.look_up, reference.handle, vector, **reference.row, **settings)
@@ -127,25 +136,25 @@ def reference_to(table: Any) -> TableReference:
             f"{name} is no sparse table: make one with "
             "`create_parameter(..., type=VarType.SELECTED_ROWS)`"
         )
-    if active_stage() is not None:
-        raise TypeError(
-            "a Program that is built by hand finds its tables in a Scope: declare this one with "
-            "`create_parameter(..., type=VarType.SELECTED_ROWS)`, and set `scope[name]`"
+    stage = active_stage()
+    if stage is not None and not is_by_hand(stage):
+        raise TranslationError(
+            "a SelectedRows that is made in compiled code cannot be looked up",
+            "make it outside the function, and pass it in",
         )
     return TableReference(table.handle, table._table.width, table.dtype)
 
 
-def id_vector(ids: Any, table: TableReference) -> Any:
-    """The ids as an int64 vector, which is staged if the table is."""
+def id_vector(ids: Any, staged: bool) -> Any:
+    """The ids as an int64 vector."""
     ids = data_of(ids)
-    if isinstance(ids, Staged) or isinstance(table.handle, Staged):
+    name = repr(ids.name) if hasattr(type(ids), "lod_level") else "the input"
+    if staged:
         ids = functions.as_array(ids)
     elif not transfers.is_on_device(ids):
         ids = np.asarray(ids)
         ids = ids if ids.size else ids.astype(np.int64)
-    require_id_dtype(
-        ids.dtype, repr(ids.name) if hasattr(type(ids), "persistable") else "the input"
-    )
+    require_id_dtype(ids.dtype, name)
     return ids.astype(np.int64, copy=False).reshape(-1)
 
 
@@ -153,3 +162,11 @@ def require_one_id_per_row(ids: Any) -> None:
     row = tuple(data_of(ids).shape[1:])
     if not all(size == 1 for size in row):
         raise ValueError(f"ragged ids have one id in each row, but these rows have the shape {row}")
+
+
+def is_ragged(ids: Any) -> bool:
+    """Whether it is a variable with a column of ids, one for each row of a ragged input."""
+    ids = data_of(ids)
+    if not isinstance(ids, Array) or ids.sizes[1:] != (1,):
+        return False
+    return bool(levels_of(ids.sizes[0], ids.stage.builder.program.global_block()))

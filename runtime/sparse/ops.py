@@ -195,19 +195,24 @@ add_gradient = HostOp(
 """`(handle, grad, ids)` or `(handle, grad, ids, offsets)` adds to the table's gradient."""
 
 
-def _infer_gradient(count: Index, handle: Type, **row: Any) -> list[Type]:
+def _infer_gradient(count: Index, handle: Type, like: Type, **row: Any) -> list[Type]:
+    _length(like)
     ids = Type(INT64, (count,))
     return [ids, *_typed([handle, ids], **row)]
 
 
-def _read_gradient(handle: Any, **row: Any) -> list[Any]:
+def _read_gradient(handle: Any, like: Any, **row: Any) -> list[Any]:
     table = _table(handle, **row)
     gradient = Table(table.width, table.dtype) if table.gradient is None else table.gradient
-    return [np.int64(len(gradient)), gradient.index.ids, gradient.values()]
+    found = (
+        transfers.moved(x, transfers.is_on_device(like))
+        for x in (gradient.index.ids, gradient.values())
+    )
+    return [np.int64(len(gradient)), *found]
 
 
 read_gradient = HostOp("sparse_gradient", _ROW, _infer_gradient, _read_gradient, counts=True)
-"""`(handle)` gives the distinct ids of the table's gradient, and their values."""
+"""`(handle, like)` gives the distinct ids of the gradient and their rows, where `like` is."""
 
 
 def _clear_gradient(handle: Any) -> list[Any]:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.ir import DType
 from tostatic.runtime import functions, places, transfers
+from tostatic.runtime.authoring.programs import is_by_hand
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import require
 from tostatic.runtime.ir.named_functions import HostOp
+from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.lod.tensor import data_of
-from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.staging.stage import active_stage, current_stage
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tape.mode import mode
 from tostatic.runtime.tape.recording import record
-from tostatic.runtime.tensor import Parameter, Tensor
+from tostatic.runtime.tensor import Parameter, Tensor, apply, staged_tape
 
 from . import ops
-from .lookups import TableReference, id_vector
-from .selected_rows import SelectedRows
+from .lookups import TableReference, id_vector, lookup_settings
+from .selected_rows import SelectedRows, require_same_rows
 from .table import Table
 
 
@@ -28,8 +31,14 @@ class SparseParameter(Parameter):
     """A dense matrix. Only the rows that were looked up get a gradient, which `_table` holds."""
 
     __slots__ = ("_handle", "_table")
+    _is_table = False
 
     def __init__(self, data: Any, table: Table | None = None) -> None:
+        if (stage := active_stage()) is not None and not is_by_hand(stage):
+            raise TranslationError(
+                "a layer with a sparse weight cannot be made in compiled code",
+                "make it before the call",
+            )
         super().__init__(data)
         height, width = self._data.shape
         self._table = Table(width, self._data.dtype, height=height) if table is None else table
@@ -63,41 +72,54 @@ class SparseParameter(Parameter):
         dense = _DENSE_GRADIENT.__get__(self)
         if dense is not None:
             _DENSE_GRADIENT.__set__(self, None)
-            if self._data.shape[0]:
-                ids = np.arange(self._data.shape[0])
-                self._reference().add_gradient(ids, dense._data)
+            if not self._is_table:
+                ids = apply(np.arange, self.shape[0])._data
+                with self._at_place():
+                    self._reference().add_gradient(ids, dense._data)
 
     def _take(self, real: SparseParameter, take: Callable[[str], Any]) -> None:
         self._handle = take("_handle")
+        stored = self._handle.storage.outside
+        if isinstance(stored, Variable):
+            stored.trainable = self._is_table and real._is_tracked()
 
     def _reference(self) -> TableReference:
-        if active_stage() is not None and not isinstance(self._handle, Staged):
-            raise TranslationError(
-                "a Program cannot take in this layer's sparse weight",
-                "make the layer outside the compiled function, and under `program_guard` call it "
-                "by way of `ProgramTranslator().get_func`",
-            )
-        return TableReference(self._handle, int(self._data.shape[1]), self._data.dtype)
+        handle = self._handle
+        if active_stage() is not None and not isinstance(handle, Staged):
+            handle = staged_tape().canonical(self)._handle  # type: ignore[attr-defined]
+        return TableReference(handle, int(self._data.shape[1]), self._data.dtype)
 
-    def _rows(self, ids: Any, padding_idx: int | None = None) -> Tensor:
-        """The rows of these ids, which may have any shape, as a matrix."""
-        vector = self._placed(id_vector(ids, self._reference()))
-        rows = self.detach()[vector]
-        if getattr(active_stage(), "exporting", False):
-            return self[vector]  # type: ignore[no-any-return]
-        if self.stop_gradient or not mode.recording:
-            return rows  # type: ignore[no-any-return]
-        skipping = {"padding_idx": padding_idx, "is_test": False}
-        return self._through(ops.collect_gradient, vector, rows._data, **skipping)
+    def _rows(self, ids: Any, padding_idx: int | None) -> Any:
+        """The rows of a vector of ids, which `checked_ids` gave."""
+        with _tracing(ids):
+            if getattr(active_stage(), "exporting", False):
+                # A Program that is handed out keeps no gradient between runs.
+                return self[ids]
+            rows = self.detach()[ids]
+            if not mode.recording or self.stop_gradient:
+                return rows
+            skipping = {"padding_idx": padding_idx, "is_test": False}
+            return self._through(ops.collect_gradient, ids, rows._data, **skipping)
+
+    # What an optimizer needs. The ids are distinct.
+
+    def _gradient(self) -> tuple[Any, Tensor]:
+        self._merge_gradients()
+        with self._at_place():
+            ids, rows = self._reference().gradient(self._placed(np.zeros(0, np.int64)))
+        return ids, Tensor._wrap(rows)
+
+    def _load(self, ids: Any) -> Any:
+        return self.detach()[ids]
 
     def _store(self, ids: Any, rows: Any) -> None:
-        """For an optimizer. The ids are distinct."""
-        self.detach()[self._placed(ids)] = rows
+        self.detach()[ids] = rows
+
+    def _at_place(self) -> contextlib.AbstractContextManager[Any]:
+        return places.on(None if active_stage() else self.place)
 
     def _placed(self, array: Any) -> Any:
-        if isinstance(array, Staged):
-            return array
-        return places.moved_to(data_of(array), self.place)
+        return array if active_stage() else places.moved_to(array, self.place)
 
     def _through(self, op: HostOp, ids: Any, *others: Any, **settings: Any) -> Tensor:
         """The result of an op on the table, whose gradient goes to the table."""
@@ -138,28 +160,33 @@ class TableParameter(SparseParameter):
 
     __slots__ = ()
 
-    @staticmethod
-    def empty(width: int, dtype: DType) -> TableParameter:
-        return TableParameter(np.zeros((0, width), dtype))
+    _is_table = True
 
-    def _rows(self, ids: Any, padding_idx: int | None = None, **settings: Any) -> Tensor:
-        """By default, a new row is all zeros."""
-        defaults = {"min": 0.0, "max": 0.0, "seed": 0, "is_test": False}
-        vector = self._placed(id_vector(ids, self._reference()))
-        return self._through(ops.look_up, vector, padding_idx=padding_idx, **defaults | settings)
+    def _rows(self, ids: Any, **settings: Any) -> Tensor:  # type: ignore[override]
+        """The rows of ids of any shape, as a matrix. The settings are those of a lookup."""
+        low, high, seed = (settings[name] for name in ("min", "max", "seed"))
+        settings = lookup_settings(low, high, seed, settings["padding_idx"], settings["is_test"])
+        with _tracing(ids) as staged:
+            return self._through(ops.look_up, self._placed(id_vector(ids, staged)), **settings)
+
+    def _load(self, ids: Any) -> Tensor:
+        with self._at_place():
+            return Tensor._wrap(self._reference().rows(ids))
 
     def _store(self, ids: Any, rows: Any) -> None:
-        self._reference().store(ids, data_of(rows))
+        with self._at_place():
+            self._reference().store(ids, data_of(rows))
+
+    def _descend(self, learning_rate: Any) -> None:
+        with self._at_place():
+            self._reference().descend(learning_rate)
 
     def _state(self) -> SelectedRows:
         return SelectedRows._of(self._table)
 
     def _load_state(self, value: Any) -> None:
-        if not isinstance(value, SelectedRows):
-            raise TypeError(f"the state of a sparse table is a SelectedRows, not {type(value)}")
+        require_same_rows(value, self._state(), "the state of this table")
         table = self._table
-        if value._table.width != table.width:
-            raise ValueError(f"{value} does not fit a table whose rows have {table.width} items")
         copy = SelectedRows(value.rows(), value.numpy().astype(table.dtype))._table
         with table.lock, places.on(self.place):
             copy.move(transfers.is_on_device(self._data))
@@ -182,3 +209,29 @@ def _restore(kind: type[SparseParameter], data: Any, stored: SelectedRows, stops
     parameter = kind(data, stored._table)
     parameter.stop_gradient = stops
     return parameter
+
+
+@contextlib.contextmanager
+def _tracing(ids: Any) -> Iterator[bool]:
+    """Gives whether ops are appended, as they are for a variable even with no `program_guard`."""
+    if active_stage() is None and not isinstance(data_of(ids), Staged):
+        yield False
+        return
+    with current_stage().active():
+        yield True
+
+
+def checked_ids(ids: Any, matrix: Tensor) -> Any:
+    """The ids as an int64 vector at the place of a dense matrix, all of whose rows they are."""
+    message = "an Embedding has the ids 0 to {}, but is given {}"
+    with _tracing(ids) as staged:
+        vector, height = id_vector(ids, staged), matrix.shape[0]
+        if staged:
+            lowest, highest = vector.min(initial=0), vector.max(initial=-1)
+            require(lowest >= 0, IndexError, message, height - 1, lowest)
+            require(highest < height, IndexError, message, height - 1, highest)
+            return vector
+    for extreme in (int(vector.min()), int(vector.max())) if vector.size else ():
+        if not 0 <= extreme < height:
+            raise IndexError(message.format(height - 1, extreme))
+    return places.moved_to(vector, matrix.place)

@@ -132,3 +132,10 @@ def require_id_dtype(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind not in "iu" or dtype == np.uint64:
         fix = "use `.view('int64')`" if dtype == np.uint64 else "make them int64"
         raise TypeError(f"ids are integers that fit int64, but {name} is {dtype}: {fix}")
+
+
+def require_same_rows(given: Any, own: SelectedRows, name: str) -> None:
+    if not isinstance(given, SelectedRows):
+        raise TypeError(f"{name} is a SelectedRows, not a {type(given).__name__}")
+    if given._table.width != own._table.width:
+        raise ValueError(f"{name} has rows of {own._table.width} items, unlike {given}")

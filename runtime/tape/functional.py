@@ -17,12 +17,6 @@ def is_tracing() -> bool:
     return active_stage() is not None
 
 
-def is_authored(value: Any) -> bool:
-    """Whether it is a variable of a Program that is being built by hand."""
-    data = value._data if isinstance(value, Tensor) else value
-    return isinstance(data, Staged) and data.stage.builder.program.stage is data.stage
-
-
 class Differentiation:
     def __init__(self) -> None:
         self._tape = staged_tape()

@@ -157,7 +157,11 @@ def test_declaring(model, declare, error, message):
 def test_variables_of_another_program(model):
     with static.program_guard(static.Program(), model.startup):
         other = static.data("other", [4])
-        raises(ValueError, "already initialises 'bias'", lambda: static.create_parameter([4], name="bias"))
+        raises(
+            ValueError,
+            "already initialises 'bias'",
+            lambda: static.create_parameter([4], name="bias"),
+        )
     raises(
         ValueError,
         "'other', is a variable of another Program",

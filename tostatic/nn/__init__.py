@@ -4,6 +4,7 @@ from tostatic.runtime.tensor import Parameter
 
 from . import functional
 from .containers import LayerList, Sequential
+from .embedding import Embedding, SparseEmbedding
 from .layer import Layer
 from .layers import (
     GELU,
@@ -26,6 +27,7 @@ __all__ = [
     "BCEWithLogitsLoss",
     "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
     "L1Loss",
     "LSTMCell",
     "Layer",
@@ -38,6 +40,7 @@ __all__ = [
     "Sequential",
     "Sigmoid",
     "Softmax",
+    "SparseEmbedding",
     "Tanh",
     "functional",
 ]

@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from tostatic.runtime import randomness
+from tostatic.runtime.authoring.programs import eagerly
 from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.sparse.selected_rows import SelectedRows, require_same_rows
 from tostatic.runtime.tensor import Parameter, Tensor, move
 from tostatic.translator.static_function import StaticFunction
 
@@ -140,7 +142,8 @@ class Layer:
 
 
 def uniform_parameter(shape: Sequence[int], bound: float, dtype: Any = "float32") -> Parameter:
-    return Parameter(Tensor._wrap(randomness.uniform(shape, dtype)) * (2 * bound) - bound)
+    with eagerly():
+        return Parameter(Tensor._wrap(randomness.uniform(shape, dtype)) * (2 * bound) - bound)
 
 
 def require_fitting(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
@@ -148,5 +151,7 @@ def require_fitting(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     if missing or unknown:
         raise KeyError(f"the state does not fit: it lacks {missing}, and has {unknown} too many")
     for name, value in own.items():
+        if isinstance(value, SelectedRows):
+            require_same_rows(given[name], value, repr(name))
         if isinstance(value, Tensor) and np.shape(given[name]) != value.shape:
             raise ValueError(f"{name!r} has the shape {value.shape}, not {np.shape(given[name])}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,9 +9,12 @@ import numpy as np
 
 from tostatic._autograd import no_grad
 from tostatic.nn.layer import require_fitting
-from tostatic.runtime.tape.functional import is_authored
+from tostatic.runtime.authoring import minimizing
+from tostatic.runtime.authoring.programs import eagerly
+from tostatic.runtime.sparse.parameters import SparseParameter
 from tostatic.runtime.tensor import Tensor
 
+from . import sparse
 from .lr import LRScheduler
 
 State = tuple[Any, ...]
@@ -24,6 +26,8 @@ class Optimizer:
     So a step is the same whether or not it is compiled, where a branch on the data that skips a
     parameter gives it zeros. To freeze a parameter, set its `stop_gradient`.
     """
+
+    _is_plain_descent = False
 
     def __init__(
         self,
@@ -37,14 +41,18 @@ class Optimizer:
             raise TypeError("`parameters` is a list of Tensors, not one Tensor")
         self._parameters: list[Any] = []
         for parameter in parameters or ():
-            if not isinstance(parameter, Tensor):
+            if not (isinstance(parameter, Tensor) or minimizing.is_variable(parameter)):
                 raise TypeError(f"`parameters` holds Tensors, not a {type(parameter).__name__}")
             if not any(parameter is each for each in self._parameters):
                 self._parameters.append(parameter)
-        self._state = [
-            () if hasattr(each, "_sparse_step") else self._initial_state(each.detach())
-            for each in self._parameters
-        ]
+        with eagerly():
+            self._state = [self._state_for(each) for each in self._parameters]
+
+    def _state_for(self, parameter: Any) -> State:
+        if isinstance(parameter, SparseParameter):
+            return sparse.initial_state(self, parameter)
+        # The state for a variable of a Program lives in the Scope, as the variable does.
+        return () if minimizing.is_variable(parameter) else self._initial_state(parameter.detach())
 
     def _initial_state(self, values: Any) -> State:
         """Arrays with the shape of `values`, and then any 0-d ones."""
@@ -79,8 +87,8 @@ class Optimizer:
             for parameter, state in zip(self._parameters, self._state, strict=True):
                 if parameter.stop_gradient:
                     continue
-                if hasattr(parameter, "_sparse_step"):
-                    parameter._sparse_step(self)
+                if isinstance(parameter, SparseParameter):
+                    sparse.step(self, parameter, state, rate)
                     continue
                 gradient = np.zeros_like(parameter) if parameter.grad is None else parameter.grad
                 values, following = self._update(parameter, gradient, state, rate)
@@ -94,9 +102,8 @@ class Optimizer:
 
     def minimize(self, loss: Any) -> Any:
         """`backward` and `step`; under `program_guard`, it appends them to the Program."""
-        if is_authored(loss):
-            minimizing = importlib.import_module("tostatic.runtime.authoring.minimizing")
-            return minimizing.minimize(self, loss)
+        if minimizing.is_variable(loss):
+            return minimizing.minimize(self, loss, sparse.step)
         loss.backward()
         self.step()
         return None
@@ -104,7 +111,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The state itself, not a copy, by the position of its parameter; and the schedule's."""
         found: dict[str, Any] = {
-            f"{position}.{slot}": tensor
+            f"{position}.{slot}": tensor._state() if isinstance(tensor, SparseParameter) else tensor
             for position, state in enumerate(self._state)
             for slot, tensor in enumerate(state)
         }
@@ -113,13 +120,12 @@ class Optimizer:
         return found
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        own = self.state_dict()
-        require_fitting(state_dict, own)
+        require_fitting(state_dict, self.state_dict())
         if isinstance(self._learning_rate, LRScheduler):
             self._learning_rate.step(int(state_dict["last_epoch"]))
-            del own["last_epoch"]
-        for name, tensor in own.items():
-            tensor.set_value(state_dict[name])
+        for position, state in enumerate(self._state):
+            for slot, tensor in enumerate(state):
+                tensor.set_value(state_dict[f"{position}.{slot}"])
 
 
 class SGD(Optimizer):
@@ -135,6 +141,7 @@ class SGD(Optimizer):
     ) -> None:
         _require_fraction("momentum", momentum)
         self._momentum = float(momentum) if momentum else None
+        self._is_plain_descent = not (momentum or weight_decay)
         super().__init__(learning_rate, parameters, weight_decay)
 
     def _initial_state(self, values: Any) -> State:

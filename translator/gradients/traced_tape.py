@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.staging.values import Array
 from tostatic.runtime.tape import graph
 from tostatic.runtime.tape.mode import mode
@@ -96,6 +97,8 @@ def take_tensor(trace: Trace, real: Tensor, source: Source) -> Tensor:
     if not role:
         tensor._data = Detached.of(array) if is_second else array
         return tensor
+    if isinstance(stored := array.storage.outside, Variable) and stored.persistable:
+        stored.trainable = role == 1
     if is_second:
         if trace.depth:
             raise TranslationError(

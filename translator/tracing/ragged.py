@@ -48,6 +48,11 @@ class TracedTable:
     """Stands for a `SelectedRows`, of which compiled code can only look rows up."""
 
     def __init__(self, trace: Trace, real: SelectedRows, source: Source) -> None:
+        if trace.exporting and not trace.started:
+            raise TranslationError(
+                f"`{source.path}` is a SelectedRows, which a Program that is handed out cannot be fed",
+                "let the function capture the table, or use a `nn.SparseEmbedding`",
+            )
         table = trace.guards.source(f"{source}._table", source.path)
         width, dtype = real._table.width, real.dtype
         trace.guards.require(

@@ -1,0 +1,38 @@
+"""Applies an optimizer's rule to the rows that have a gradient, and leaves all others alone.
+
+The state of those rows is kept in sparse tables too, so memory follows the rows that are trained.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tostatic.runtime.sparse.parameters import TableParameter
+
+
+def initial_state(optimizer: Any, parameter: Any) -> tuple[Any, ...]:
+    """A row's state starts at zero."""
+    state = optimizer._initial_state(parameter.detach()[:0])
+    return tuple(_frozen_table(each) if each.ndim else each for each in state)
+
+
+def _frozen_table(no_rows: Any) -> TableParameter:
+    table = TableParameter(no_rows)
+    table.stop_gradient = True
+    return table
+
+
+def step(optimizer: Any, parameter: Any, state: Any, rate: Any) -> None:
+    """`parameter` and the tables in `state` are parameters, or the tables of a Program."""
+    if optimizer._is_plain_descent and parameter._is_table:
+        parameter._descend(rate)
+        return
+    ids, gradient = parameter._gradient()
+    old = tuple(each._load(ids) if hasattr(each, "_load") else each for each in state)
+    values, new = optimizer._update(parameter._load(ids), gradient, old, rate)
+    parameter._store(ids, values)
+    for each, value in zip(state, new, strict=True):
+        if hasattr(each, "_store"):
+            each._store(ids, value)
+        else:
+            each[...] = value
