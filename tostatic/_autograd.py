@@ -4,38 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from tostatic.runtime.tape import mode
 from tostatic.runtime.tape.functional import Differentiation, is_tracing
+from tostatic.runtime.tape.mode import Recording
 from tostatic.translator.gradients.standalone import Standalone
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-class _Recording:
-    _records = True
-
-    def __enter__(self) -> None:
-        mode.enter(self._records)
-
-    def __exit__(self, *error: object) -> None:
-        mode.leave()
-
-
-class no_grad(_Recording):
+def no_grad() -> Recording:
     """Within it, or within a function that it decorates, no gradient is recorded on this thread."""
+    return Recording(False, _without_gradients)
 
-    _records = False
 
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        @functools.wraps(function)
-        def unrecorded(*args: P.args, **kwargs: P.kwargs) -> R:
-            with no_grad():
-                return function(*args, **kwargs)
+def _without_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def unrecorded(*args: Any, **kwargs: Any) -> Any:
+        with no_grad():
+            return function(*args, **kwargs)
 
-        return unrecorded
+    return unrecorded
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -74,7 +61,7 @@ def _differentiated(
             arguments[position] = _map(differentiation.watch, args[position])
         # `fn` may change the containers that it is given.
         layouts = [_map(lambda leaf: 0, args[position]) for position in positions]
-        with _Recording():
+        with Recording(True):
             value = fn(*arguments, **kwargs)
         found = list(differentiation.gradients(value[0] if has_aux else value))
         trees = [_map(lambda leaf: found.pop(0), layout) for layout in layouts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tostatic.kernels.index import Index, Shape, symbols_in
@@ -9,7 +10,7 @@ from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import BOOL, Block, Operation, Type, Variable
 from tostatic.runtime.ops import structure
 
-from . import elementwise_rules, structure_rules
+from . import elementwise_rules, linear_algebra, structure_rules
 from .activity import Dependence, NoGradientError
 from .cotangents import Sweep
 from .emitter import Emitter, Term
@@ -65,9 +66,9 @@ def obstacle(op: Operation) -> NoGradientError | None:
         return None
     name = " of ".join(filter(None, _key(op)))
     if op.primitive is structure.host:
-        if getattr(op.attributes["function"], "gradient", None):
-            return None
         name = op.attributes["function"].name
+        if name in linear_algebra.RULES or getattr(op.attributes["function"], "gradient", None):
+            return None
     return NoGradientError(
         f"`{name}` has no gradient",
         "write it with other array functions, or `detach` its input",
@@ -114,7 +115,9 @@ def _reverse_elementwise(sweep: Sweep, op: Operation) -> None:
 def _reverse_host(sweep: Sweep, op: Operation) -> None:
     cotangents = [sweep.exact(x) if x in sweep.found else None for x in op.outputs]
     inputs = [*map(sweep.recall.value, op.inputs)]
-    shares = op.attributes["function"].gradient(sweep.emit, cotangents, inputs)
+    own_rule = getattr(op.attributes["function"], "gradient", None)
+    rule = own_rule or functools.partial(linear_algebra.reverse, op)
+    shares = rule(sweep.emit, cotangents, inputs)
     for operand, share in zip(op.inputs, shares, strict=True):
         if share is not None:
             sweep.add(operand, share)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from tostatic.kernels.index import Shape, contiguous_strides, dot
@@ -200,12 +201,18 @@ def _running_extreme(sweep: Sweep, op: Operation) -> None:
     sweep.scatter(op.inputs[0], g, _along(emit, winners, axis))
 
 
-@_rule("reduce", "logaddexp")
-def _log_sum(sweep: Sweep, op: Operation) -> None:
-    reduction = _Reduction(sweep, op)
-    x, out = map(reduction.recalled, (op.inputs[0], op.outputs[0]))
-    weights = call("exp", x - reduction.spread(out))
-    sweep.add(op.inputs[0], (reduction.spread(reduction.g) * weights).variable)
+@_rule("scan", "logaddexp")
+def _running_log_sum(sweep: Sweep, op: Operation) -> None:
+    """The sums of `g * exp(x - out)` are taken as logarithms, for each sign of `g`."""
+    axis, g = op.attributes["axis"], Term(sweep.emit, sweep.exact(op.outputs[0]))
+    x, out = (Term(sweep.emit, sweep.recall.value(each)) for each in (*op.inputs, *op.outputs))
+
+    def part(signed: Term) -> Term:
+        terms = where(signed > 0, call("log", signed) - out, -math.inf)
+        totals = _scanned(_flipped(terms, axis), axis, elementwise.logaddexp)
+        return call("exp", x + _flipped(totals, axis))
+
+    sweep.add(op.inputs[0], (part(g) - part(-g)).variable)
 
 
 @_rule("sort")

@@ -31,7 +31,6 @@ class Differentiation:
                 f"a gradient is taken with respect to floats, not {_kind_of(value, staged)}"
             )
         variable = self._tape.fresh(staged.read(), passes=True)
-        current_stage().knowledge.opaque.add(variable)
         self._watched.append((variable, value))
         return _like(value, variable)
 

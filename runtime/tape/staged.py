@@ -92,6 +92,7 @@ class StagedTape:
         output = self.stage.builder.variable(variable.type)
         primitive = elementwise.copy if passes else elementwise.stop_gradient
         self.stage.builder.append(primitive, [variable], [output])
+        self.stage.knowledge.opaque.add(output)
         return output
 
     def _alias(self, array: Array, contents: Variable) -> Array:

@@ -220,5 +220,7 @@ class AdamW(Adam):
 
 
 def _require_fraction(name: str, value: float) -> None:
+    if not isinstance(value, (int, float, np.floating)):
+        raise TypeError(f"{name} is a number: give the Tensors to update as `parameters=`")
     if not 0 <= value < 1:
         raise ValueError(f"{name} is at least 0 and below 1, not {value}")

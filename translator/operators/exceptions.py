@@ -8,6 +8,7 @@ from typing import Any
 
 from tostatic.runtime.errors import TraceSignal, TranslationError
 from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.tape.mode import Recording
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.handlers import Barrier, Catch, Cleanup, Kinds
 from tostatic.translator.tracing.regions import Variables
@@ -18,7 +19,12 @@ from .protocols import python_type, user_method
 SIGNALS = (TranslationError, TraceSignal)
 """These unwind the trace, not the user's function: its handlers and clean-ups must not see them."""
 
-_TRANSPARENT = (contextlib.nullcontext, contextlib.suppress, contextlib._GeneratorContextManager)
+_TRANSPARENT = (
+    contextlib.nullcontext,
+    contextlib.suppress,
+    contextlib._GeneratorContextManager,
+    Recording,
+)
 
 
 def _nothing() -> None:
@@ -97,7 +103,7 @@ class Context:
 
         self._stack.close()
         if isinstance(error, SIGNALS):
-            if isinstance(self._manager, contextlib._GeneratorContextManager):
+            if isinstance(self._manager, contextlib._GeneratorContextManager | Recording):
                 self._manager.__exit__(kind, error, traceback)
             return False
         swallows = self._call("__exit__", kind, error, traceback)

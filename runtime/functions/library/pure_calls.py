@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError, user_location
+from tostatic.runtime.gradients import linear_algebra
 from tostatic.runtime.staging.values import Array, Deferred, Scalar
 
 from . import purity
@@ -26,6 +27,8 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     if name in purity.DESCRIBES_TYPES:
         return function(*map(miniature, args), **kwargs)
     args, kwargs = plain_arguments(name, (tuple(args), dict(kwargs)))
+    if name in linear_algebra.RULES:
+        args, kwargs = _in_standard_form(function, args, kwargs)
     targets = _targets(name, function, args, kwargs)
     if any(isinstance(target, np.ndarray) for target in targets):
         raise TranslationError(
@@ -69,6 +72,12 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     by_position = dict(zip(computed, values, strict=True))
     staged = iter([by_position.get(k, passed_through.get(id(x))) for k, x in enumerate(models)])
     return map_leaves(lambda _: next(staged), outcome.result)
+
+
+def _in_standard_form(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Positional operands in C order, which is how the gradient rule finds them in the op."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    return tuple(Array.new(operand(x).read()) for x in bound.args), bound.kwargs
 
 
 def _targets(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

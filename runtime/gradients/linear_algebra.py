@@ -1,0 +1,94 @@
+"""The gradients of NumPy's linear algebra, which runs as host ops, and so do these.
+
+Each rule takes the forward function, the cotangent and the operands, as NumPy arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime.ir.program import Operation, Variable
+from tostatic.runtime.ops import structure
+
+from .emitter import Emitter
+
+Forward = Callable[..., Sequence[Any]]
+
+
+def _summed_to(values: Any, shape: tuple[int, ...]) -> Any:
+    values = values.sum(tuple(range(values.ndim - len(shape))))
+    return values.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
+
+
+def _solve(forward: Forward, g: Any, a: Any, b: Any = None) -> list[Any]:
+    """Without `b`, it was `solve(a, a)`, which is constant."""
+    if b is None:
+        return [np.zeros_like(a)]
+    x = np.linalg.solve(a, b)
+    if b.ndim == 1:
+        g, x = g[..., None], x[..., None]
+    by_b = np.linalg.solve(a.mT, g)
+    by_a = -by_b @ x.mT
+    return [_summed_to(by_a, a.shape), _summed_to(by_b[..., 0] if b.ndim == 1 else by_b, b.shape)]
+
+
+def _inv(forward: Forward, g: Any, a: Any) -> list[Any]:
+    inverse = np.linalg.inv(a).mT
+    return [-inverse @ g @ inverse]
+
+
+def _det(forward: Forward, g: Any, a: Any) -> list[Any]:
+    """The cofactors come from the singular values, so that a singular matrix has them too."""
+    left, values, right = np.linalg.svd(a)
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
+    signed = g * np.linalg.det(left) * np.linalg.det(right)
+    return [(left * (np.asarray(signed)[..., None] * others)[..., None, :]) @ right]
+
+
+def _slogdet(forward: Forward, g: Any, a: Any) -> list[Any]:
+    return [np.asarray(g)[..., None, None] * np.linalg.inv(a).mT]
+
+
+def _cholesky(forward: Forward, g: Any, a: Any) -> list[Any]:
+    """Only one triangle of `a` is read, so only that one has a gradient."""
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    probe = np.broadcast_to(identity + 1, a.shape).copy()
+    is_upper = bool(np.triu(forward(probe)[0], 1).any())
+    a, g = (a.mT, g.mT) if is_upper else (a, g)
+    lower, halved = np.linalg.cholesky(a), np.tril(np.ones_like(identity)) - identity / 2
+    inverse = np.linalg.inv(lower)
+    full = inverse.mT @ (halved * (lower.mT @ g)) @ inverse
+    gradient = halved * (full + full.mT)
+    return [gradient.mT if is_upper else gradient]
+
+
+RULES: dict[str, Callable[..., list[Any]]] = {
+    f"numpy.linalg{rule.__name__.replace('_', '.')}": rule
+    for rule in (_solve, _inv, _det, _slogdet, _cholesky)
+}
+"""By the name of the host op, whose inputs are its operands in C order, and then their sizes."""
+
+
+def reverse(
+    op: Operation, emit: Emitter, cotangents: list[Variable | None], inputs: list[Variable]
+) -> list[Variable | None]:
+    function = op.attributes["function"]
+    rule, forward = RULES[function.name], function.run
+    operands = [each for each in inputs if each.shape]
+    # The last result is the only one that is smooth, and the others are sizes or a sign.
+    if cotangents[-1] is None:
+        return [None] * len(inputs)
+    dtypes = [each.dtype for each in operands]
+
+    def run(g: Any, *values: Any) -> list[Any]:
+        arrays, sizes = values[: len(dtypes)], values[len(dtypes) :]
+        found = rule(lambda *others: forward(*others, *sizes), g, *arrays)
+        return [np.asarray(x, dtype, order="C") for x, dtype in zip(found, dtypes, strict=True)]
+
+    outputs = [emit.names.variable(each.type) for each in operands]
+    backward = structure.HostFunction(f"gradient of {function.name}", run)
+    emit.append(structure.host, [cotangents[-1], *inputs], outputs, function=backward)
+    return [*outputs, *[None] * (len(inputs) - len(outputs))]
