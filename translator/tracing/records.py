@@ -338,7 +338,8 @@ class Packing:
         raise _Misfit
 
     def _variant_cells(self, form: Form, variant: Variant) -> list[Any]:
-        cells, tag = None, Scalar(variant.tag, weak=True)
+        tag: Any = Scalar(variant.tag, weak=True)
+        cells = None
         for number, option in variant.options.items():
             own = [
                 Array.new(rows.as_variable(cell, leaf.dtype))
@@ -387,7 +388,7 @@ def _converted(old: Form, columns: Iterator[Rows], new: Form, count: Shape) -> l
 
 
 def _converted_choice(old: Form, columns: Iterator[Rows], new: Choice, count: Shape) -> list[Rows]:
-    old_tags = next(columns).array if isinstance(old, Choice) else None
+    old_tags: Any = next(columns).array if isinstance(old, Choice) else None
     tags = _placeholder(_TAG, count)
     found: dict[int, list[Rows]] = {}
     for number, option in enumerate(old.options if isinstance(old, Choice) else (old,)):

@@ -6,7 +6,7 @@ Such a list is still the user's own list object, with `Rows` standing in for run
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ def pack(items: Sequence[Any], row: Number | ArrayForm) -> Variable:
     return packed
 
 
-def expanded(items: Sequence[Any], purpose: str) -> list[Any]:
+def expanded(items: Iterable[Any], purpose: str) -> list[Any]:
     """The items one by one, which needs their number while tracing."""
     found = []
     for item in items:
