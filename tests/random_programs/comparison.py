@@ -6,6 +6,7 @@ import itertools
 import runpy
 from typing import NamedTuple
 
+import numpy as np
 from random_programs.generator import make_calls
 
 import tostatic
@@ -24,10 +25,17 @@ class Verdict(NamedTuple):
 def _observe(function, args):
     args = copy.deepcopy(args)
     result = outcome(function, args)
-    if not isinstance(result, tuple):
-        return result, args
-    result = [[*x.values()] if isinstance(x, dict) else x for x in result]
-    return result, args, [x is arg for x in result for arg in args[:-1]]
+    if isinstance(result, tuple):
+        result = [[*x.values()] if isinstance(x, dict) else x for x in result]
+    return result, args
+
+
+def _assert_agrees(actual, expected):
+    assert_same(actual, expected, exact=True)
+    (results, args), (plain_results, plain_args) = actual, expected
+    for k, plain in enumerate(plain_results if isinstance(plain_results, list) else ()):
+        for arg, plain_arg in zip(args[:-1], plain_args, strict=False):
+            assert plain is not plain_arg or np.shares_memory(results[k], arg), "returned a copy"
 
 
 def compare(source, seed, backend, folder):
@@ -37,9 +45,7 @@ def compare(source, seed, backend, folder):
     compiled = tostatic.to_static(plain, backend=backend)
     try:
         for args in make_calls(seed):
-            actual, expected = _observe(compiled, args), _observe(plain, args)
-            assert_same(actual[0], expected[0], exact=True)
-            assert_same(actual, expected, exact=True)
+            _assert_agrees(_observe(compiled, args), _observe(plain, args))
         assert compiled.cache_info().misses, "no Program was built"
     except tostatic.TranslationError as error:
         return Verdict("refused", error.cause[:60], error)

@@ -128,7 +128,7 @@ class Jumps(Pass):
 
     def _keeps_returns(self, statement: Node, rest: list[Node]) -> bool:
         """Whether each block of a `try` or `with` that may return also ends the function."""
-        if not isinstance(statement, (gast.Try, gast.With)) or getattr(statement, "handlers", ()):
+        if not isinstance(statement, (gast.Try, gast.With)) or getattr(statement, "handlers", None):
             return False
         open_ended = [x for x in blocks_of(statement) if escaping_jumps(x) and falls_through(x)]
         if getattr(statement, "orelse", None) and any(x is statement.body for x in open_ended):
