@@ -1,4 +1,4 @@
-/* A hash index from int64 ids to slots, with open addressing. Python owns all of its memory. */
+/* A hash index from int64 ids to slots. Python owns all of its memory. */
 
 #include <stdint.h>
 
@@ -6,61 +6,74 @@
 
 /* A large index misses the cache on every probe, so this many are kept in flight. */
 #define AHEAD 24
+#define WAYS 4
 
-/* Every int64 is a valid id, so it is slot 0 that marks a free entry. */
+/* One cache line, filled from the front; a full one overflows into the next. Every int64 is a
+   valid id, so it is slot 0 that marks a free entry. */
 typedef struct {
-    int64_t id, slot;
-} Entry;
+    int64_t ids[WAYS], slots[WAYS];
+} Bucket;
 
 static inline uint64_t home(int64_t id, uint64_t mask) {
-    uint64_t bits = (uint64_t)id * 0x9e3779b97f4a7c15u;
+    uint64_t bits = (uint64_t)id;
+    bits = (bits ^ bits >> 32) * 0x9e3779b97f4a7c15u;
     bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93u;
     return (bits ^ bits >> 32) & mask;
 }
 
-/* The entry of `ids[at]`, or the free one where it belongs. One entry at least is free. */
-static inline Entry *probe(Entry *entries, uint64_t mask, const int64_t *ids, int64_t at,
-                           int64_t count) {
-    if (at + AHEAD < count) {
-        uint64_t later = home(ids[at + AHEAD], mask);
-        __builtin_prefetch(&entries[later]);
-        __builtin_prefetch(&entries[(later + 2) & mask]);
+/* The bucket that has `ids[at]`, or else has room for it, which one bucket at least does. */
+static inline Bucket *probe(Bucket *buckets, uint64_t mask, const int64_t *ids, int64_t at,
+                            int64_t count, int64_t *slot) {
+    if (at + AHEAD < count) __builtin_prefetch(&buckets[home(ids[at + AHEAD], mask)]);
+    for (uint64_t position = home(ids[at], mask);; position = (position + 1) & mask) {
+        Bucket *bucket = &buckets[position];
+        /* Which entry matches cannot be predicted, so all are compared without a branch. */
+        int64_t found = 0;
+#pragma GCC unroll 4
+        for (int way = 0; way < WAYS; way++)
+            found |= bucket->slots[way] & -(int64_t)(bucket->ids[way] == ids[at]);
+        *slot = found;
+        if (found | !bucket->slots[WAYS - 1]) return bucket;
     }
-    uint64_t position = home(ids[at], mask);
-    while ((entries[position].slot != 0) & (entries[position].id != ids[at]))
-        position = (position + 1) & mask;
-    return &entries[position];
+}
+
+static inline void add(Bucket *bucket, int64_t id, int64_t slot) {
+    int way = !!bucket->slots[0] + !!bucket->slots[1] + !!bucket->slots[2];
+    bucket->ids[way] = id;
+    bucket->slots[way] = slot;
 }
 
 /* Returns how many of the ids are unknown. Their slot is 0. */
-EXPORT int64_t find(Entry *entries, int64_t mask, const int64_t *ids, int64_t count,
+EXPORT int64_t find(Bucket *buckets, int64_t mask, const int64_t *ids, int64_t count,
                     int64_t *slots) {
-    int64_t unknown = 0;
+    int64_t unknown = 0, slot;
     for (int64_t at = 0; at < count; at++) {
-        slots[at] = probe(entries, mask, ids, at, count)->slot;
-        unknown += !slots[at];
+        probe(buckets, mask, ids, at, count, &slot);
+        slots[at] = slot;
+        unknown += !slot;
     }
     return unknown;
 }
 
 /* Gives each unknown id the next slot, and notes it in `by_slot`. Returns the new size. */
-EXPORT int64_t insert(Entry *entries, int64_t mask, const int64_t *ids, int64_t count,
+EXPORT int64_t insert(Bucket *buckets, int64_t mask, const int64_t *ids, int64_t count,
                       int64_t *slots, int64_t *by_slot, int64_t size) {
-    for (int64_t at = 0; at < count; at++) {
-        Entry *entry = probe(entries, mask, ids, at, count);
-        if (!entry->slot) {
-            *entry = (Entry){ids[at], ++size};
-            by_slot[size] = ids[at];
+    for (int64_t at = 0, slot; at < count; at++) {
+        Bucket *bucket = probe(buckets, mask, ids, at, count, &slot);
+        if (!slot) {
+            slot = ++size;
+            add(bucket, ids[at], slot);
+            by_slot[slot] = ids[at];
         }
-        slots[at] = entry->slot;
+        slots[at] = slot;
     }
     return size;
 }
 
-/* Fills free `entries` from `by_slot`, whose ids are distinct. */
-EXPORT int64_t rebuild(Entry *entries, int64_t mask, const int64_t *by_slot, int64_t size) {
-    for (int64_t slot = 1; slot <= size; slot++)
-        *probe(entries, mask, by_slot, slot, size + 1) = (Entry){by_slot[slot], slot};
+/* Fills free `buckets` from `by_slot`, whose ids are distinct. */
+EXPORT int64_t rebuild(Bucket *buckets, int64_t mask, const int64_t *by_slot, int64_t size) {
+    for (int64_t slot = 1, none; slot <= size; slot++)
+        add(probe(buckets, mask, by_slot, slot, size + 1, &none), by_slot[slot], slot);
     return size;
 }
 

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tostatic.kernels.cpu.compiler import NoCompilerError, compile_library
+from tostatic.runtime import transfers
 
 Integers = NDArray[np.int64]
 
-_ENTRIES_PER_ID = 2
-"""At least. With half of the entries free, a probe seldom goes past its second."""
+_IDS_PER_BUCKET = 2.5
+"""At most, of the four that fit: few enough that a probe seldom goes past its first."""
 
 
 class IdIndex:
@@ -65,13 +66,15 @@ class IdIndex:
             grown = np.empty(max(size + 1, len(self._by_slot) * 3 // 2), np.int64)
             grown[1 : self.size + 1] = self.ids
             self._by_slot = grown
-        if size * _ENTRIES_PER_ID > len(self._entries):
+        if size > _IDS_PER_BUCKET * len(self._entries):
             self._rebuild(size)
 
     def _rebuild(self, capacity: int) -> None:
-        entries = np.zeros((1 << (capacity * _ENTRIES_PER_ID).bit_length(), 2), np.int64)
+        buckets = 1 << int(capacity / _IDS_PER_BUCKET).bit_length()
+        entries = transfers.empty((buckets, 8), np.dtype(np.int64), on_device=False)
         # The old entries go before the new ones are touched, which keeps the peak low.
         self._entries: Integers = entries
+        entries[...] = 0
         _native("rebuild", *self._hashed(), self._by_slot, self.size)
 
 

@@ -50,7 +50,7 @@ class TracedTable:
     def __init__(self, trace: Trace, real: SelectedRows, source: Source) -> None:
         if trace.exporting and not trace.started:
             raise TranslationError(
-                f"`{source.path}` is a SelectedRows, which a Program that is handed out cannot be fed",
+                f"`{source.path}` is a table, which a Program that is handed out cannot be fed",
                 "let the function capture the table, or use a `nn.SparseEmbedding`",
             )
         table = trace.guards.source(f"{source}._table", source.path)

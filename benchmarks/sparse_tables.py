@@ -1,0 +1,168 @@
+"""Times sparse tables as they grow, and against torch's `EmbeddingBag(sparse=True)`.
+
+Each figure comes from a process of its own, so that memory is counted apart and thread pools do not
+compete. A batch is 4,096 lists of 0 to 40 ids, drawn evenly from all the stored ones, which is the
+worst case for the cache. tostatic gets ids spread over 2**40, and torch gets row numbers.
+"""
+
+import argparse
+import importlib.util
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+LISTS, LONGEST, BATCHES, RATE = 4096, 40, 16, 0.01
+SMALL = 100_000
+
+
+def ids_of(rows):
+    """An odd factor permutes the numbers below 2**40."""
+    return (rows.astype(np.uint64) * np.uint64(0x9E3779B97F) % np.uint64(2**40)).view(np.int64)
+
+
+def batches(stored):
+    generator = np.random.default_rng(0)
+    for _ in range(BATCHES):
+        lengths = generator.integers(LONGEST + 1, size=LISTS)
+        yield generator.integers(stored, size=lengths.sum()), lengths
+
+
+def median_milliseconds(function, inputs):
+    """After one pass over the inputs, which also compiles."""
+    times = []
+    for each in itertools.chain(*[inputs] * 4):
+        start = time.perf_counter()
+        function(*each)
+        times.append(time.perf_counter() - start)
+    return 1e3 * float(np.median(times[len(inputs) :]))
+
+
+def resident_bytes():
+    try:
+        with open("/proc/self/statm", encoding="ascii") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return float("nan")
+
+
+def first_rows(rows, width):
+    return np.cos(rows[:, None] % 1000 + np.arange(width), dtype=np.float32)
+
+
+def with_tostatic(stored, width, like_torch):
+    import tostatic
+    from tostatic import nn, optimizer, static
+
+    layer = nn.SparseEmbedding(width)
+    layer(np.zeros(1, np.int64))
+    before = resident_bytes()
+    if like_torch:
+        rows = np.arange(stored)
+        layer.set_state_dict({"weight": static.SelectedRows(ids_of(rows), first_rows(rows, width))})
+    for start in range(0, stored, 20_000):
+        layer(ids_of(np.arange(start, min(start + 20_000, stored))))
+    memory = resident_bytes() - before
+    assert len(layer.table) == stored
+    inputs = [(static.create_lod_tensor(ids_of(rows), [n]),) for rows, n in batches(stored)]
+
+    def pooled(ids):
+        return static.sequence_pool(layer(ids), "sum")
+
+    @tostatic.to_static
+    def step(trainer, ids):
+        loss = (pooled(ids) ** 2).mean()
+        loss.backward()
+        trainer.step()
+        trainer.clear_grad()
+        return loss
+
+    figures = {"memory": memory}
+    with tostatic.no_grad():
+        figures["forward"] = median_milliseconds(tostatic.to_static(pooled), inputs)
+    trainers = {"sgd": optimizer.SGD, "adam": optimizer.Adam}
+    for name, kind in trainers.items():
+        trainer = kind(RATE, parameters=layer.parameters())
+        figures[name] = median_milliseconds(step, [(trainer, *each) for each in inputs])
+        figures[f"{name} loss"] = float(step(trainer, *inputs[0]))
+    return figures
+
+
+def with_torch(stored, width, like_torch):
+    import torch
+
+    weight = torch.from_numpy(first_rows(np.arange(stored), width)).clone()
+    bag = torch.nn.EmbeddingBag.from_pretrained(weight, freeze=False, mode="sum", sparse=True)
+    inputs = [
+        (torch.from_numpy(rows), torch.from_numpy(np.cumsum(lengths) - lengths))
+        for rows, lengths in batches(stored)
+    ]
+
+    def step(trainer, rows, offsets):
+        loss = (bag(rows, offsets) ** 2).mean()
+        loss.backward()
+        trainer.step()
+        trainer.zero_grad()
+        return loss
+
+    with torch.no_grad():
+        figures = {"forward": median_milliseconds(bag, inputs)}
+    for name, kind in {"sgd": torch.optim.SGD, "adam": torch.optim.SparseAdam}.items():
+        trainer = kind(bag.parameters(), RATE)
+        figures[name] = median_milliseconds(step, [(trainer, *each) for each in inputs])
+        figures[f"{name} loss"] = step(trainer, *inputs[0]).item()
+    return figures
+
+
+def measured(contender, stored, width, like_torch=False):
+    arguments = json.dumps([contender, stored, width, like_torch])
+    command = [sys.executable, __file__, "--measure", arguments]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def print_growth(large, width=16):
+    print(f"| rows stored, {width} wide | SGD step | Adam step | memory | bytes a row |")
+    print("|---:|---:|---:|---:|---:|")
+    results = [measured("tostatic", stored, width) for stored in (SMALL, large)]
+    for stored, each in zip((SMALL, large), results, strict=True):
+        memory = f"{each['memory'] / 2**20:.0f} MiB | {each['memory'] / stored:.0f}"
+        print(f"| {stored:,} | {each['sgd']:.2f} ms | {each['adam']:.2f} ms | {memory} |")
+    ratios = (f"{results[1][name] / results[0][name]:.2f}x" for name in ("sgd", "adam", "memory"))
+    print(f"| {large / SMALL:.0f}x | {' | '.join(ratios)} | |\n")
+
+
+def print_against_torch():
+    tasks = {"forward": "lookup and pooling", "sgd": "SGD step", "adam": "Adam step"}
+    print("| rows x width | task | tostatic | torch | torch / tostatic |\n|---|---|---:|---:|---:|")
+    for stored, width in ((SMALL, 16), (1_000_000, 64)):
+        ours, theirs = (measured(name, stored, width, True) for name in ("tostatic", "torch"))
+        for name in ("sgd loss", "adam loss"):
+            if not np.isclose(ours[name], theirs[name], rtol=1e-3):
+                sys.exit(f"the results differ: {name} is {ours[name]}, and torch's {theirs[name]}")
+        for name, task in tasks.items():
+            times = f"{ours[name]:.2f} ms | {theirs[name]:.2f} ms"
+            print(f"| {stored:,} x {width} | {task} | {times} | {theirs[name] / ours[name]:.2f}x |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000, help="of the large table")
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        contender, *arguments = json.loads(options.measure)
+        print(json.dumps({"tostatic": with_tostatic, "torch": with_torch}[contender](*arguments)))
+        return
+    print_growth(options.rows)
+    if importlib.util.find_spec("torch"):
+        print_against_torch()
+    else:
+        print("Install torch, which the `bench` extra has, to compare with it.")
+
+
+if __name__ == "__main__":
+    main()
