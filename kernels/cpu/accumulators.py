@@ -81,6 +81,8 @@ class Accumulator:
     start: list[Statement] = field(default_factory=list)
     step: list[Statement] = field(default_factory=list)
     finish: list[Statement] = field(default_factory=list)
+    only_bytes: bool = False
+    """Whether every value in the loop is one byte wide."""
 
     def add(self, reduction: Reduction, place: Operand | None, few: bool) -> None:
         """`place` is what a position reports. A sum of `few` values needs no extra precision."""
@@ -116,9 +118,11 @@ class Accumulator:
         )
 
     def _logical(self, reduction: Reduction) -> None:
-        """A byte-wide total would make a vectorised loop take 64 items at a time."""
+        """A byte-wide total would make a loop over wider values take 64 of them at a time."""
         operator = _BOOL_OPERATORS.get(reduction.combine.name.rpartition("_")[2], "&")
-        total = self._variable(Constant.of(reduction.initial.value, _INT32))
+        total = self._variable(
+            Constant.of(reduction.initial.value, _BOOL if self.only_bytes else _INT32)
+        )
         self._update(total, f"{{0}} {operator} {{1}}", total, reduction.value)
         self._conclude(reduction.target, "{0}", total)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tostatic.kernels.index import (
@@ -11,7 +11,6 @@ from tostatic.kernels.index import (
     Index,
     Symbol,
     at_least,
-    atoms,
     split_multiples,
     stride_of,
     substitute,
@@ -20,7 +19,7 @@ from tostatic.kernels.ir import Axis, If, Loop, Statement, walk
 
 from .accumulators import accumulate_each
 from .reductions import accumulated, partial_of, with_real_sums
-from .rewriting import access_of, bind, has_loops, indices_of, new_axis, operands_of
+from .rewriting import access_of, bind, has_loops, indices_of, new_axis, operands_of, quotients_in
 
 _LONGEST_UNROLLED = 8
 _LONGEST_ALWAYS_UNROLLED = 4
@@ -64,8 +63,7 @@ def _unflattened(loop: Loop) -> Loop:
     """Splits each axis that a reshape has made of several, so that no subscript divides by it."""
     if any(reduction.position for reduction in loop.reductions):
         return loop
-    indices = [index for statement in walk(loop.body) for index in indices_of(statement)]
-    quotients = sorted(set(_quotients(indices)), key=lambda atom: atom.order)
+    quotients = quotients_in(loop.body)
     for number, axis in enumerate(loop.axes):
         divisors = [
             x.right
@@ -83,14 +81,6 @@ def _unflattened(loop: Loop) -> Loop:
             loop.axes[number:number] = outer, inner
             return _unflattened(loop)
     return loop
-
-
-def _quotients(indices: Iterable[Index]) -> Iterator[Compound]:
-    for atom in {atom for index in indices for atom in atoms(index)}:
-        if isinstance(atom, Compound):
-            yield from _quotients((atom.left, atom.right))
-            if atom.kind == "floor_divide":
-                yield atom
 
 
 def _collapsed(loop: Loop) -> Loop:

@@ -31,6 +31,7 @@ from .rewriting import (
     free_locals,
     has_loops,
     new_axis,
+    quotients_in,
     replace_atoms,
     written_in,
 )
@@ -42,7 +43,8 @@ _Rule = Callable[[Loop], list[Statement]]
 
 
 def prepare_innermost_loops(statements: Sequence[Statement]) -> list[Statement]:
-    for rule in (_with_edges_apart, skipping_masked_blocks, with_moderate_angles, _hoisted):
+    rules = _with_edges_apart, _with_quotients_first, skipping_masked_blocks, with_moderate_angles
+    for rule in (*rules, _hoisted):
         statements = _applied(rule, statements)
     return list(statements)
 
@@ -104,6 +106,22 @@ def _with_invariants_first(row: Loop) -> list[Statement]:
     statements += either(is_positive(axis.extent, statements), row, rest, None)
     next(x for x in statements if isinstance(x, If)).then[:0] = lifted
     return statements
+
+
+def _with_quotients_first(loop: Loop) -> list[Statement]:
+    """Division by a run-time size branches, even where it is the same in every iteration."""
+
+    def rule(row: Loop) -> list[Statement]:
+        varying = defined_in([row]) | assigned_in(row.body)
+        statements: list[Statement] = []
+        known: dict[Atom, Index] = {
+            quotient: _named(quotient, statements)
+            for quotient in quotients_in(row.body)
+            if varying.isdisjoint(quotient.symbols) and not isinstance(quotient.right, int)
+        }
+        return [*statements, bind(row, {}, known)] if known else [row]
+
+    return _along_last_axis(loop, rule)
 
 
 def _with_edges_apart(loop: Loop) -> list[Statement]:

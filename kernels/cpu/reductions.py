@@ -32,6 +32,7 @@ from tostatic.kernels.ir import (
     ScalarFunction,
     Statement,
     Store,
+    walk,
 )
 from tostatic.kernels.scalar import suffix
 
@@ -83,7 +84,8 @@ def partial_of(reduction: Reduction) -> Reduction:
 
 def accumulated(loop: Loop, places: Sequence[Operand | None] | None = None) -> list[Statement]:
     """Takes the loop's values one at a time. `places` replaces the counter in positions."""
-    accumulator = Accumulator()
+    lets = (x for x in walk(loop.body) if isinstance(x, Let))
+    accumulator = Accumulator(only_bytes=all(x.target.dtype.itemsize == 1 for x in lets))
     few = at_least(_FEW, points(loop))
     for number, reduction in enumerate(loop.reductions):
         counter = loop.axes[-1].counter if loop.axes else Constant.of(0, INT64)
@@ -175,6 +177,36 @@ def _folded(loop: Loop) -> list[Statement]:
     return _over_blocks(loop, Loop(outer, body, private=list(scratch.values())), start, block)
 
 
+def _widened_byte(loop: Loop, reduction: Reduction) -> Operand | None:
+    """The unsigned byte or bool that a 64-bit sum adds, if that is what it adds."""
+    if reduction.combine.name == "add" and reduction.target.dtype in (np.int64, np.uint64):
+        for statement in loop.body:
+            match statement:
+                case Let(target, Apply(function, (item,)), False) if target is reduction.value:
+                    if function.name == "cast" and item.dtype in (np.bool_, np.uint8):
+                        return item
+    return None
+
+
+def _counted_in_blocks(loop: Loop) -> list[Statement]:
+    """Sums of bytes cannot overflow a narrow total within a block, and more such fit a vector."""
+    narrow = np.dtype(np.uint16)
+    has_bytes = any(
+        x and x.dtype == np.uint8 for x in (_widened_byte(loop, x) for x in loop.reductions)
+    )
+    outer, start, block = split_last_axis(loop, 256 if has_bytes else 4096)
+    add = ScalarFunction("add", (narrow, narrow), narrow, "(ts_u16)({0} + {1})")
+    reductions, after = [], list[Statement]()
+    for each in block.reductions:
+        if item := _widened_byte(block, each):
+            total, value = Local("total", narrow), compute("{0}", narrow, item, into=block.body)
+            after.append(Let(each.target, compute("{0}", each.target.dtype, total, into=after)))
+            each = Reduction(total, add, Constant.of(0, narrow), value)
+        reductions.append(each)
+    body = accumulated(replace(block, reductions=reductions)) + after
+    return _over_blocks(loop, Loop(outer, body), start, block)
+
+
 def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
     lowered: list[Statement] = []
     for statement in statements:
@@ -184,11 +216,16 @@ def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
         elif not isinstance(statement, Loop):
             lowered.append(statement)
         elif (
-            any(map(_suits_a_fold, statement.reductions))
-            and statement.axes
-            and not (statement.ordered or statement.private or has_loops(statement.body))
+            statement.ordered
+            or statement.private
+            or has_loops(statement.body)
+            or not statement.axes
         ):
-            lowered += _folded(statement)
-        else:
             lowered += accumulated(replace(statement, body=lower_reductions(statement.body)))
+        elif any(map(_suits_a_fold, statement.reductions)):
+            lowered += _folded(statement)
+        elif any(_widened_byte(statement, x) for x in statement.reductions):
+            lowered += _counted_in_blocks(statement)
+        else:
+            lowered += accumulated(statement)
     return lowered

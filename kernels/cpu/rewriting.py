@@ -11,6 +11,7 @@ from tostatic.kernels.index import (
     Compound,
     Index,
     Symbol,
+    atoms,
     floor_divide,
     maximum,
     minimum,
@@ -69,6 +70,17 @@ def indices_of(statement: Statement) -> list[Index]:
         sizes = [size for buffer in statement.private for size in buffer.shape]
         return [axis.extent for axis in statement.axes] + sizes
     return []
+
+
+def quotients_in(statements: Sequence[Statement]) -> list[Compound]:
+    pending = list({index for statement in walk(statements) for index in indices_of(statement)})
+    found: set[Compound] = set()
+    while pending:
+        for atom in atoms(pending.pop()):
+            if isinstance(atom, Compound) and atom not in found:
+                found.add(atom)
+                pending += atom.left, atom.right
+    return sorted((x for x in found if x.kind == "floor_divide"), key=lambda atom: atom.order)
 
 
 def operands_of(statement: Statement) -> list[Local]:
@@ -153,7 +165,7 @@ def replace_atoms(index: Index, values: Mapping[Atom, Index]) -> Index:
 
     if not values:
         return index
-    return sum(product(map(replaced, atoms)) * factor for atoms, factor in terms(index).items())
+    return sum(product(map(replaced, term)) * factor for term, factor in terms(index).items())
 
 
 def bind(loop: Loop, values: Mapping[Local, Index], known: Mapping[Atom, Index] = {}) -> Loop:

@@ -44,6 +44,7 @@ from .rewriting import (
 _NARROWEST_TILE, _WIDEST_TILE = 64, 512
 _TILE_WITH_PRIVATE_BUFFERS = 32
 _LONGEST_SHORT_ROW = 15
+_LONGEST_WINDOW = 256
 
 
 def tile_loops(statements: Sequence[Statement]) -> list[Statement]:
@@ -89,7 +90,20 @@ def _axis_for_lanes(loop: Loop) -> Axis | None:
             best, fewest = axis, jumps
     if best is None and loop.axes and _has_only_short_rows(loop, innermost):
         return loop.axes[-1]
+    if best is None and loop.axes and _slides(loop, innermost):
+        return loop.axes[-1]
     return best
+
+
+def _slides(loop: Loop, innermost: Sequence[Loop]) -> bool:
+    """Whether, as in a convolution, a long outer axis reads adjacent items like the inner ones."""
+    last = loop.axes[-1]
+    return (
+        not at_least(_NARROWEST_TILE - 1, last.extent)
+        and not loop.private
+        and all(x.reductions and not _jumps(loop, last.counter, x) for x in innermost)
+        and all(at_least(_LONGEST_WINDOW, x.axes[-1].extent) for x in innermost)
+    )
 
 
 def _has_only_short_rows(loop: Loop, innermost: Sequence[Loop]) -> bool:

@@ -7,7 +7,9 @@ from tostatic.kernels.ir import Axis, Local, Loop, walk
 
 from .rewriting import access_of, bind, has_loops, new_axis, points
 
-_DOWN, _ACROSS = 64, 16
+_WIDE_BLOCK, _NARROW_BLOCK = (16, 256), (64, 16)
+"""Items down and across. Few lines can be cached at once if they lie a large power of two apart."""
+_COLLIDING_BYTES = 512
 _FITS_IN_CACHE = 4096
 _CACHE_LINE = 64
 
@@ -19,7 +21,7 @@ def in_blocks(loop: Loop) -> Loop:
     if len(loop.axes) < 2 or at_least(_FITS_IN_CACHE, points(loop)):
         return loop
     *outer, last = loop.axes
-    if at_least(_ACROSS, last.extent):
+    if at_least(_NARROW_BLOCK[1], last.extent):
         return loop
     for access in filter(None, map(access_of, walk(loop.body))):
         stride = stride_of(access.offset, last.counter)
@@ -28,15 +30,17 @@ def in_blocks(loop: Loop) -> Loop:
             continue
         for axis in outer:
             if stride_of(access.offset, axis.counter) in (1, -1) and not at_least(3, axis.extent):
-                return _blocked(loop, axis)
+                step = stride * access.buffer.dtype.itemsize
+                spread = isinstance(step, int) and step % _COLLIDING_BYTES
+                return _blocked(loop, axis, _WIDE_BLOCK if spread else _NARROW_BLOCK)
     return loop
 
 
-def _blocked(loop: Loop, down: Axis) -> Loop:
+def _blocked(loop: Loop, down: Axis, sizes: tuple[int, int]) -> Loop:
     outer = [axis for axis in loop.axes[:-1] if axis is not down]
     inner = []
     positions: dict[Local, Index] = {}
-    for axis, size in ((down, _DOWN), (loop.axes[-1], _ACROSS)):
+    for axis, size in zip((down, loop.axes[-1]), sizes, strict=True):
         outer.append(new_axis((axis.extent + size - 1) // size))
         start = outer[-1].counter * size
         inner.append(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tostatic.kernels.index import Atom, Compound, Index, atoms
+from tostatic.kernels.index import Atom, Compound, Index, atoms, stride_of
 from tostatic.kernels.ir import (
     Apply,
     Assign,
@@ -82,16 +82,17 @@ def without_stretching(kernel: Loop) -> list[Statement]:
     inside = defined_in([kernel])
     factors: dict[Atom, Index] = {
         atom: 1
-        for access in map(access_of, walk([kernel]))
-        if access
-        for atom in sorted(atoms(access.offset), key=lambda atom: atom.order)
+        for loop in walk([kernel])
+        if isinstance(loop, Loop) and loop.axes and not has_loops(loop.body)
+        for access in filter(None, map(access_of, walk(loop.body)))
+        for atom in atoms(stride_of(access.offset, loop.axes[-1].counter) or 0)
         if isinstance(atom, Compound) and atom.kind == "minimum" and 1 in (atom.left, atom.right)
         if inside.isdisjoint(atom.symbols)
     }
     if not factors:
         return [kernel]
     statements: list[Statement] = []
-    tests = [is_positive(factor, statements) for factor in factors]
+    tests = [is_positive(factor, statements) for factor in sorted(factors, key=lambda x: x.order)]
     code = " & ".join(f"{{{number}}}" for number in range(len(tests)))
     usual = compute(code, _BOOL, *tests, into=statements)
     return statements + either(usual, kernel, bind(kernel, {}, factors), kernel)

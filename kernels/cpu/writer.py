@@ -190,7 +190,8 @@ class Writer:
         item = scalar.type_name(dtype)
         start = self.index(substitute(let.value.offset, {axis.counter: 0}))
         run = f"&{self.pointer(let.value.buffer)}[{start}], {self.index(axis.extent)}"
-        definition = f"DEFINE_FOLD(NAME, {operation}, {item}, ts_i{8 * dtype.itemsize})"
+        macro = "EXTREME" if dtype.kind == "f" and operation in ("maximum", "minimum") else "FOLD"
+        definition = f"DEFINE_{macro}(NAME, {operation}, {item}, ts_i{8 * dtype.itemsize})"
         fold = self.define(f"fold_{operation}", definition)
         self.declare(reduction.target, f"{fold}({run}, {self.value(reduction.initial)})")
         if reduction.position is not None:

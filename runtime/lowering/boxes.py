@@ -5,16 +5,38 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tostatic.kernels import ir
-from tostatic.kernels.index import Index, Shape, Symbol, maximum, minimum, substitute, symbols_in
+from tostatic.kernels.index import (
+    Compound,
+    Index,
+    Shape,
+    Symbol,
+    at_least,
+    maximum,
+    minimum,
+    substitute,
+    symbols_in,
+)
 from tostatic.runtime.ir.program import AXES, BOOL, INT64, Variable
 from tostatic.runtime.ops import elementwise
 
 from .estimates import estimate_size
-from .expressions import Call, Element, Node, at, fetched_in, indices_of, walk, whole
+from .expressions import (
+    Call,
+    Element,
+    Node,
+    at,
+    elements_in,
+    fetched_in,
+    from_index,
+    indices_of,
+    walk,
+    whole,
+)
 from .values import Values
 
 _SMALLEST = 1024
 _MOST = 0.75
+_THICKEST_BORDER = 8
 
 
 class Box(NamedTuple):
@@ -25,9 +47,19 @@ class Box(NamedTuple):
 
 def large_box(map: Shape, shape: Shape, full: Shape) -> Box | None:
     starts = tuple(index - axis for index, axis in zip(map, AXES, strict=False))
-    # An empty box may start anywhere, so its sides must be known.
-    if len(map) != len(shape) or symbols_in([*starts, *shape, *full]):
+    if len(map) != len(shape) or symbols_in(starts):
         return None
+    # A box that is empty along one axis may lie anywhere along the others.
+    for start, size, whole_size in zip(starts, shape, full, strict=True):
+        if not (
+            at_least(start, 0)
+            and at_least(maximum(whole_size - start, 0), size)
+            and at_least(size, 0)
+        ):
+            return None
+        # What is left must be thin for certain, or a small write could copy a large array.
+        if symbols_in([size, whole_size]) and not at_least(size + _THICKEST_BORDER, whole_size):
+            return None
     large = estimate_size(shape) >= max(_SMALLEST, _MOST * estimate_size(full))
     return Box(starts, shape, full) if large else None
 
@@ -40,8 +72,8 @@ def with_border_copied(values: Values, base: Variable, box: Box) -> ir.Region:
     region = values.allocate(base.name, base.dtype, box.full)
     inside = tuple(axis + start for axis, start in zip(AXES, box.starts, strict=False))
     for axis, start in enumerate(box.starts):
-        end = start + box.shape[axis]
-        for first, length in ((0, start), (end, box.full[axis] - end)):
+        size, end = box.full[axis], start + box.shape[axis]
+        for first, length in ((0, minimum(start, size)), (end, maximum(size - end, 0))):
             subscripts = (*inside[:axis], AXES[axis] + first, *AXES[axis + 1 : len(box.full)])
             side = (*box.shape[:axis], length, *box.full[axis + 1 :])
             source = at(values.node(base), subscripts)
@@ -57,6 +89,13 @@ def write_to_every_row(values: Values, region: ir.Region, box: Box, value: Node)
     """
     widened = [axis for axis, size in enumerate(box.shape[:-1]) if size != box.full[axis]]
     if not widened or any(fetched_in(indices_of(node)) for node in walk([value])):
+        return False
+    # A clamped read needs an element to land on. Wherever there is a row to store, these have one.
+    sizes = {size for read in elements_in(value) for size in read.region.shape}
+    if not all(
+        size in box.full[:-1] or at_least(size, 1) or at_least(size, box.shape[-1])
+        for size in sizes
+    ):
         return False
     rank = len(box.shape)
     shape = (*box.full[:-1], box.shape[-1])
@@ -74,7 +113,7 @@ def write_to_every_row(values: Values, region: ir.Region, box: Box, value: Node)
                 where, (Call(less, (position, ir.Constant.of(start, INT64))), target, value)
             )
         if end != box.full[axis]:
-            value = Call(where, (Call(less, (position, ir.Constant.of(end, INT64))), value, target))
+            value = Call(where, (Call(less, (position, from_index(end))), value, target))
     return values.overwrite(shape, target, value)
 
 
@@ -86,6 +125,12 @@ class _Clamping:
         self._plain: dict[Symbol, Index] = {}
         self._done: dict[Node, Node] = {}
         for axis, size in zip(AXES, shape, strict=False):
+            if (
+                isinstance(size, Compound)
+                and size.kind == "maximum"
+                and 0 in (size.left, size.right)
+            ):
+                size = size.left + size.right  # nothing is read unless it is positive
             symbol = self._bounded[axis] = Symbol(axis.name, 0, size - 1)
             self._plain[symbol] = axis
 

@@ -130,9 +130,9 @@ def elements_in(*roots: Node) -> list[Element]:
 class Substitution:
     """Replaces symbols in expressions. What they share stays shared."""
 
-    def __init__(self, values: Mapping[Symbol, Index]) -> None:
+    def __init__(self, values: Mapping[Symbol, Index], nodes: Mapping[Node, Node] = {}) -> None:
         self._values = dict(values)
-        self._done: dict[Node, Node] = {}
+        self._done = dict(nodes)
 
     def indices(self, indices: Shape) -> Shape:
         for symbol in fetched_in(indices):
@@ -154,6 +154,10 @@ class Substitution:
                 result = from_index(*self.indices((node.index,)))
             self._done[node] = result
         return self._done[node]
+
+
+def replaced(node: Node, nodes: Mapping[Node, Node]) -> Node:
+    return Substitution({}, nodes).node(node)
 
 
 def at(node: Node, subscripts: Sequence[Index]) -> Node:

@@ -17,6 +17,8 @@ from .values import Values
 
 _TINY = 256
 """Up to so many multiplications for each matrix, calling BLAS costs more than they do."""
+_SHORT, _FEW = 8, 16
+"""A matrix this small, like a rotation, is unrolled into the loop over the other one."""
 
 
 def lower_matmul(values: Values, op: Operation) -> None:
@@ -61,6 +63,8 @@ def _is_better_reduced(
     if left.dtype.char not in "fdFD" or inner == 1 or rows == columns == 1:
         return True
     if isinstance(work, int) and work <= _TINY:
+        return True
+    if any(at_least(_SHORT, inner) and at_least(_FEW, inner * x) for x in (rows, columns)):
         return True
     # A matrix that meets a vector is read once, so copying it for BLAS would double the work.
     return any(

@@ -9,14 +9,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tostatic.kernels import ir
-from tostatic.kernels.index import Index, Shape, Symbol, substitute, symbols_in
+from tostatic.kernels.index import Index, Shape, Symbol, minimum, substitute, symbols_in
 from tostatic.runtime.errors import Location
 from tostatic.runtime.ir.program import AXES, INT64, Block, Variable
 
-from .expressions import Element, Node, as_index, as_region, elements_in, whole
+from .estimates import estimate_size
+from .expressions import (
+    Element,
+    Node,
+    as_index,
+    as_region,
+    elements_in,
+    fetched_in,
+    replaced,
+    whole,
+)
 from .layouts import Order
 from .overlap import clobbers_its_input
 from .steps import Fold, Opaque, Scan, Stage, StageMaker, Step
+
+_MUCH_SMALLER = 4
 
 
 @dataclass(eq=False)
@@ -245,6 +257,34 @@ class Values:
         """Store `value` unless that would change what it reads. Returns whether it was stored."""
         stage = self.plan(shape, target, value)
         if stage is not None and clobbers_its_input(stage):
-            return False
+            if not (saved := self._broadcast_reads(shape, target, value)):
+                return False
+            stage = self.plan(shape, target, replaced(value, {x: copy for x, copy, _ in saved}))
+            assert stage is not None
+            if clobbers_its_input(stage):
+                return False
+            for read, copy, narrow in saved:
+                self.frame.created.append(copy.region.buffer)
+                self.add(self.plan(narrow, copy, read))
         self.add(stage)
         return True
+
+    def _broadcast_reads(
+        self, shape: Shape, target: Element, value: Node
+    ) -> list[tuple[Element, Element, Shape]]:
+        """Each read of the target that is much smaller than it, like a pivot row, with a place
+        to copy it to first and the shape of that copy."""
+        found = []
+        for read in elements_in(value):
+            if read.region.buffer is not target.region.buffer or fetched_in(read.subscripts):
+                continue
+            used = symbols_in(read.subscripts)
+            kept = [axis for axis in range(len(shape)) if AXES[axis] in used]
+            # Where the target is empty, a read need not be in range. So its copy is empty too.
+            narrow = tuple(x if k in kept else minimum(x, 1) for k, x in enumerate(shape))
+            if _MUCH_SMALLER * estimate_size(shape[axis] for axis in kept) <= estimate_size(shape):
+                sizes = tuple(shape[axis] for axis in kept) or (1,)
+                buffer = ir.Buffer("saved", read.region.buffer.dtype, "arena", sizes)
+                copy = Element(ir.Region(buffer, sizes), tuple(AXES[x] for x in kept) or (0,))
+                found.append((read, copy, narrow))
+        return found

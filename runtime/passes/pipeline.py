@@ -12,6 +12,7 @@ from .common_subexpressions import merge_common_subexpressions
 from .constants import fold_constants
 from .dead_code import remove_dead_code
 from .loop_invariants import hoist_loop_invariants
+from .masked_reductions import reduce_without_gathering
 from .short_branches import flatten_short_branches
 from .simplification import simplify
 
@@ -22,6 +23,7 @@ _ROUND: tuple[Pass, ...] = (
     flatten_short_branches,
     simplify,
     delay_broadcasts,
+    reduce_without_gathering,
     fold_constants,
     merge_common_subexpressions,
 )

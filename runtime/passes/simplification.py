@@ -199,6 +199,30 @@ def small_power(rewriter: Rewriter, op: Operation) -> Variable | None:
     return rewriter.emit(elementwise.multiply, square, x if exponent == 3 else square)
 
 
+@rewrites(elementwise.less, elementwise.less_equal, elementwise.greater, elementwise.greater_equal)
+def length_against_a_constant(rewriter: Rewriter, op: Operation) -> Variable | None:
+    """`abs(z) < 2` compares squares. It rounds as complex arithmetic may, and spares a root."""
+    length, limit = made_by(op.inputs[0], elementwise.absolute), _scalar(op.inputs[1])
+    if length is None or limit is None or length.inputs[0].dtype != np.complex128:
+        return None
+    (z,) = length.inputs
+    if not 2.0**-400 < limit < 2.0**400 or not rewriter.can_read(z):
+        return None
+    # The first square whose rounded root is past the limit, or with < and >=, has reached it.
+    inclusive = op.primitive in (elementwise.less_equal, elementwise.greater)
+    boundary = limit * limit * (1 - 2.0**-49)
+    while np.sqrt(boundary) < limit or (inclusive and np.sqrt(boundary) == limit):
+        boundary = np.nextafter(boundary, np.inf)
+    parts = (rewriter.emit(part, z) for part in (elementwise.real, elementwise.imag))
+    total = rewriter.emit(elementwise.add, *(rewriter.emit(elementwise.square, x) for x in parts))
+    operands = total, rewriter.constant(boundary, total.dtype)
+    if op.primitive in (elementwise.less, elementwise.less_equal):
+        return rewriter.emit(elementwise.less, *operands)
+    beyond = rewriter.emit(elementwise.greater_equal, *operands)
+    # One infinite part makes the length infinite, even if the other is NaN.
+    return rewriter.emit(elementwise.logical_or, beyond, rewriter.emit(elementwise.isinf, z))
+
+
 @rewrites(structure.cond)
 def same_from_both_branches(rewriter: Rewriter, op: Operation) -> None:
     for output, first, second in zip(op.outputs, *(x.results for x in op.blocks), strict=True):

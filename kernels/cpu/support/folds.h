@@ -81,6 +81,45 @@
         return result;                                                                             \
     }
 
+/* A maximum or minimum, which first tries the processor's own instruction. That loses NaNs, so the
+   items are also summed: only if the sum is NaN are they folded again with care. */
+#if defined __x86_64__ && VECTOR_BYTES == 32 && !defined __clang__
+#define QUICK(operation, a, b)                                                                     \
+    _Generic((a)[0], float: __builtin_ia32_##operation##ps256((Floats)(a), (Floats)(b)),           \
+             default: __builtin_ia32_##operation##pd256((Doubles)(a), (Doubles)(b)))
+typedef float Floats __attribute__((vector_size(32)));
+typedef double Doubles __attribute__((vector_size(32)));
+#define VECTOR_quick_maximum(a, b) QUICK(max, a, b)
+#define VECTOR_quick_minimum(a, b) QUICK(min, a, b)
+#else
+#define VECTOR_quick_maximum(a, b) BLEND((a) > (b), a, b)
+#define VECTOR_quick_minimum(a, b) BLEND((a) < (b), a, b)
+#endif
+
+#define DEFINE_EXTREME(name, operation, Item, Lane)                                                \
+    DEFINE_FOLD(name##_with_care, operation, Item, Lane)                                           \
+    static inline Item name(const Item *items, Integer count, Item identity) {                     \
+        typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Item))));     \
+        typedef Lane Lanes __attribute__((vector_size(VECTOR_BYTES)));                             \
+        enum { GROUP = 4 * VECTOR_BYTES / sizeof(Item) };                                          \
+        Vector best = identity - (Vector){0}, sum = {0};                                           \
+        if (count >= 2 * GROUP) {                                                                  \
+            _Pragma("GCC unroll 1") for (Integer i = 0; i < count; i += GROUP) {                   \
+                const Vector *v = (const Vector *)(items + (i < count - GROUP ? i : count - GROUP)); \
+                Vector first = VECTOR_quick_##operation(v[0], v[1]);                               \
+                Vector second = VECTOR_quick_##operation(v[2], v[3]);                              \
+                first = VECTOR_quick_##operation(first, second);                                   \
+                best = VECTOR_quick_##operation(best, first);                                      \
+                sum += (v[0] + v[1]) + (v[2] + v[3]);                                              \
+            }                                                                                      \
+            Lanes odd = (Lanes)(sum != sum);                                                       \
+            Lane any = 0;                                                                          \
+            for (int i = 0; i < GROUP / 4; i++) any |= odd[i];                                     \
+            if (!any) items = (const Item *)&best, count = GROUP / 4;                              \
+        }                                                                                          \
+        return name##_with_care(items, count, identity);                                           \
+    }
+
 /* Defines `Integer name(items, count, extreme)`: the first place that holds `extreme` or a NaN. */
 #define DEFINE_FIND(name, Item)                                                                    \
     static inline Integer name(const Item *items, int count, Item extreme) {                       \

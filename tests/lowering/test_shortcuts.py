@@ -1,0 +1,86 @@
+"""Gathers, copies and roots that a Schedule does without."""
+
+import numpy as np
+import pytest
+
+from tostatic.kernels import ir
+
+from .building import applied, kernels, noise, statements
+from .whole_functions import any_size, schedule_that_agrees
+
+
+def test_reductions_over_a_mask_gather_nothing():
+    def summarise(x, y):
+        mask = x > 1
+        return x[mask].sum(), (x[mask] * y[mask]).max(), (y[mask] > 0.6).all(), y[mask].mean()
+
+    x, y = noise(9, 7), 1 / noise(9, 7)
+    y[x <= 1] = np.nan
+    schedule = schedule_that_agrees(summarise, (x, y), rtol=1e-14, interpret=True)
+    assert not statements(schedule, ir.Nonzero)
+
+
+def test_items_chosen_by_two_masks_are_still_paired_in_order():
+    def paired(x):
+        return (x[x > 2] * x[x < 3]).sum()
+
+    assert statements(schedule_that_agrees(paired, (np.arange(6.0),), interpret=True), ir.Nonzero)
+
+
+def test_a_masked_reduction_sees_the_array_as_it_was():
+    def cleared(x):
+        chosen = x[x > 1]
+        x[:] = 0
+        return chosen.max()
+
+    schedule_that_agrees(cleared, (noise(20),), interpret=True)
+
+
+def test_only_the_pivot_row_and_column_are_copied():
+    def shortest_paths(d):
+        for k in range(len(d)):
+            d[:] = np.minimum(d, d[:, k, None] - d[k])
+        return d
+
+    schedule = schedule_that_agrees(shortest_paths, (noise(9, 9),), interpret=True)
+    assert [x.size for x in statements(schedule, ir.Allocate)] == [9, 9]
+
+
+def test_an_item_that_is_overwritten_is_read_first():
+    def centred(x):
+        x -= x[2:3]
+        return x
+
+    schedule_that_agrees(centred, (noise(9, 2),), interpret=True)
+
+
+def heat(u):
+    u = u.copy()
+    for _ in range(9):
+        u[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]
+    return u
+
+
+def differences(u):
+    out = 4 * u
+    out[1:] -= u[:-1]
+    out[:-2, 1:] -= u[2:, :-1]
+    return out
+
+
+@pytest.mark.parametrize("function", [heat, differences])
+def test_stencils_of_any_size_take_one_pass(function):
+    calls = [(noise(rows, columns),) for rows in range(5) for columns in range(5)]
+    schedule = schedule_that_agrees(function, *calls, spec=any_size(*calls[0]), interpret=True)
+    assert statements(schedule, ir.Swap) if function is heat else len(kernels(schedule)) == 1
+
+
+def test_lengths_are_compared_without_a_root():
+    def compare(z):
+        length = np.abs(z)
+        return length < 5, length <= 5, length > 5, length >= 5, length <= 0.1, length < 0.1
+
+    parts = [0, 0.1, 3, 4, 5, np.nextafter(5, 6), np.nextafter(5, 4), 1e-200, 1e200, np.inf, np.nan]
+    z = np.array([complex(re, im) for re in parts for im in parts])
+    schedule = schedule_that_agrees(compare, (z,))
+    assert "absolute" not in applied(schedule.body)
