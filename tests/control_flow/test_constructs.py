@@ -176,6 +176,26 @@ def slices_of_a_grown_list(x):
 
 
 @case
+def history_is_unzipped(x):
+    history = [(0, x)]
+    while x.sum() > 1:
+        x = x / 2
+        history.append((len(history), x))
+    steps, states = zip(*history, strict=True)
+    if len(steps) > 2:
+        steps = steps[1:]
+    return steps, np.array(states), isinstance(steps, tuple), max(steps), states[-1]
+
+
+@case
+def repeats_until_a_list_is_unchanged(x):
+    previous, current = None, [int(value) for value in x if value > 0]
+    while current != previous:
+        previous, current = current, [value // 2 + 1 for value in current]
+    return current, current == [], current == [1, 2, 2, 2]
+
+
+@case
 def pop_may_fail(x):
     items = [value for value in x if value > 0]
     return items.pop(), items.pop(2)

@@ -96,6 +96,9 @@ class Operators:
                 if contents(cell) is not value and not any(cell is x for x in self.journalled):
                     cell.cell_contents = Dead
 
+    def call_starred(self, function, items, /, **keywords):
+        return function(*items, **keywords)
+
     def read(self, value, name):
         if value is Dead or value is self.UNDEFINED:
             raise Signal("read a variable that was not live")

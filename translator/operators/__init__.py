@@ -26,6 +26,7 @@ from .members import Attributes as attributes
 from .patterns import is_mapping, is_sequence, match_class
 from .subscripts import Items as items
 from .text import format_string
+from .unzipping import call_starred
 from .variables import Cells as cells
 from .variables import Globals as global_names
 from .variables import assign, imported, new, own_cells, read
@@ -37,6 +38,7 @@ __all__ = [
     "attributes",
     "binary",
     "builtins",
+    "call_starred",
     "callees",
     "catching",
     "cells",

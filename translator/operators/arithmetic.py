@@ -135,6 +135,11 @@ def _is_numpy_with_sequence(left: Any, right: Any) -> bool:
 
 
 def _compare_sequences(name: str, left: Any, right: Any) -> Any:
+    if name in ("eq", "ne") and (rows.has_rows(left) or rows.has_rows(right)):
+        from .list_methods import are_equal
+
+        equal = python_type(left) is python_type(right) and are_equal(left, right)
+        return equal if name == "eq" else convert_not(equal)
     left, right = (rows.expanded(each, "comparing this list") for each in (left, right))
     if name in ("eq", "ne"):
         tests = [

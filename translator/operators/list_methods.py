@@ -16,9 +16,9 @@ from tostatic.translator.tracing.trace import current_trace
 
 from . import lists
 from .comprehensions import Accumulator, collect
-from .conditions import choose, truth
+from .conditions import Truth, choose, convert_not, truth
 from .loops import for_each
-from .ranges import to_index
+from .ranges import make_range, to_index
 
 
 def find(owner: Any, name: str, args: Sequence[Any]) -> Callable[..., Any] | None:
@@ -55,6 +55,24 @@ def _index(items: Any, wanted: Any) -> Any:
     for_each(items, visit, Variables(), lambda: found.value)
     choose(found.value, lambda: None, fail)
     return binary("sub", passed.value, 1)
+
+
+def are_equal(left: list[Any], right: list[Any]) -> Truth:
+    """An item is compared by value alone, so a NaN equals nothing, not even itself."""
+    from .arithmetic import binary
+
+    equal = Accumulator(from_index(rows.length(left)) == from_index(rows.length(right)))
+
+    def compare(position: Any) -> None:
+        pair = (lists.get_item(items, to_index(position)) for items in (left, right))
+        equal.set(truth(binary("eq", *pair)))
+
+    def compare_all() -> None:
+        positions = make_range(from_index(rows.length(left)))
+        for_each(positions, compare, Variables(), lambda: convert_not(equal.value))
+
+    choose(equal.value, compare_all, lambda: None)
+    return truth(left is right or equal.value)
 
 
 def _delete(items: Any, position: Any) -> None:

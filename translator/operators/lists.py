@@ -20,7 +20,7 @@ from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.places import container_base, fill
 from tostatic.translator.tracing.trace import Retry, current_trace
 
-from .protocols import adopt, concretely
+from .protocols import adopt, concretely, python_type
 
 _LONGEST_SWITCH = 64
 _LONGEST_LOOP_UNROLLED_FOR_AN_INDEX = 32
@@ -198,7 +198,8 @@ def get_slice(items: Sequence[Any], key: slice) -> Any:
     if packed is None:
         plain = rows.expanded(items, "slicing this list") if rows.has_rows(items) else items
         return adopt(plain[concretely(key, "slicing a list")])
-    return adopt([packed.map(lambda column: column[key])])
+    part = [packed.map(lambda column: column[key])]
+    return adopt(type(items)(part) if python_type(items) is tuple else part)  # type: ignore[call-arg]
 
 
 def _has_unknown_bound(key: slice) -> bool:

@@ -31,6 +31,10 @@ convert_call = new = imported = own_cells = items = iterate = mapping = context 
 python_test, convert_not = bool, operator.not_
 
 
+def call_starred(function: Callable[..., Any], items: Any, /, **keywords: Any) -> Any:
+    return function(*items, **keywords)
+
+
 def read(value: Any, name: str) -> Any:
     return value
 

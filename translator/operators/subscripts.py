@@ -41,6 +41,8 @@ class Items:
 
 
 def _with_plain_key(function: Any, owner: Any, key: Any) -> Any:
+    if getattr(type(key), "stands_for", None) is tuple:
+        key.refuse()
     if type(key) is tuple:
         return dispatch(lambda owner, *parts: function(owner, parts), owner, *key)
     return dispatch(function, owner, key)

@@ -63,12 +63,12 @@ def holds_only_scalars(form: Form) -> bool:
     return all(
         isinstance(each, Number | Choice)
         or (isinstance(each, Same) and each.value is None)
-        or _is_tuple(each)
+        or is_tuple(each)
         for each in forms.walk(form)
     )
 
 
-def _is_tuple(form: Form) -> bool:
+def is_tuple(form: Form) -> bool:
     recipe = form.recipe if isinstance(form, Composite) else None
     return isinstance(recipe, type) and issubclass(recipe, tuple)
 
@@ -212,7 +212,7 @@ def _as_array(form: Form, columns: Iterator[Array], axis: int) -> Array:
         condition = has_dtype.read() if isinstance(has_dtype, Scalar) else has_dtype
         refuse_unless(condition, "the dtype of this list's array depends on the data", fix)
         return result  # type: ignore[no-any-return]
-    parts = forms.parts_of(form) if _is_tuple(form) else getattr(form, "head", ())
+    parts = forms.parts_of(form) if is_tuple(form) else getattr(form, "head", ())
     blocks = [_as_array(x, columns, axis)[(*[slice(None)] * axis, None)] for x in parts]
     if isinstance(form, ListForm) and form.tail is not None:
         blocks.append(_as_array(form.tail, columns, axis + 1))

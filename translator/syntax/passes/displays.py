@@ -29,6 +29,15 @@ class Displays(Pass):
                 node.values[position] = self._wrap("mapping", node.values[position])
         return self._wrap("new", node)
 
+    def visit_Call(self, node: Node) -> Node:
+        """`zip(*items)` is given the items whole, since it can do without their number."""
+        callees = getattr(node.func, "args", ()) if isinstance(node.func, gast.Call) else ()
+        is_zip = [getattr(callee, "id", None) for callee in callees] == ["zip"]
+        if is_zip and [type(argument) for argument in node.args] == [gast.Starred]:
+            node.args = [node.func, node.args[0].value]
+            node.func = self.quote("_ts.call_starred", at=node)
+        return self.generic_visit(node)
+
     def visit_Starred(self, node: Node) -> Node:
         self.generic_visit(node)
         node.value = self._wrap("iterate", node.value)

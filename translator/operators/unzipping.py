@@ -1,0 +1,63 @@
+"""`times, states = zip(*history)`, where the length of `history` depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import is_at_least, refuse_unless
+from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.translator.tracing import forms, records, rows
+from tostatic.translator.tracing.trace import current_trace
+
+from . import lists
+from .calls import convert_call
+from .comprehensions import collect, mapped
+from .iterables import iterate
+from .protocols import adopt
+
+
+class LongTuple(list[Any]):
+    """A tuple of run-time length. It is a frozen list, since only lists can hold `Rows`."""
+
+    __slots__ = ()
+    stands_for = tuple
+
+    def __init__(self, items: list[Any]) -> None:
+        super().__init__(items)
+        trace = current_trace()
+        trace.frozen[id(self)] = trace.new(self)
+
+    def refuse(self, *args: Any) -> NoReturn:
+        raise TranslationError(
+            "the length of this tuple depends on the data", "turn it into a list or an array first"
+        )
+
+    __add__ = __radd__ = __mul__ = __rmul__ = refuse
+
+    def maker(self, packer: Packer) -> Maker:
+        items = packer.list(self)
+        return lambda values: tuple(items(values))
+
+
+def call_starred(function: Callable[..., Any], items: Any, /, **keywords: Any) -> Any:
+    """`function(*items, **keywords)`, for a function that `convert_call` gave."""
+    packed = None
+    if function is convert_call(zip) and keywords.keys() <= {"strict"} and rows.has_rows(items):
+        packed = lists.as_rows(items)
+    width = None if packed is None else _width(records.form_of(packed))
+    if packed is None or width is None:
+        return function(*iterate(items), **keywords)
+    refuse_unless(
+        is_at_least(packed.count, 1),
+        "this list stayed empty, so `zip` gives fewer tuples than otherwise",
+        "handle the empty list in a branch of its own",
+    )
+    columns = (collect("list", mapped([packed], lambda item, k=k: item[k])) for k in range(width))  # type: ignore[misc]
+    return adopt(iter([*map(LongTuple, columns)]))
+
+
+def _width(item: forms.Form) -> int | None:
+    is_list = isinstance(item, forms.ListForm) and item.tail is None
+    return len(forms.parts_of(item)) if is_list or records.is_tuple(item) else None
