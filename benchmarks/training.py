@@ -1,0 +1,234 @@
+"""Times one training step (forward, backward, Adam) of an MLP and of an LSTM.
+
+Every contender starts from the same weights, runs in a process of its own, and must reach the same
+losses. Prints a Markdown table. Needs the `peers` extra.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+RATE = 1e-3
+MLP_WIDTHS, MLP_BATCH = (784, 256, 128, 10), 64
+STEPS, LSTM_BATCH, FEATURES, HIDDEN, CLASSES = 50, 16, 32, 64, 10
+TITLES = {
+    "mlp": f"MLP {'-'.join(map(str, MLP_WIDTHS))}, batch {MLP_BATCH}",
+    "lstm": f"LSTM {FEATURES}-{HIDDEN}, {STEPS} steps, batch {LSTM_BATCH}",
+}
+CONTENDERS = ("torch", "tostatic", "tostatic eager", "torch.compile", "torch nn.LSTM", "jax.jit")
+Step = Callable[[], float]
+
+
+def problem(model: str) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """The weights, in the order of tostatic's `parameters()`, a batch, and its labels."""
+    generator = np.random.default_rng(0)
+    if model == "mlp":
+        shapes = [shape for pair in pairwise(MLP_WIDTHS) for shape in (pair, pair[1:])]
+        inputs: tuple[int, ...] = (MLP_BATCH, MLP_WIDTHS[0])
+    else:
+        gates = 4 * HIDDEN
+        shapes = [(gates, FEATURES), (gates, HIDDEN), (gates,), (gates,)]
+        shapes += [(HIDDEN, CLASSES), (CLASSES,)]
+        inputs = (STEPS, LSTM_BATCH, FEATURES)
+    weights = [generator.uniform(-0.1, 0.1, shape).astype(np.float32) for shape in shapes]
+    x = generator.normal(size=inputs).astype(np.float32)
+    return weights, x, generator.integers(CLASSES, size=inputs[-2])
+
+
+def tostatic_step(model: str, contender: str) -> Step:
+    import tostatic
+    from tostatic import nn
+
+    class Recurrent(nn.Layer):
+        def __init__(self) -> None:
+            self.cell, self.head = nn.LSTMCell(FEATURES, HIDDEN), nn.Linear(HIDDEN, CLASSES)
+
+        def forward(self, sequence: Any) -> Any:
+            h = c = tostatic.zeros([sequence.shape[1], HIDDEN])
+            for x in sequence:
+                _, (h, c) = self.cell(x, (h, c))
+            return self.head(h)
+
+    layers = [each for pair in pairwise(MLP_WIDTHS) for each in (nn.Linear(*pair), nn.ReLU())]
+    network = nn.Sequential(*layers[:-1]) if model == "mlp" else Recurrent()
+    weights, x, labels = problem(model)
+    network.set_state_dict(dict(zip(network.state_dict(), weights, strict=True)))
+    optimizer = tostatic.optimizer.Adam(RATE, parameters=network.parameters())
+
+    def step(x: Any, labels: Any) -> Any:
+        loss = nn.functional.cross_entropy(network(x), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    run = tostatic.to_static(step) if contender == "tostatic" else step
+    batch = tostatic.to_tensor(x), tostatic.to_tensor(labels)
+    return lambda: float(run(*batch))
+
+
+def torch_step(model: str, contender: str) -> Step | None:
+    import torch
+
+    if contender == "torch nn.LSTM" and model != "lstm":
+        return None
+    weights, x, labels = problem(model)
+    parameters = [torch.tensor(each, requires_grad=True) for each in weights]
+    compiled = torch.compile if contender == "torch.compile" else lambda function: function
+
+    @compiled
+    def perceptron(x: Any) -> Any:
+        for position in range(0, len(parameters), 2):
+            x = torch.addmm(
+                parameters[position + 1], x.relu() if position else x, parameters[position]
+            )
+        return x
+
+    # Only the cell is compiled: unrolling the loop takes torch.compile minutes.
+    @compiled
+    def cell(x: Any, h: Any, c: Any) -> Any:
+        return torch.lstm_cell(x, (h, c), *parameters[:4])
+
+    def recurrent(sequence: Any) -> Any:
+        h, c = (torch.zeros(LSTM_BATCH, HIDDEN, requires_grad=True) for _ in range(2))
+        if contender == "torch nn.LSTM":
+            options = (True, 1, 0.0, True, False, False)
+            h = torch.lstm(sequence, (h[None], c[None]), parameters[:4], *options)[1][0]
+        else:
+            for x in sequence:
+                h, c = cell(x, h, c)
+        return torch.addmm(parameters[5], h, parameters[4])
+
+    network = perceptron if model == "mlp" else recurrent
+    optimizer = torch.optim.Adam(parameters, RATE, fused=contender == "torch.compile")
+    inputs, targets = torch.tensor(x), torch.tensor(labels)
+
+    def step() -> float:
+        loss = torch.nn.functional.cross_entropy(network(inputs), targets)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def jax_step(model: str, contender: str) -> Step:
+    import jax
+    import jax.numpy as jnp
+
+    def perceptron(parameters: Any, x: Any) -> Any:
+        for position in range(0, len(parameters), 2):
+            x = (jax.nn.relu(x) if position else x) @ parameters[position] + parameters[
+                position + 1
+            ]
+        return x
+
+    def recurrent(parameters: Any, sequence: Any) -> Any:
+        by_input, by_state, first_bias, second_bias, head, head_bias = parameters
+
+        def cell(state: Any, x: Any) -> Any:
+            h, c = state
+            gates = x @ by_input.T + h @ by_state.T + first_bias + second_bias
+            admitted, kept, new, shown = jnp.split(gates, 4, axis=1)
+            c = jax.nn.sigmoid(kept) * c + jax.nn.sigmoid(admitted) * jnp.tanh(new)
+            return (jax.nn.sigmoid(shown) * jnp.tanh(c), c), None
+
+        zeros = jnp.zeros((LSTM_BATCH, HIDDEN))
+        return jax.lax.scan(cell, (zeros, zeros), sequence)[0][0] @ head + head_bias
+
+    def loss_of(parameters: Any, x: Any, labels: Any) -> Any:
+        logits = (perceptron if model == "mlp" else recurrent)(parameters, x)
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
+
+    def update(state: Any, x: Any, labels: Any) -> Any:
+        parameters, means, squares, count = state
+        loss, gradients = jax.value_and_grad(loss_of)(parameters, x, labels)
+        count = count + 1
+        means = jax.tree.map(lambda old, g: 0.9 * old + 0.1 * g, means, gradients)
+        squares = jax.tree.map(lambda old, g: 0.999 * old + 0.001 * g * g, squares, gradients)
+
+        def moved(value: Any, mean: Any, square: Any) -> Any:
+            spread = jnp.sqrt(square / (1 - 0.999**count)) + 1e-8
+            return value - RATE / (1 - 0.9**count) * mean / spread
+
+        return (jax.tree.map(moved, parameters, means, squares), means, squares, count), loss
+
+    weights, *batch = jax.tree.map(jnp.asarray, problem(model))
+    state = (weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.float32(0))
+    run = jax.jit(update, donate_argnums=0)
+
+    def step() -> float:
+        nonlocal state
+        state, loss = jax.block_until_ready(run(state, *batch))
+        return float(loss)
+
+    return step
+
+
+def measure(contender: str) -> None:
+    """Prints a line for each model. The time is the median of the steps in one second."""
+    make = {"tor": torch_step, "tos": tostatic_step, "jax": jax_step}[contender[:3]]
+    for model in TITLES:
+        step = make(model, contender)
+        if step is None:
+            continue
+        times: list[float] = []
+        losses = []
+        while len(times) < 5 or (sum(times[1:]) < 1 and len(times) < 150):
+            start = time.perf_counter()
+            losses.append(step())
+            times.append(time.perf_counter() - start)
+        figures = {"first": times[0], "warm": float(np.median(times[1:])), "losses": losses[:5]}
+        print(json.dumps({model: figures}), flush=True)
+
+
+def run_apart(contender: str, limit: float) -> dict[str, Any]:
+    command = [sys.executable, __file__, "--measure", contender]
+    try:
+        output = subprocess.run(command, stdout=subprocess.PIPE, timeout=limit, check=True).stdout
+    except subprocess.TimeoutExpired as expired:
+        print(f"{contender} was stopped after {limit:.0f} s", file=sys.stderr)
+        output = expired.stdout or b""
+    return {model: x for line in output.splitlines() for model, x in json.loads(line).items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("contenders", nargs="*", metavar="CONTENDER", help=", ".join(CONTENDERS))
+    parser.add_argument("--limit", type=float, default=70, help="seconds for each contender")
+    parser.add_argument("--measure", choices=CONTENDERS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        measure(options.measure)
+        return
+    if unknown := set(options.contenders) - set(CONTENDERS):
+        parser.error(f"unknown contenders: {', '.join(sorted(unknown))}")
+    chosen = [x for x in CONTENDERS if x in ("torch", *(options.contenders or CONTENDERS))]
+    results = {contender: run_apart(contender, options.limit) for contender in chosen}
+    if results["torch"].keys() != TITLES.keys():
+        sys.exit("eager torch, which the others are compared with, did not finish")
+
+    print("| Model | Contender | First step (s) | Step (ms) | Speed against eager torch |")
+    print("|---|---|--:|--:|--:|")
+    for model, title in TITLES.items():
+        baseline = results["torch"][model]
+        for contender in (each for each in chosen if model in results[each]):
+            first, warm, losses = results[contender][model].values()
+            if not np.allclose(losses, baseline["losses"], rtol=2e-3):
+                sys.exit(f"the losses of {contender} differ from torch's on {title}: {losses}")
+            ratio = baseline["warm"] / warm
+            print(f"| {title} | {contender} | {first:.2f} | {warm * 1e3:.2f} | {ratio:.2f}x |")
+
+
+if __name__ == "__main__":
+    main()
