@@ -13,6 +13,8 @@ from tostatic.kernels.index import Index, at_least, product
 
 from . import uses
 from .rewriting import Temporaries, position_in, size_of
+from .scans import spread_scan
+from .scatters import spread_scatter
 
 _LONGEST_KEPT = 1024
 _ENOUGH_ROWS = 1024
@@ -24,7 +26,7 @@ def isolate_ordered_loops(
     if not isinstance(outer, ir.Loop) or outer.ordered:
         return None
     parts, rows, row = _parts(outer.body), size_of(outer.axes), position_in(outer.axes)
-    if len(parts) < 2 or at_least(rows, _ENOUGH_ROWS):
+    if len(parts) < 2 or at_least(rows, _ENOUGH_ROWS) or _can_be_spread(outer):
         return None
     sizes = [size for buffer in outer.private for size in buffer.shape]
     sizes += [each.extent for loop in uses.loops_in(outer.body) for each in loop.axes]
@@ -48,7 +50,11 @@ def isolate_ordered_loops(
                 kernels[place].body.append(ir.Store(kept, row, local))
                 for kernel in users:
                     kernel.body.insert(0, ir.Let(local, ir.Load(kept, row)))
-    return [*result, *kernels]
+    return [*result, *kernels] if any(map(_can_be_spread, kernels)) else None
+
+
+def _can_be_spread(kernel: ir.Loop) -> bool:
+    return any(rule(kernel, Temporaries(0)) for rule in (spread_scan, spread_scatter))
 
 
 def _is_long_and_ordered(loop: ir.Statement) -> bool:
@@ -58,13 +64,14 @@ def _is_long_and_ordered(loop: ir.Statement) -> bool:
 
 
 def _parts(body: Sequence[ir.Statement]) -> list[list[ir.Statement]]:
-    """A long ordered loop ends a part that holds nothing else but definitions."""
+    """A long ordered loop is a part of its own, with the variables that it carries."""
     parts: list[list[ir.Statement]] = [[]]
     for statement in body:
         if _is_long_and_ordered(statement):
-            lets: list[ir.Statement] = []
-            while parts[-1] and isinstance(parts[-1][-1], ir.Let):
-                lets.insert(0, parts[-1].pop())
+            assigned, used = uses.assigned_in([statement]), uses.mentioned_in(parts[-1])
+            lets = [x for x in parts[-1] if isinstance(x, ir.Let) and x.target in assigned]
+            lets = [x for x in lets if isinstance(x.value, ir.Constant) and x.target not in used]
+            parts[-1] = [x for x in parts[-1] if x not in lets]
             parts += [[*lets, statement], []]
         else:
             parts[-1].append(statement)

@@ -145,8 +145,9 @@ class _LoadedSchedule:
                 if not resident[place]:
                     _copy_back(frame, arguments[place], values[place])
         on_device = self._on_device or [any(resident)] * len(results)
+        taken: set[np.uint64] = set()
         return tuple(
-            _hand_out(frame, output.buffer, result[0], result[1], stays)
+            _hand_out(frame, output.buffer, result[0], result[1], taken if stays else None)
             if isinstance(output, ir.Region)
             else result
             for output, result, stays in zip(schedule.outputs, results, on_device, strict=True)
@@ -172,12 +173,20 @@ def _copy_back(frame: Frame, array: Any, memory: Memory) -> None:
 
 
 def _hand_out(
-    frame: Frame, buffer: ir.Buffer, memory: Memory, shape: tuple[int, ...], on_device: bool
+    frame: Frame,
+    buffer: ir.Buffer,
+    memory: Memory,
+    shape: tuple[int, ...],
+    taken: set[np.uint64] | None,
 ) -> Any:
-    if not on_device:
+    """A device array, and then `taken` has the addresses of the earlier ones; or else NumPy's."""
+    if taken is None:
         return frame.fetch(memory, shape, buffer.dtype)
-    if buffer.role != "output":
-        source, memory = memory, frame.allocate(math.prod(shape) * buffer.dtype.itemsize)
-        if memory.size:
-            frame.device.copy(memory, source, memory.size)
+    size = math.prod(shape) * buffer.dtype.itemsize
+    # No later run uses this run's slots, so one that is about the right size needs no copy.
+    if buffer.role == "input" or memory.address in taken or memory.size > 2 * size:
+        source, memory = memory, frame.allocate(size)
+        if size:
+            frame.device.copy(memory, source, size)
+    taken.add(memory.address)
     return frame.device.array_in(memory, shape, buffer.dtype)

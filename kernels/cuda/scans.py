@@ -89,7 +89,9 @@ def _recognised(outer: ir.Statement) -> _Scan | None:
         return None
     started, combined, item = call_of(choice.operands[0]), *choice.operands[1:]
     step = call_of(combined)
-    if started is None or started.operands != (loop.axes[0].counter,):
+    if started is None or started.function.name != "cast":
+        return None
+    if started.operands != (loop.axes[0].counter,):
         return None
     if step is None or step.operands != (running, item) or not _can_regroup(step.function):
         return None

@@ -63,6 +63,7 @@ def _recognised(outer: ir.Loop) -> _Scatter | None:
     axes: list[ir.Axis] = []
     serial: list[ir.Axis] = []
     lets: list[ir.Let] = []
+    before: list[ir.Statement] = []
     last: ir.Statement = outer
     while isinstance(last, ir.Loop) and last.body and not (last.private or last.reductions):
         axes += last.axes
@@ -75,8 +76,10 @@ def _recognised(outer: ir.Loop) -> _Scatter | None:
         return None
     if not uses.defined_in([outer]).isdisjoint(uses.locals_in([each.extent for each in axes])):
         return None
+    if {each.target for each in lets}.isdisjoint(uses.locals_in([last.offset])):
+        return None
     target, item, combine = ir.Load(last.buffer, last.offset), last.value, None
-    old = next((each.target for each in lets if each.value == target), None)
+    old = next((each.target for each in lets if each.value == target and each in before), None)
     update = next((each.value for each in lets if each.target is item), None)
     if isinstance(update, ir.Apply) and len(update.operands) == 2 and update.operands[0] is old:
         lets = [each for each in lets if each.target not in (old, item)]
@@ -91,7 +94,8 @@ def _recognised(outer: ir.Loop) -> _Scatter | None:
 
 def _is_uniform(scatter: _Scatter) -> bool:
     """Whether all updates of one place store the same value."""
-    varying = {each.counter for each in scatter.serial}
+    # An axis inside an ordered one keeps its places apart only within one step of that one.
+    varying = {each.counter for each in scatter.axes[scatter.axes.index(scatter.serial[0]) :]}
     for statement in scatter.lets:
         if not varying.isdisjoint(uses.read_by(statement)):
             varying.update(uses.results_of(statement))

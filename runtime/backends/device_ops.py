@@ -40,7 +40,7 @@ def handler(op: Operation, on_device: Sequence[bool]) -> Callable[..., Any]:
 
 def dense(value: Any) -> Any:
     """A host op's result as a C-contiguous array, which stays on the device if it is there."""
-    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
         return value if value.flags.c_contiguous else value.copy(order="C")
     return np.asarray(value, order="C")
 

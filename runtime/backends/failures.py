@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 from typing import Any, NoReturn
 
 from tostatic.runtime.ir.program import Operation
@@ -17,7 +18,7 @@ def raise_failure(check: Operation, *details: Any) -> NoReturn:
     code = _raise.__code__.replace(
         co_filename=file, co_name=function, co_firstlineno=line, co_linetable=_ONE_LINE
     )
-    type(_raise)(code, {})(error)
+    FunctionType(code, {})(error)
     raise AssertionError("unreachable")
 
 

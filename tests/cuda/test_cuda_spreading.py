@@ -86,6 +86,21 @@ def test_scatters_of_any_size(gpu):
         compiled(gpu.cupy.asarray(np.arange(600)), gpu.cupy.asarray(np.ones(600)))
 
 
+def test_loops_written_by_hand_keep_their_order(gpu):
+    def by_hand(table, places):
+        totals, last = np.zeros(40), np.zeros((40, 7))
+        for row in range(40):
+            running = 1.0
+            for k in range(1100):
+                running = table[row, k] + running if k == 0 else table[row, k]
+                last[row, places[k] % 7] = running
+            totals[row] = running
+        return totals, last
+
+    arguments = RANDOM.normal(size=(40, 1100)), RANDOM.integers(0, 99, 1100)
+    assert_same(gpu, to_static(by_hand), by_hand, *arguments)
+
+
 def test_counting_needs_no_sort(gpu):
     places = RANDOM.integers(0, 9, 6000)
     assert_array_equal(

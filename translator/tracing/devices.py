@@ -70,7 +70,26 @@ class Devices:
         if not is_numpy or not self.in_use:
             return False
         variable = value.storage.get()[0] if isinstance(value, Array) else value.read()
-        return self._is_on_device(variable, self._input_places() | self._places, value.ndim > 0)
+        places = self._input_places() | self._places
+        is_array = isinstance(value, Array)
+        return self._is_on_device(variable, places, is_array) and self._may_meet_cupy(
+            variable, places
+        )
+
+    def _may_meet_cupy(self, variable: Variable, places: Mapping[Variable, bool]) -> bool:
+        """False for `np.zeros(3) + 1`. What a loop that is being traced carries is not known."""
+        inputs = set(self._trace.builder.program.global_block().parameters)
+        pending, seen = [variable], {variable}
+        carried: dict[Variable, Variable] = {}
+        while pending:
+            each = pending.pop()
+            is_open = each.producer is None and each not in inputs and each not in carried
+            if places.get(each, is_open):
+                return True
+            sources = set() if each in places else set(_sources(each, carried)) - seen
+            seen |= sources
+            pending += sources
+        return False
 
     def type_of(self, value: Any, otherwise: type) -> type:
         kind: type = sys.modules["cupy"].ndarray if self.holds(value) else otherwise
@@ -114,15 +133,19 @@ class Devices:
         if uploads and isinstance(first, Array) and not self.holds(first):
             self._uploaded.add(first.storage)
             return self._transferred(result, "K", on_device=True)
-        if isinstance(result, Array) and not any(isinstance(each, Array) for each in args):
-            self._places.setdefault(result.storage.read(), True)
-        return result
+        return result if any(isinstance(each, Array) for each in args) else self._created(result)
 
     def subscript(self, index_object: Any, key: Any) -> Any:
         from tostatic.runtime.functions.library import INDEX_OBJECTS
 
         self._calls_cupy = True
-        return INDEX_OBJECTS[id(numpy_twin(index_object))](key)
+        return self._created(INDEX_OBJECTS[id(numpy_twin(index_object))](key))
+
+    def _created(self, result: Any) -> Any:
+        for each in result if isinstance(result, list | tuple) else [result]:
+            if isinstance(each, Array):
+                self._places.setdefault(each.storage.get()[0], True)
+        return result
 
     def attribute(self, owner: Array | Scalar, name: str) -> Any:
         """One of `DEVICE_ATTRIBUTES` of a value that the device `holds`."""
