@@ -41,4 +41,6 @@ def assert_workload_agrees(name, function):
     wanted, got = workload.run(*plain_inputs), function(*inputs)
     for ours, theirs in zip(leaves((got, inputs)), leaves((wanted, plain_inputs)), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert np.array_equal(np.isnan(ours), np.isnan(theirs))
+        ours, theirs = ours[~np.isnan(ours)], theirs[~np.isnan(theirs)]
         assert np.linalg.norm(1.0 * ours - theirs) <= workload.RTOL * np.linalg.norm(1.0 * theirs)
