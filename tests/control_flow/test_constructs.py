@@ -196,6 +196,24 @@ def repeats_until_a_list_is_unchanged(x):
 
 
 @case
+def record_is_made_before_the_branch_that_keeps_it(x):
+    kept = []
+    for k, value in enumerate(x):
+        record = {"position": k, "pair": [value, 2 * value]}
+        if value > 0:
+            kept.append(record)
+    return [(record["position"], record["pair"]) for record in kept]
+
+
+@case
+def entries_are_numbered(x):
+    counts = {}
+    for value in x:
+        counts[value > 0, value // 4] = counts.get((value > 0, value // 4), 0) + 1
+    return [(k, key, count) for k, (key, count) in enumerate(counts.items())]
+
+
+@case
 def pop_may_fail(x):
     items = [value for value in x if value > 0]
     return items.pop(), items.pop(2)

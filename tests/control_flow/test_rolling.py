@@ -59,6 +59,15 @@ def table(x, n):
     return cells[-1][-1]
 
 
+def selected_records(x, n):
+    kept = []
+    for k in range(n):
+        record = {"position": k, "value": x[k % 3]}
+        if record["value"] > 0:
+            kept.append(record)
+    return len(kept)
+
+
 def paired(x, n):
     total = 0
     for k, (left, right) in enumerate(zip(np.arange(n), reversed(np.arange(n)), strict=True)):
@@ -66,7 +75,7 @@ def paired(x, n):
     return total
 
 
-LOOPS = [relax, count_down, triple, history, nested_comprehension, table, paired]
+LOOPS = [relax, count_down, triple, history, nested_comprehension, table, selected_records, paired]
 
 
 @pytest.mark.parametrize("function", LOOPS)

@@ -162,6 +162,8 @@ class _HashTable:
         position = self._find(key)
         return choose(position >= 0, lambda: found(position), missing)
 
+    __copy__ = _refusing("a shallow copy")
+
     def __len__(self) -> Any:
         return _length(self._keys)
 

@@ -8,7 +8,7 @@ is how a loop knows that it has reached its fixed point.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,6 +73,8 @@ class Same(Form):
     keeps_identity: bool = False
     window: Window | None = None
     """Its form if it has to travel, and keeps its identity."""
+    by_parts: Callable[[], Form] | None = None
+    """For an object that each iteration of a loop makes anew, which a list must hold by value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +248,8 @@ def row_form(forms: Sequence[Form]) -> Form | None:
 
 def _by_value(form: Form) -> Form:
     """With every number and array in it travelling. The form itself, if that is so already."""
+    if isinstance(form, Same) and form.by_parts is not None:
+        return _by_value(form.by_parts())
     leaf = widened(form)
     if isinstance(leaf, ArrayForm):
         order = tuple(range(len(leaf.shape)))

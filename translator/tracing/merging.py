@@ -134,6 +134,9 @@ class Merger:
             return self._describe_container(value)
         if self.trace.birth(value) > self._objects_start and is_plain_object(value):
             return self._describe_container(value)
+        loops = self.trace.loops
+        if loops and self.trace.birth(value) > loops[0].start and is_plain_object(value):
+            return Same(value, by_parts=lambda: self._describe_container(value))
         return Same(value)
 
     def _describe_container(self, value: Any) -> Form:

@@ -18,7 +18,7 @@ from ..arithmetic import binary
 from ..calls import convert_call
 from ..comprehensions import Generator, mapped
 from ..conditions import python_test
-from ..iterables import Cursor, Indexed, indexed, iterate, require_rewindable
+from ..iterables import Cursor, Indexed, indexed, iterate, own_iterator, require_rewindable
 from ..protocols import adopt, concretely, python_type, require_understood, user_method
 from ..ranges import StagedRange, make_range, to_index
 from .table import Handler, handles, rule
@@ -46,6 +46,7 @@ def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
 
 @handles(zip)
 def _zip(*iterables: Any, strict: Any = False) -> Any:
+    iterables = tuple(map(own_iterator, iterables))
     sources = _sources(iterables)
     if sources is None:
         return adopt(zip(*map(iterate, iterables), strict=python_test(strict)))
@@ -76,6 +77,7 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 
 @handles(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    iterable = own_iterator(iterable)
     return (
         _zip(_count(from_index(to_index(start))), iterable)
         if indexed(iterable)
