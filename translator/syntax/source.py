@@ -15,6 +15,9 @@ from tostatic.runtime.errors import Location, TranslationError
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+SENT_SOURCES: dict[str, None] = {}
+"""Texts that came with pickled functions. cloudpickle drops the names of their files."""
+
 
 class NoSource(Exception):
     """The function was made by `exec`, typed at a bare prompt, or shipped without its source."""
@@ -50,6 +53,9 @@ def find_definition(function: FunctionType) -> Definition:
         if text and (definition := _search(text, code)):
             return definition
         linecache.checkcache(file)  # the cached text may be older than a reloaded module
+    for sent in reversed([*SENT_SOURCES]):
+        if definition := _search(sent, code):
+            return definition
     if not text or not os.path.isfile(file):
         raise NoSource(f"the source of {code.co_qualname} is not available")
     raise TranslationError(
