@@ -142,7 +142,9 @@ EDITS = {
     "should be float64": lambda graph: first(graph, "tanh")["outputs"][0].update(dtype="float32"),
     "field 'stride' is unknown": lambda graph: first(graph, "view")["attributes"].update(stride=2),
     "view is out of bounds": lambda graph: next(
-        op for op in ops_of(graph["program"]) if op["inputs"] == [*graph["weights"]] and op["op"] == "view"
+        op
+        for op in ops_of(graph["program"])
+        if op["inputs"] == [*graph["weights"]] and op["op"] == "view"
     )["attributes"].update(map=[3, {"axis": 1}]),
     "is missing": weighing("weights/other"),
     "but its tensor is": weighing("constants/0"),
