@@ -3,6 +3,9 @@
 The public names are those in `__all__` here and in the modules that it lists.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from tostatic import jit, nn, onnx, optimizer, static
 from tostatic._autograd import grad, no_grad, value_and_grad
 from tostatic.jit import (
@@ -45,6 +48,17 @@ from tostatic.runtime.tensor_functions import (
     zeros_like,
 )
 
+if _typing.TYPE_CHECKING:
+    from tostatic import inference
+else:
+
+    def __getattr__(name: str) -> object:
+        # Only those who serve a model pay for importing the loader.
+        if name == "inference":
+            return _importlib.import_module("tostatic.inference")
+        raise AttributeError(f"module 'tostatic' has no attribute {name!r}")
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -71,6 +85,7 @@ __all__ = [
     "onnx",
     "optimizer",
     "full",
+    "inference",
     "jit",
     "log",
     "matmul",

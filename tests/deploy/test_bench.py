@@ -7,14 +7,16 @@ from tostatic import InputSpec, jit
 from tostatic.cli import main
 
 SOURCE = """
+import os
 import numpy as np
+from tostatic import InputSpec, py_func
 
 def layer(x, scale):
     print("noise")
     return np.tanh(x @ x.T * scale + 1)
 
 def unstable(x):
-    return np.sin(np.exp(x * 30).sum())
+    return py_func(os.getpid, out=InputSpec([], "int64"))
 """
 
 
@@ -45,7 +47,7 @@ def test_a_function_as_json(bench):
 
 
 def test_a_saved_model_as_a_table(bench):
-    jit.save(lambda x, rows: x[rows] + 1, "model", [InputSpec([None]), InputSpec([2], "int64")])
+    jit.save(lambda x, rows: x + rows.size, "model", [InputSpec([None]), InputSpec([2], "int64")])
     np.savez("inputs.npz", np.ones(9, np.float32), np.array([8, 0]))
     status, output, errors = bench("model --inputs inputs.npz")
     assert status == 0, errors
@@ -56,8 +58,8 @@ def test_a_saved_model_as_a_table(bench):
 
 
 def test_a_disagreement_reports_no_time(bench):
-    status, output, errors = bench("bench_subject.py:unstable --spec float32[999] --only cpu")
-    assert (status, output) == (1, "") and "cpu does not agree" in errors
+    status, output, errors = bench("bench_subject.py:unstable --spec 1 --only reference")
+    assert (status, output) == (1, "") and "reference does not agree" in errors
 
 
 @pytest.mark.parametrize(
