@@ -22,7 +22,7 @@ from tostatic.kernels import cuda
 from .contenders import CONTENDERS, Call, Skipped
 from .workloads import agrees, digest, load
 
-_SECONDS_OF_RUNS = 0.5
+_SECONDS_OF_RUNS = 1.0
 _MATRIX_SHAPES = {"test": (12, 512), "bench": (8192, 2048), "large": (32768, 2048)}
 """The larger two fit no cache."""
 
@@ -32,10 +32,10 @@ class _OutOfTime(BaseException):
 
 
 def device_seconds(call: Call, repeats: int = 1) -> float:
-    """The median over several runs, each between two events on an idle device."""
+    """The median over about a second of runs, each between two events on an idle device."""
     events = sys.modules["cupy"].cuda
     samples: list[float] = []
-    while len(samples) < 3 or (len(samples) < 30 and sum(samples) < _SECONDS_OF_RUNS):
+    while not samples or (len(samples) < 30 and sum(samples) < _SECONDS_OF_RUNS):
         start, end = events.Event(), events.Event()
         events.Device().synchronize()
         start.record()
@@ -58,19 +58,20 @@ def _expect(name: str, size: str, folder: Path) -> dict[str, Any]:
 
 
 def _contend(stage: str, name: str, size: str, folder: Path) -> dict[str, Any]:
-    """A time counts only if the first call, and one after the timed ones, agree with NumPy."""
+    """The first call is the warm-up. A time counts only if the result agrees with NumPy's."""
     prepare, workload = CONTENDERS[stage](name), load(name)
     if not (expected := folder / f"{name}.pickle").exists():
         raise Skipped("NumPy's result is missing")
     wanted, inputs = pickle.loads(expected.read_bytes()), workload.make_inputs(size)
     call = prepare(inputs)
     start = time.perf_counter()
-    first = digest(call())
+    results = [digest(call())]
     first_seconds = time.perf_counter() - start
-    call()
     seconds = device_seconds(call)
     del call
-    if not all(agrees(got, wanted, workload.RTOL) for got in (first, digest(prepare(inputs)()))):
+    if stage.startswith("tostatic"):  # a warm call takes other paths, graphs above all
+        results.append(digest(prepare(inputs)()))
+    if not all(agrees(got, wanted, workload.RTOL) for got in results):
         return {"error": "the result differs from NumPy's"}
     return {"seconds": seconds, "first_call_seconds": first_seconds}
 

@@ -60,6 +60,8 @@ class _Pending(Group):
     """What those steps change. Anything that needs one of these must wait for the launch."""
     used: set[ir.Local | uses.Storage] = field(default_factory=set)
     length: int = 0
+    precedes_check: bool = False
+    """A held step may raise, so nothing more can join but arithmetic on scalars."""
 
 
 def make_plan(schedule: ir.Schedule, device_inputs: Sequence[ir.Local] = ()) -> Plan:
@@ -139,6 +141,11 @@ class _Planner:
         self._flush()
 
     def _statement(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.If) and self._hold_check(statement):
+            return
+        is_scalar = isinstance(statement, ir.Let | ir.Assign) and not uses.access_of(statement)
+        if self.pending.precedes_check and not is_scalar:
+            self._flush()
         match statement:
             case ir.Let() | ir.Assign() if self._is_for_host(statement):
                 self._host_scalar(statement)
@@ -171,6 +178,22 @@ class _Planner:
                 self._library_call(statement)
             case _:
                 raise TypeError(f"{type(statement).__name__} has no place in a launch plan")
+
+    def _hold_check(self, check: ir.If) -> bool:
+        """Puts a check that the host can make after the pending launch, which can then grow."""
+        script, pending = self.script, self.pending
+        call = check.otherwise[0] if len(check.otherwise) == 1 and not check.then else None
+        if not (pending.statements and isinstance(call, ir.HostCall) and fits_in_kernel(call)):
+            return False
+        needed = uses.mentioned_in([check])
+        if not all(map(self._on_host, needed)):
+            return False
+        details = [script.numpy_scalar(x) for x in call.arguments if not isinstance(x, ir.Region)]
+        raising = f"frame.call({', '.join([str(call.handler), *details])})"
+        pending.held_lines.append(f"if not {script.value(check.condition)}: {raising}")
+        pending.used.update(needed)
+        pending.precedes_check = True
+        return True
 
     def _is_for_host(self, statement: ir.Let | ir.Assign) -> bool:
         if statement.target not in self.placement.on_device:

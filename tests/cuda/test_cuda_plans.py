@@ -150,6 +150,26 @@ def test_an_earlier_failure_on_the_device_wins_over_a_later_one_on_the_host(load
         load(build)(np.zeros(SIZE, np.float32), np.array([-1]))
 
 
+def test_a_check_on_the_host_comes_between_the_writes_around_it(device, load):
+    build = Builder()
+    x, limit = build.input("f4"), build.scalar_input()
+    increment(build, x)
+    first = build.load(x, 0)
+    is_fine = build.apply("greater", limit, 0)
+    with build.when(is_fine):
+        build.call(fail, limit, raises=True)
+    check = build.body[-1]
+    check.then, check.otherwise = [], check.then
+    doubled = build.apply("add", first, first)
+    increment(build, x)
+    run, data = load(build, doubled), np.zeros(SIZE, np.float32)
+    with pytest.raises(IndexError, match="-3"):
+        run(data, -3)
+    assert (data == 1).all()
+    device.launches = 0
+    assert run(data, 1) == (4,) and (data == 3).all() and device.launches == 2
+
+
 def test_a_host_scalar_that_changes_does_not_reach_an_earlier_kernel(load):
     build = Builder()
     x, amount = build.input("i8"), build.variable(1)

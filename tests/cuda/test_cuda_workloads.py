@@ -154,7 +154,7 @@ def test_conjugate_gradients_read_once_for_each_iteration(gpu, monkeypatch):
     run, b = load("conjugate_gradient").run, normal(70, 70).astype(float)
     few, many = (costs(gpu, run, b, 1e-30, np.int64(limit)) for limit in (2, 7))
     assert (many["reads"] - few["reads"], many["allocations"]) == (5, few["allocations"])
-    assert many["launches"] - few["launches"] <= 4 * 5
+    assert many["launches"] - few["launches"] <= 3 * 5
 
 
 @pytest.mark.parametrize("name", ["conjugate_gradient", "heat_2d", "lstm_sequence", "viterbi"])
