@@ -61,6 +61,7 @@ _NOTES = """\
 | `matrix_power` | An exponent that comes from the data is refused if it is negative. |
 | `split` | The number of pieces is known while tracing. |
 | `nditer` | One dense array, with no flag but `multi_index`. |
+| `int ** int` | `2**-i` in a loop gives 1.0 at 0. Negative exponents from data are refused. |
 | `poly1d` | It is made from coefficients inside the function, and only called. |
 | `vectorize` | No `signature` or `cache`. If the first result may be an int, it needs `otypes`. |
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, maximum, minimum
+from tostatic.kernels.index import Index, maximum, minimum, terms
 from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
-from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import COMPARISONS, Scalar, from_index
 
@@ -136,8 +135,6 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 def _rounds_twice(dividend: Index, divisor: Index) -> bool:
     """Whether dividing their nearest floats could miss the float nearest to their quotient."""
-    if "divide_exactly" not in ELEMENTWISE:
-        return False
     if not (fits(dividend) and fits(divisor)) and int in (type(dividend), type(divisor)):
         return False  # a constant that 64 bits cannot hold
     if isinstance(divisor, int) and abs(divisor).bit_count() == 1:
@@ -152,7 +149,10 @@ def _is_negative_exponent(exponent: Index) -> bool:
     stage, (low, high) = current_stage(), interval(exponent)
     unknowns = stage.knowledge.unknowns(integer(exponent))
     in_loops = set().union(*(x.parameters for x in stage.loops if isinstance(x.count, int)))
-    if unknowns and unknowns <= in_loops and high - low <= _MOST_EXPONENTS_UNROLLED:
+    unrolls = unknowns and unknowns <= in_loops and high - low <= _MOST_EXPONENTS_UNROLLED
+    # Specialising costs a Program for each value, so it is kept for arguments written as `-k`.
+    is_negated_argument = not unknowns and max(terms(exponent).values()) < 0
+    if unrolls or is_negated_argument:
         return bool(Scalar(exponent).concrete("the sign of this exponent") < 0)
     return False
 

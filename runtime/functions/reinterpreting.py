@@ -12,7 +12,6 @@ import numpy as np
 
 from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import AXES, Variable
-from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar, Staged
 
@@ -132,8 +131,8 @@ def _resized(bits: Variable, size: int) -> Variable:
         shift = cast(apply("multiply", place, integer(8 * size)), source)
         return cast(apply("right_shift", repeated, shift), target)
     first, *rest = (cast(each, target) for each in _interleaved(bits, size // source.itemsize))
-    for place, piece in enumerate(rest, 1):
-        shifted = apply("left_shift", piece, literal(8 * source.itemsize * place, target))
+    for number, piece in enumerate(rest, 1):
+        shifted = apply("left_shift", piece, literal(8 * source.itemsize * number, target))
         first = apply("bitwise_or", first, shifted)
     return first
 
@@ -149,8 +148,6 @@ def _reinterpreted(variable: Variable, dtype: DType) -> Variable:
     if dtype.kind == "c":
         reals = _reinterpreted(variable, np.dtype(f"f{dtype.itemsize // 2}"))
         return apply("make_complex", *_interleaved(reals, 2))
-    if "f" in source.kind + dtype.kind and "to_bits" not in ELEMENTWISE:
-        raise NoLowering
     if source.kind == "f":
         bits = apply("to_bits", variable)
     else:

@@ -29,7 +29,7 @@ def _positions(index: Index, shape: tuple[int, ...]) -> Any:
         function = getattr(np, index.kind)
         return function(_positions(index.left, shape), _positions(index.right, shape))
     if index in AXES[: len(shape)]:
-        axis = AXES.index(index)  # type: ignore[arg-type]
+        axis = AXES.index(index)
         return np.arange(shape[axis]).reshape((-1,) + (1,) * (len(shape) - axis - 1))
     total: Any = 0
     for monomial, term in terms(index).items():

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 
-from support.agreement import assert_agrees, assert_agrees_on
+from support.agreement import assert_agrees, assert_agrees_on, assert_same, compiled
 from support.samples import each
 
 INTS = [0, 1, -1, 7, -3]
@@ -71,3 +71,19 @@ def test_ints_to_negative_powers_in_a_loop():
         return x
 
     assert_agrees(series, np.arange(3.0))
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_long_ints_are_divided_exactly(backend):
+    pairs = (
+        np.random.default_rng(0).integers(-(2**63), 2**63, (60, 2)) >> np.arange(60)[:, None] % 12
+    )
+    calls = [(a, b) for a, b in pairs.tolist()] + [(2**53 + 1, 3), (-(2**63), -1), (1, 2**63 - 1)]
+    assert any(a / b != float(a) / float(b) for a, b in calls)
+    assert_agrees_on(lambda a, b: (a / b, a / 10, a / 8), calls, exact=True, backend=backend)
+
+
+def test_an_int_to_the_power_of_a_negated_argument():
+    static = compiled(lambda k: 10**-k)
+    results = [static(k) for k in (1, 2, 3, 0, -2)]
+    assert_same(results, [0.1, 0.01, 0.001, 1, 100])

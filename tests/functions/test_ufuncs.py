@@ -132,7 +132,7 @@ def test_every_use_of_every_ufunc(ufunc, dtype):
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_the_sign_of_a_zero_in_a_tie(dtype, backend):
     def signs(x):
         results = np.maximum(x, -x), np.minimum(x, 0), np.clip(x, 0, 1), np.clip(x, -1, -0.0)

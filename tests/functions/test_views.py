@@ -45,6 +45,7 @@ def write_bits(z):
 
 @each(
     lambda z: write_parts(z),
+    lambda z: write_bits(z),
     lambda z: z.T.view(np.float64),
     lambda z: z.view(np.uint8)[:, :3].view(np.uint16),
     lambda z: np.broadcast_to(z, (2, *z.shape)).real.fill(0),

@@ -11,8 +11,12 @@ import tostatic
 from tostatic.runtime.staging.stage import Stage
 
 PROGRAMS = catalogue.load()
-_ONE_IN = 12
-"""The share of the programs that the quick suite also compiles to C."""
+QUICK_ON_CPU = """differential_equations.shock_tube discrete.dijkstra linear_algebra.householder_qr
+    machine_learning.convolution_by_strides signals_and_images.non_maximum_suppression
+    statistics_and_finance.implied_volatility""".split()
+SLOW_TO_TRACE = """deep_learning.kmeans_plus_plus machine_learning.best_split
+    machine_learning.dbscan machine_learning.perplexity_search
+    physics_and_geometry.lennard_jones""".split()
 
 KNOWN_REFUSALS = {
     "deep_learning.majority_vote": "a Counter of values from the data",
@@ -51,11 +55,11 @@ def _is_merged_number(actual, expected):
     return isinstance(actual, np.generic) and type(actual.item()) is type(expected)
 
 
-def assert_program_agrees(name, backend):
-    """Other data must reuse the Program. Other sizes then make one with run-time sizes."""
+def assert_program_agrees(name, backend, sizes=(8, 8, 11)):
+    """Each call has other data. A second size makes a Program with run-time sizes."""
     function, arguments, host_ops = PROGRAMS[name]
     compiled = tostatic.to_static(function, backend=backend)
-    for seed, size in enumerate([8, 8, 11]):
+    for seed, size in enumerate(sizes):
         plain = arguments(np.random.default_rng(seed), size)
         given = copy.deepcopy(plain)
         np.random.seed(seed)
@@ -75,11 +79,16 @@ def _case(name, slow=False):
     return pytest.param(name, marks=marks)
 
 
-@pytest.mark.parametrize("name", [_case(name) for name in PROGRAMS])
+@pytest.mark.parametrize("name", [_case(name, name in SLOW_TO_TRACE) for name in PROGRAMS])
 def test_on_reference(name):
+    assert_program_agrees(name, "reference", sizes=(8, 8))
+
+
+@pytest.mark.parametrize("name", [_case(name, slow=True) for name in PROGRAMS])
+def test_on_reference_with_run_time_sizes(name):
     assert_program_agrees(name, "reference")
 
 
-@pytest.mark.parametrize("name", [_case(name, k % _ONE_IN) for k, name in enumerate(PROGRAMS)])
+@pytest.mark.parametrize("name", [_case(name, name not in QUICK_ON_CPU) for name in PROGRAMS])
 def test_on_cpu(name):
     assert_program_agrees(name, "cpu")

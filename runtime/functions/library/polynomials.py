@@ -60,7 +60,9 @@ class Polynomial(CallableStandIn):
         return make(np.polyval, self._coefficients, val)
 
     def __eq__(self, other: object) -> bool:
-        return _only_called() if isinstance(other, Polynomial) else NotImplemented
+        if isinstance(other, Polynomial):
+            _only_called()
+        return NotImplemented
 
     __hash__ = None  # type: ignore[assignment]
 

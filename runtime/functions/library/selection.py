@@ -126,7 +126,8 @@ def lexsort(keys: Any) -> Any:
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = np.sum(operand(a, bool), axis, np.intp, keepdims=keepdims)
-    is_int = axis is None and not count.ndim and type(np.count_nonzero(0)) is int  # before 2.3
+    # Before NumPy 2.3, the count of all items is a Python int.
+    is_int = axis is None and not count.ndim and not hasattr(np.count_nonzero(0), "dtype")
     return count.item() if is_int else count
 
 

@@ -197,7 +197,7 @@ def _require_one_type(first: Any, function: Any, name: str, fix: str) -> None:
     floats = _floats_in(getattr(function, "__code__", None))
     if _may_have_been_int(first.read(), floats, set(), merged=False):
         checks.refuse_unless(
-            np.floor(first) != first,  # type: ignore[call-overload]
+            np.floor(first) != first,
             f"the function given to `{name}` may have returned an int for the first item, which "
             "would make all its results ints",
             fix,
@@ -244,13 +244,14 @@ def _call_vectorized(wrapper: np.vectorize, /, *args: Any, **kwargs: Any) -> Any
     pyfunc, otypes, signature, excluded, cache = (
         load_attribute(wrapper, name) for name in "pyfunc otypes signature excluded cache".split()
     )
-    if signature is not None or cache or pyfunc is np._NoValue:  # type: ignore[attr-defined]
+    if signature is not None or cache or pyfunc is np._NoValue:
         raise TranslationError(
             "`np.vectorize` cannot be compiled with `signature` or `cache`, or as a decorator with "
             "options inside the function",
             "write a `for` loop, which compiles to one loop",
         )
-    function, given = convert_call(pyfunc), {**dict(enumerate(args)), **kwargs}
+    function = convert_call(pyfunc)
+    given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
     arrays = {key: _array(value) for key, value in given.items() if key not in excluded}
     shape = layout.broadcast_shapes((), *(array.sizes for array in arrays.values()))
 
