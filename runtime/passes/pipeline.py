@@ -14,6 +14,7 @@ from .dead_code import remove_dead_code
 from .loop_invariants import hoist_loop_invariants
 from .masked_reductions import reduce_without_gathering
 from .short_branches import flatten_short_branches
+from .short_sorts import unroll_short_sorts
 from .simplification import simplify
 
 Pass = Callable[[Program], bool]
@@ -42,7 +43,7 @@ def optimize(program: Program) -> Program:
                 verify(program)
         return changed
 
-    run(remove_dead_code)
+    run(remove_dead_code, unroll_short_sorts)
     for _ in range(_MAXIMUM_ROUNDS):
         if not run(*_ROUND):
             break

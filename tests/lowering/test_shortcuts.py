@@ -84,3 +84,14 @@ def test_lengths_are_compared_without_a_root():
     z = np.array([complex(re, im) for re in parts for im in parts])
     schedule = schedule_that_agrees(compare, (z,))
     assert "absolute" not in applied(schedule.body)
+
+
+def test_short_rows_are_sorted_stably_without_a_sort():
+    def order(x, pixels):
+        ordered = np.sort(x, kind="stable")
+        return ordered, np.signbit(ordered), np.median(pixels, axis=0)
+
+    generator = np.random.default_rng(0)
+    x = generator.choice([-1.0, -0.0, 0.0, 2.0, np.inf, np.nan], (200, 5))
+    pixels = generator.integers(256, size=(9, 10, 11), dtype=np.uint8)
+    assert not statements(schedule_that_agrees(order, (x, pixels)), ir.Sort)
