@@ -89,7 +89,7 @@ def agrees(*calls, raises=(), cpu=False, programs=None):
                 _require_same(function, compiled, args, raises)
             info = compiled.cache_info()
             assert info.hits + info.misses == len(calls or BOTH)
-            assert programs is None or info.misses <= programs
+            assert programs is None or info.misses <= programs, info
 
         return _as_test(check, cpu)
 

@@ -83,7 +83,7 @@ def _builtin_binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, name, divmod)
     if issubclass(python_type(left), str) or issubclass(python_type(right), str):
         if name in ("add", "mod", "mul") and text.is_late((left, right)):
-            return Deferred(str, function, left, right)
+            return text.make_text(function, left, right)
         if isinstance(left, Deferred) or isinstance(right, Deferred):
             left, right = concretely((left, right), "comparing this text")
     for sequence, other in ((left, right), (right, left)):

@@ -10,6 +10,7 @@ from typing import Any
 
 from tostatic.runtime import functions
 from tostatic.translator.syntax import NoSource, convert, is_converted
+from tostatic.translator.syntax.conversion import Conversion
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.ownership import (
@@ -95,6 +96,7 @@ def _noting_birth(generator_function: Callable[..., Any]) -> Callable[..., Any]:
 def _convert(function: FunctionType) -> Callable[..., Any]:
     from tostatic.translator import operators
 
+    from .generators import Producer
     from .unconverted import trace_as_it_is
 
     outside = current_trace().outside
@@ -106,8 +108,17 @@ def _convert(function: FunctionType) -> Callable[..., Any]:
         conversion = convert(function)
     except NoSource:
         return trace_as_it_is(function)
-    converted = conversion.instantiate(
-        function, operators, outside.cells(function, conversion.append_only)
-    )
-    converted.__defaults__, converted.__kwdefaults__ = outside.defaults(function)
+    cells = outside.cells(function, conversion.append_only)
+
+    def instantiate(form: Conversion) -> FunctionType:
+        made = form.instantiate(function, operators, cells)
+        made.__defaults__, made.__kwdefaults__ = outside.defaults(function)
+        return made
+
+    converted = instantiate(conversion)
+    if conversion.pushing is not None:
+        pushing = instantiate(conversion.pushing)
+        return lambda *args, **kwargs: Producer(
+            converted(*args, **kwargs), functools.partial(pushing, *args, **kwargs)
+        )
     return converted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -11,9 +12,12 @@ from tostatic.runtime.staging.stage import active_stage
 from tostatic.runtime.tape.mode import Recording
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.handlers import Barrier, Catch, Cleanup, Kinds
+from tostatic.translator.tracing.markers import HostObject
 from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
+from .calls import convert_call
+from .members import load_attribute
 from .protocols import python_type, user_method
 
 SIGNALS = (TranslationError, TraceSignal)
@@ -116,6 +120,9 @@ def _special_method(manager: Any, name: str) -> Callable[..., Any]:
     if method := user_method(manager, name):
         return method
     kind = python_type(manager)
+    if isinstance(manager, HostObject) and issubclass(kind, io.IOBase):
+        close = convert_call(load_attribute(manager, "close"))
+        return (lambda: manager) if name == "__enter__" else lambda *exception: close()
     if not hasattr(kind, name):
         raise TypeError(f"{kind.__name__!r} object does not support the context manager protocol")
     raise TranslationError(

@@ -37,7 +37,7 @@ _MISSING = object()
 
 def made(container: Any) -> Any:
     """Call on a dict or set that a line has just made. Gives it back, or its stand-in."""
-    trace, kind = current_trace(), _STAND_INS.get(type(container))
+    trace, kind = current_trace(), STAND_INS.get(type(container))
     if kind is None or trace.strategy.hashed is None:
         return container
     site = (user_location(), kind)
@@ -334,7 +334,7 @@ class _View:
         _refusing("returning a view of it")(self._owner)
 
 
-_STAND_INS: dict[type, Callable[[Any], Any]] = {
+STAND_INS: dict[type, Callable[[Any], Any]] = {
     set: HashedSet,
     dict: HashedDict,
     collections.defaultdict: HashedDefaultDict,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
 from types import MappingProxyType
 from typing import Any
 
@@ -52,11 +52,32 @@ def make_text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     if trace.outside.formats_early or reaches_the_caller((args, kwargs), trace):
         # By the time the text is needed, what it is made from may have changed.
         return kept_text(keep_on_host("format", function, *args, **kwargs))
-    return Deferred(str, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
+    return _deferred(function, args, kwargs)
+
+
+def _deferred(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Deferred:
+    """Texts that differ only in their numbers share a maker, so that a loop can carry them."""
+    text = Deferred(str, lambda args, kwargs: function(*args, **kwargs), args, kwargs)
+    pattern = _pattern((args, tuple(kwargs.items())), {})
+    text.make = current_trace().outside.text_makers.setdefault((function, pattern), text.make)
+    return text
+
+
+def _pattern(value: Any, positions: dict[Any, int]) -> Hashable:
+    """Equal for two values that a packer takes apart in the same way."""
+    if isinstance(value, Staged):
+        position = positions.setdefault(value.read(), len(positions))
+        return position, value.python_type, value.dtype, value.ndim
+    if isinstance(value, Deferred):
+        return value.make, *(positions.setdefault(x, len(positions)) for x in value.variables)
+    if type(value) in (tuple, list):
+        return type(value), *(_pattern(item, positions) for item in value)
+    is_constant = value is None or type(value) in (str, int, float, bool)
+    return repr(value) if is_constant else object()
 
 
 def kept_text(ticket: Any) -> Deferred:
-    return Deferred(str, calls_in_progress.kept, ticket)
+    return _deferred(calls_in_progress.kept, (ticket,), {})
 
 
 def keep_on_host(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

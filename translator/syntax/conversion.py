@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import threading
 import warnings
 import weakref
@@ -17,8 +18,9 @@ from tostatic.translator.syntax.assembly import assemble, read_local
 from tostatic.translator.syntax.passes import CONTROL_FLOW, INSTRUMENTATION
 from tostatic.translator.syntax.passes.private_names import mangle_private_names
 from tostatic.translator.syntax.printing import print_tree
+from tostatic.translator.syntax.pushing import pushing
 from tostatic.translator.syntax.rewriting import Unit
-from tostatic.translator.syntax.source import find_definition, nested_code
+from tostatic.translator.syntax.source import Definition, find_definition, nested_code
 from tostatic.translator.syntax.tree import Node, appended_to, parameters_of
 
 _lock = threading.RLock()
@@ -33,9 +35,14 @@ class Conversion:
     append_only: frozenset[str]
     """Parameters and free variables that are used only as `name.append(...)` or `.extend(...)`."""
 
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, definition: Definition | None = None) -> None:
         original = function.__code__
-        definition = find_definition(function)
+        self.pushing: Conversion | None = None
+        """Of a generator function: its form that hands each item to a callback, if it has one."""
+        if definition is None:
+            definition = find_definition(function)
+            if original.co_flags & inspect.CO_GENERATOR and (node := pushing(definition.node)):
+                self.pushing = Conversion(function, definition._replace(node=node))
         root = _without_header(gast.ast_to_gast(definition.node))
         mangle_private_names(root, definition.class_name)
         unit = Unit(root, original.co_filename, original.co_name, original.co_freevars)

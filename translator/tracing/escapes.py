@@ -82,6 +82,9 @@ class Escapes:
     def _catches(self) -> list[Catch]:
         return [each for each in self.handlers if isinstance(each, Catch)]
 
+    def may_be_caught(self) -> bool:
+        return bool(self._catches())
+
     def note_write(self, place: PythonPlace) -> None:
         for handler in self.handlers:
             if isinstance(handler, Catch) and place.born < handler.start:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,7 +23,7 @@ from . import forms, records, rows
 from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same, Window
 from .markers import UNDEFINED, Variant
 from .objects import is_plain_object
-from .parts import Items, ObjectRecipe, put_together, take_apart
+from .parts import Items, ObjectRecipe, PartialRecipe, put_together, take_apart
 from .places import Contents, PythonPlace
 from .trace import Trace, current_trace
 
@@ -130,7 +131,9 @@ class Merger:
             return Composite(type(value), tuple(map(self.describe, value)))
         if isinstance(value, Tensor):
             return Composite(Tensor, (self.describe(value._data),))
-        if isinstance(value, Deferred) and not self.is_outer(*value.variables):
+        if isinstance(value, Deferred) and value.born > self.start:
+            return self._describe_container(value)
+        if type(value) is functools.partial and self.trace.birth(value) > self.start:
             return self._describe_container(value)
         if self.trace.birth(value) > self._objects_start and is_plain_object(value):
             return self._describe_container(value)
@@ -378,7 +381,11 @@ class _Rebuilder:
             return self._window(form)
         if isinstance(form, Composite):
             value = put_together(form.recipe, self._build_each(form.parts, at))
-            return self.trace.new(value) if isinstance(form.recipe, ObjectRecipe) else value
+            return (
+                self.trace.new(value)
+                if isinstance(form.recipe, ObjectRecipe | PartialRecipe)
+                else value
+            )
         if isinstance(form, ListForm):
             items = self._build_each(form.head, at)
             if form.tail is not None:

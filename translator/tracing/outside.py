@@ -93,6 +93,9 @@ class Outside:
         self._watched: list[tuple[str, Any, Any]] | None = None
         self.proxies: dict[int, Any] = {}
         """What stands for each object in code that is not translated."""
+        self.text_makers: dict[Any, Any] = {}
+        self.error_state: Any = None
+        """What `np.seterr` has set so far."""
         self.kept_alive: list[Any] = []
         """Objects whose `id` must not be used again."""
         self.formats_early = False

@@ -47,8 +47,11 @@ _TRACED_LIBRARY_CODE = {
     "collections.abc": ("",),
     "_collections_abc": ("",),
     "collections": ("Counter", "ChainMap", "UserDict", "UserList"),
+    "contextlib": ("ContextDecorator",),
     "functools": ("_ge_from", "_gt_from", "_le_from", "_lt_from"),
     "numpy.lib.mixins": ("",),
+    "scipy._lib._util": ("_RichResult.__getattr__",),
+    "scipy.optimize._optimize": ("OptimizeResult.__getattr__",),
 }
 """By module, how the names start of what is ordinary Python, and is traced as the user's is."""
 _TRACED_CLASSES: set[type] = {
@@ -77,8 +80,13 @@ def is_traced_library_function(function: Any) -> bool:
     )
 
 
+def _is_scipy_result(cls: type) -> bool:
+    """By name, since SciPy is not loaded until someone needs it."""
+    return cls.__name__ in ("OptimizeResult", "_RichResult") and cls.__module__.startswith("scipy.")
+
+
 def is_user_class(cls: type) -> bool:
-    if cls in _TRACED_CLASSES:
+    if cls in _TRACED_CLASSES or _is_scipy_result(cls):
         return True
     is_python_class = "__module__" in vars(cls) and not cls.__flags__ & _IMMUTABLE_TYPE
     # `make_dataclass` and `type(...)` may stamp a class with the module that called them.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tostatic.runtime.staging.values import Array, Deferred, Scalar
+from tostatic.runtime.staging.values import Array, Deferred, Scalar, snapshot
 from tostatic.runtime.tensor import Tensor
 
 from .markers import Variant
@@ -26,12 +27,22 @@ class DeferredRecipe:
     make: Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class PartialRecipe:
+    function: Any
+    count: int
+    keywords: tuple[str, ...]
+
+
 def take_apart(value: Any) -> tuple[Hashable, Sequence[Any]]:
     """A recipe and the parts. A deque's items are one part, which is a list."""
     if isinstance(value, tuple):
         return type(value), value
     if isinstance(value, Tensor):
         return Tensor, (value._data,)
+    if type(value) is functools.partial:
+        call = PartialRecipe(value.func, len(value.args), tuple(value.keywords))
+        return call, (*value.args, *value.keywords.values())
     if isinstance(value, Deferred):
         parts = [Array.new(x) if x.shape else Scalar(x) for x in value.variables]
         return DeferredRecipe(value.python_type, value.make), parts
@@ -58,7 +69,12 @@ def put_together(recipe: Hashable, parts: list[Any]) -> Any:
     if isinstance(recipe, type):
         return tuple.__new__(recipe, parts)
     if isinstance(recipe, DeferredRecipe):
-        return Deferred(recipe.python_type, recipe.make, parts)
+        text = Deferred(recipe.python_type, recipe.make)
+        text.variables, text.make = [snapshot(part.read()) for part in parts], recipe.make
+        return text
+    if isinstance(recipe, PartialRecipe):
+        keywords = dict(zip(recipe.keywords, parts[recipe.count :], strict=True))
+        return functools.partial(recipe.function, *parts[: recipe.count], **keywords)
     assert isinstance(recipe, ObjectRecipe)
     if recipe.keys is None:
         if parts and len(parts) > len(recipe.recipe.attributes) and type(parts[-1]) is Variant:

@@ -31,7 +31,6 @@ from ..arithmetic import binary
 from ..comprehensions import collect, mapped
 from ..conditions import choose, truth
 from ..iterables import iterate, mapping, unpack
-from ..loops import convert_for
 from ..members import StandInMethod
 from ..protocols import (
     adopt,
@@ -114,17 +113,6 @@ handles(SimpleNamespace, variants=True)(
 @handles(collections.defaultdict)
 def _defaultdict(factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
     return _made(collections.defaultdict(factory, _entries(*args, **kwargs)))
-
-
-@handles(vars(collections)["_count_elements"])
-def _count_elements(counts: Any, iterable: Any, /) -> None:
-    """What `Counter.update` does."""
-
-    def count(item: Any) -> None:
-        so_far = call_method(counts, "get", (item, 0), {})
-        subscripts.Items(counts)[item] = binary("add", so_far, 1)
-
-    convert_for(iterable, count)
 
 
 @handles(collections.deque)

@@ -20,6 +20,7 @@ from tostatic.translator.tracing.trace import current_trace
 from ..calls import convert_call
 from ..iterables import Cursor, Indexed, indexed, iterate
 from ..protocols import adopt, concretely, python_type
+from .standard import require_quiet_errors
 from .table import Handler, handles, rule
 
 
@@ -80,6 +81,23 @@ def _catch_warnings(**options: Any) -> _Setting:
             "put the `with` around the call of the compiled function",
         )
     return _Setting(warnings.catch_warnings, **options)
+
+
+@handles(np.seterr)
+def _set_error_state(*args: Any, **kwargs: Any) -> Any:
+    """It matters to host ops and to the caller, so it runs on every call."""
+    require_quiet_errors(*args, *kwargs.values())
+    trace = current_trace()
+    if trace.depth:
+        raise TranslationError(
+            "`np.seterr` is called in a loop or a branch on the data", "use `with np.errstate(...)`"
+        )
+    old = trace.outside.error_state or trace.outside.observe(np.geterr, (), "np.geterr()")
+    with np.errstate(**old):
+        np.seterr(*args, **kwargs)
+        trace.outside.error_state = np.geterr()
+    call_on_host("numpy.seterr", np.seterr, args, kwargs)
+    return adopt(dict(old))
 
 
 @handles(open)

@@ -16,8 +16,9 @@ from tostatic.translator.tracing import rows
 
 from ..arithmetic import binary
 from ..calls import convert_call
-from ..comprehensions import Generator, mapped
+from ..comprehensions import Accumulator, Generator, mapped
 from ..conditions import python_test
+from ..generators import Producer
 from ..iterables import Cursor, Indexed, indexed, iterate, own_iterator, require_rewindable
 from ..protocols import adopt, concretely, python_type, require_understood, user_method
 from ..ranges import StagedRange, make_range, to_index
@@ -78,6 +79,14 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 @handles(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     iterable = own_iterator(iterable)
+    if isinstance(iterable, Generator | Producer):
+        position = Accumulator(from_index(to_index(start) - 1))
+
+        def numbered(item: Any) -> tuple[Any, Any]:
+            position.set(binary("add", position.value, 1))
+            return position.value, item
+
+        return mapped(iterable, numbered)
     return (
         _zip(_count(from_index(to_index(start))), iterable)
         if indexed(iterable)

@@ -10,7 +10,7 @@ import functools
 import inspect
 import operator
 import typing
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,6 @@ for _function in (
 ):
     handles(_function)(functools.partial(pure, _function))
 for _function in (
-    functools.partial,
     functools.wraps,
     functools.update_wrapper,
     contextlib.contextmanager,
@@ -72,9 +71,14 @@ for _function in (
 ):
     handles(_function, variants=True)(_function)
 
+handles(functools.partial, variants=True)(
+    lambda *args, **kwargs: current_trace().new(functools.partial(*args, **kwargs))
+)
+
 _CONTEXT_HELPER = contextlib.contextmanager(lambda: iter(())).__code__
 
 
+_RECREATE_CONTEXT = inspect.getattr_static(contextlib._GeneratorContextManager, "_recreate_cm")
 _IGNORING_ERRORS = np.errstate()(lambda: None).__code__
 
 
@@ -83,13 +87,13 @@ class _ErrorState(contextlib.nullcontext[None]):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        _require_quiet(*settings.values())
+        require_quiet_errors(*settings.values())
 
     def __call__(self, function: Any) -> Any:
         return function
 
 
-def _require_quiet(*settings: Any) -> None:
+def require_quiet_errors(*settings: Any) -> None:
     if {"raise", "call", "log", "print"} & {each for each in settings if isinstance(each, str)}:
         raise TranslationError(
             "compiled code neither raises nor reports floating-point errors",
@@ -112,11 +116,16 @@ def _wrappers(callee: Any) -> Handler | None:
         name, *rest = (*getattr(make, "args", ()), *args)
         keywords = getattr(make, "keywords", {})
         return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)
+    if isinstance(callee, MethodType) and callee.__func__ is _RECREATE_CONTEXT:
+        function, args, keywords = (
+            Attributes(callee.__self__)[x] for x in ("func", "args", "kwds")
+        )
+        return lambda: contextlib.contextmanager(convert_call(function))(*args, **keywords)
     if isinstance(callee, _ErrorState):
         return callee
     if isinstance(callee, FunctionType) and callee.__code__ is _IGNORING_ERRORS:
         state = inspect.getclosurevars(callee).nonlocals["self"]
-        _require_quiet(*(getattr(state, f"_{kind}", None) for kind in ("all", *np.geterr())))
+        require_quiet_errors(*(getattr(state, f"_{kind}", None) for kind in ("all", *np.geterr())))
         return convert_call(unwrap(callee))
     if isinstance(callee, operator.itemgetter):
         keys = callee.__reduce__()[1]

@@ -1,0 +1,67 @@
+"""A `Counter` of values that come from the data."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from tostatic.runtime.staging.packing import Maker, Packer
+from tostatic.translator.tracing.ownership import traced_class
+
+from .. import classes, hash_tables
+from ..arithmetic import binary
+from ..calls import convert_call
+from ..loops import convert_for
+from ..members import Attributes
+from ..protocols import python_type
+from ..subscripts import Items
+from .reductions import sorted_list, total
+from .table import handles
+
+
+@traced_class
+class HashedCounter(hash_tables.HashedDict):
+    __slots__ = ()
+    stands_for = collections.Counter
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.get(key, 0)
+
+    def update(self, iterable: Any, /) -> None:
+        if not issubclass(python_type(iterable), dict):
+            _count_elements(self, iterable)
+            return
+        convert_for(iterable, lambda key: _count(self, key, Items(iterable)[key]))
+
+    def total(self) -> Any:
+        return total(self.values())
+
+    def most_common(self, n: Any = None) -> Any:
+        ordered = sorted_list(self.items(), key=lambda pair: pair[1], reverse=True)
+        return ordered if n is None else Items(ordered)[: n * (n > 0)]
+
+    def maker(self, packer: Packer) -> Maker:
+        entries = super().maker(packer)
+        return lambda values: collections.Counter(entries(values))
+
+
+hash_tables.STAND_INS[collections.Counter] = HashedCounter
+
+
+@handles(collections.Counter)
+def _counter(iterable: Any = None, /, **counts: Any) -> Any:
+    counter = hash_tables.made(classes.instantiate(collections.Counter))
+    for source in (iterable, counts or None):
+        if source is not None:
+            convert_call(Attributes(counter)["update"])(source)
+    return counter
+
+
+def _count(counts: Any, key: Any, amount: Any) -> None:
+    hash_tables.meets(counts, key)
+    Items(counts)[key] = binary("add", convert_call(Attributes(counts)["get"])(key, 0), amount)
+
+
+@handles(vars(collections)["_count_elements"])
+def _count_elements(counts: Any, iterable: Any, /) -> None:
+    convert_for(iterable, lambda item: _count(counts, item, 1))
