@@ -319,3 +319,13 @@ def test_unknown_extension(x):
 @refused("MaskedArray", np.ma.array(X))
 def test_subclass_of_ndarray(x):
     return x.sum()  # refused
+
+
+@scenario
+def test_equal_results_are_separate_arrays(jit):
+    def f(x):
+        y = x + 1
+        return y, y.copy(), x + 1, np.zeros(4), {"m": np.zeros(4)}["m"], y[::2]
+
+    results = jit(f)(X)
+    yield [[np.shares_memory(a, b) for a in results] for b in results]

@@ -192,6 +192,7 @@ class ResultPacker(TracePacker):
         arrays = {id(each): each for each in reached if isinstance(each, Array)}
         self._windows = collections.Counter(array.storage for array in arrays.values())
         self._shared: dict[int, Maker] = {}
+        self._handed_out: set[Any] = set()
         self.spare_slots = 0
 
     def _stands_for_itself(self, value: Any) -> bool:
@@ -255,7 +256,7 @@ class ResultPacker(TracePacker):
             base, axes = self._base(storage), tuple(map(order.index, range(array.ndim)))
             make = lambda values: base(values).transpose(axes)  # noqa: E731
         else:
-            make = super().array(array)
+            make = self._own(array)
         if storage.origins is not None and order is not None:
             make = self._unless_outside(make, array)
         return make if array.writeable else lambda values: _read_only(make(values))
@@ -269,7 +270,14 @@ class ResultPacker(TracePacker):
         return lambda values: makers[int(values[position])](values)
 
     def _base(self, storage: Storage) -> Maker:
-        return self._once(storage, lambda: Packer.array(self, Array.new(storage.read())))
+        return self._once(storage, lambda: self._own(Array.new(storage.read())))
+
+    def _own(self, array: Array) -> Maker:
+        """Arrays with equal contents share a Variable, but the caller may write to one of them."""
+        variable = array.read()
+        make, is_taken = Packer.array(self, Array.new(variable)), variable in self._handed_out
+        self._handed_out.add(variable)
+        return (lambda values: make(values).copy()) if is_taken else make
 
     def _view(self, base: Maker, array: Array, offset: Index) -> Maker:
         assert array.window.strides is not None

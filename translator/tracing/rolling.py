@@ -188,6 +188,13 @@ class Roll:
         for place in () if path.raised else path.python_places():
             old = self.forms.get(place) or self._describe_entry(place)
             new = forms.join(old, self.merger.describe_place(place, path.content(place)))
+            if (
+                self.may_peel
+                and isinstance(new, Choice)
+                and isinstance(getattr(place, "container", None), dict)
+            ):
+                # A dict, such as a `defaultdict(list)`, often gets its keys in the first iteration.
+                raise PeelFirst
             require_one_form(place, new)
             # A list of rows or a variant has one form before and after, though its value changes.
             if new is not old or (place not in self.forms and self.merger.declare(new)):
