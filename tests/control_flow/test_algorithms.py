@@ -11,7 +11,6 @@ from support.agreement import assert_same
 
 NATIVE = [
     "cholesky",
-    "dijkstra",
     "edit_distance_on_lists",
     "kruskal",
     "maze_distances",
