@@ -6,6 +6,7 @@ worst case for the cache. tostatic gets ids spread over 2**40, and torch gets ro
 """
 
 import argparse
+import functools
 import importlib.util
 import itertools
 import json
@@ -16,8 +17,10 @@ import time
 
 import numpy as np
 
-LISTS, LONGEST, BATCHES, RATE = 4096, 40, 16, 0.01
+LISTS, LONGEST, BATCHES, RATE = 4096, 40, 8, 0.01
 SMALL = 100_000
+EPSILON = 1e-15
+"""The two Adams add it at different points, so it has to be negligible for them to agree."""
 
 
 def ids_of(rows):
@@ -84,7 +87,7 @@ def with_tostatic(stored, width, like_torch):
     figures = {"memory": memory}
     with tostatic.no_grad():
         figures["forward"] = median_milliseconds(tostatic.to_static(pooled), inputs)
-    trainers = {"sgd": optimizer.SGD, "adam": optimizer.Adam}
+    trainers = {"sgd": optimizer.SGD, "adam": functools.partial(optimizer.Adam, epsilon=EPSILON)}
     for name, kind in trainers.items():
         trainer = kind(RATE, parameters=layer.parameters())
         figures[name] = median_milliseconds(step, [(trainer, *each) for each in inputs])
@@ -111,7 +114,8 @@ def with_torch(stored, width, like_torch):
 
     with torch.no_grad():
         figures = {"forward": median_milliseconds(bag, inputs)}
-    for name, kind in {"sgd": torch.optim.SGD, "adam": torch.optim.SparseAdam}.items():
+    adam = functools.partial(torch.optim.SparseAdam, eps=EPSILON)
+    for name, kind in {"sgd": torch.optim.SGD, "adam": adam}.items():
         trainer = kind(bag.parameters(), RATE)
         figures[name] = median_milliseconds(step, [(trainer, *each) for each in inputs])
         figures[f"{name} loss"] = step(trainer, *inputs[0]).item()

@@ -19,6 +19,7 @@ from .segment_loops import Body, apply, let, load, loop, segment_loop, spreading
 from .segments import segment_reduce, segment_spread
 
 _LINES_AHEAD = 48
+_WIDEST_IN_REGISTERS = 128
 _PREFETCH = ir.ScalarFunction(
     "prefetch", (INT64,), INT64, "(__builtin_prefetch((const void *)({0})), 0)"
 )
@@ -153,7 +154,8 @@ def _reducing(
     starts, ends = (ir.Buffer(name, INT64, "input") for name in ("starts", "ends"))
     result = _output(dtype, count, width)
     arguments = (result, picks.matrix, starts, ends, picks.count, combine)
-    body = segment_loop(*arguments, picks.row) if picked else segment_loop(*arguments)
+    row = picks.row if picked else lambda body, position: position
+    body = segment_loop(*arguments, row, in_registers=on_host and width <= _WIDEST_IN_REGISTERS)
     inputs = picks.inputs if picked else picks.inputs[:2]
     return ir.Schedule([*inputs, count, starts, ends], [result], [body], 0)
 

@@ -42,33 +42,46 @@ def segment_loop(
     limit: Index,
     combine: str,
     pick: Callable[[Body, Index], Index] = lambda body, position: position,
+    in_registers: bool = False,
 ) -> ir.Loop:
     """Row `s` of `result` folds the rows `pick(k)` of `source`, for each `k` of run `s`.
 
     The bounds are clipped to `limit`. Segments are independent, and each is folded in order, so
-    the result is the same for any number of threads.
+    the result is the same for any number of threads. With `in_registers`, the totals of a run are
+    private until it ends, which lets a C compiler keep a short row out of memory.
     """
     (count, width), target = result.shape, result.buffer
     initial = ir.Constant.of(structure.identity(ELEMENTWISE[combine], target.dtype), target.dtype)
 
+    totals = ir.Buffer("totals", target.dtype, "private", (width,)) if in_registers else target
+
     def segment(body: Body, number: ir.Local) -> None:
+        first = 0 if in_registers else number * width
+
         def clear(body: Body, column: ir.Local) -> None:
-            body.append(ir.Store(target, number * width + column, initial))
+            body.append(ir.Store(totals, first + column, initial))
+
+        def finish(body: Body, column: ir.Local) -> None:
+            body.append(ir.Store(target, number * width + column, load(body, totals, column)))
 
         def add_row(body: Body, step: ir.Local) -> None:
             row = pick(body, start + step)
 
             def add_item(body: Body, column: ir.Local) -> None:
-                total = load(body, target, number * width + column)
+                total = load(body, totals, first + column)
                 total = apply(body, combine, total, load(body, source, row * width + column))
-                body.append(ir.Store(target, number * width + column, total))
+                body.append(ir.Store(totals, first + column, total))
 
             body.append(loop(width, add_item))
 
         start, length = _run(body, starts, ends, number, limit)
         body += [loop(width, clear), loop(length, add_row, ordered=True)]
+        if in_registers:
+            body.append(loop(width, finish))
 
-    return loop(count, segment)
+    kernel = loop(count, segment)
+    kernel.private = [totals] if in_registers else []
+    return kernel
 
 
 def spreading_loops(

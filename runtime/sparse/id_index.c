@@ -5,13 +5,14 @@
 #define EXPORT __attribute__((visibility("default")))
 
 /* A large index misses the cache on every probe, so this many are kept in flight. */
-#define AHEAD 24
-#define WAYS 4
+#define AHEAD 48
+
+typedef int64_t Ways __attribute__((vector_size(4 * sizeof(int64_t))));
 
 /* One cache line, filled from the front; a full one overflows into the next. Every int64 is a
    valid id, so it is slot 0 that marks a free entry. */
 typedef struct {
-    int64_t ids[WAYS], slots[WAYS];
+    Ways ids, slots;
 } Bucket;
 
 static inline uint64_t home(int64_t id, uint64_t mask) {
@@ -28,12 +29,11 @@ static inline Bucket *probe(Bucket *buckets, uint64_t mask, const int64_t *ids, 
     for (uint64_t position = home(ids[at], mask);; position = (position + 1) & mask) {
         Bucket *bucket = &buckets[position];
         /* Which entry matches cannot be predicted, so all are compared without a branch. */
-        int64_t found = 0;
-#pragma GCC unroll 4
-        for (int way = 0; way < WAYS; way++)
-            found |= bucket->slots[way] & -(int64_t)(bucket->ids[way] == ids[at]);
+        Ways matches = bucket->slots & (Ways)(bucket->ids == ids[at]);
+        matches |= (Ways){matches[2], matches[3], matches[0], matches[1]};
+        int64_t found = matches[0] | matches[1];
         *slot = found;
-        if (found | !bucket->slots[WAYS - 1]) return bucket;
+        if (found | !bucket->slots[3]) return bucket;
     }
 }
 

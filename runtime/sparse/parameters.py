@@ -92,8 +92,8 @@ class SparseParameter(Parameter):
     def _rows(self, ids: Any, padding_idx: int | None) -> Any:
         """The rows of a vector of ids, which `checked_ids` gave."""
         with _tracing(ids):
-            if getattr(active_stage(), "exporting", False):
-                # A Program that is handed out keeps no gradient between runs.
+            if _is_exporting():
+                # A plain gather, which any runtime has.
                 return self[ids]
             rows = self.detach()[ids]
             if not mode.recording or self.stop_gradient:
@@ -104,6 +104,11 @@ class SparseParameter(Parameter):
     # What an optimizer needs. The ids are distinct.
 
     def _gradient(self) -> tuple[Any, Tensor]:
+        if _is_exporting() and not self._is_table:
+            raise TranslationError(
+                "a Program that is handed out cannot update an `Embedding(sparse=True)`",
+                "use `sparse=False`, or a `SparseEmbedding`",
+            )
         self._merge_gradients()
         with self._at_place():
             ids, rows = self._reference().gradient(self._placed(np.zeros(0, np.int64)))
@@ -126,10 +131,8 @@ class SparseParameter(Parameter):
         reference = self._reference()
         handle, settings = reference.handle, {**reference.row, **settings}
         if isinstance(handle, Staged):
-            if mode.recording and not getattr(active_stage(), "exporting", False):
-                # A sum of nothing makes the op depend on this leaf, and so be differentiated.
-                handle = functions.as_array(handle + self[:0].sum()._data)
-            return Tensor._wrap(ops.call(op, handle, ids, *others, **settings)[0])
+            (rows,) = ops.call(op, self._tracked(handle), ids, *others, **settings)
+            return Tensor._wrap(rows if mode.recording else staged_tape().untracked(rows))
         ids, place, table = ids.copy(), self.place, self._table
 
         def backward(cotangent: Any) -> list[None]:
@@ -140,6 +143,18 @@ class SparseParameter(Parameter):
 
         with places.on(place):
             return record(ops.call(op, handle, ids, *others, **settings)[0], [self], backward)
+
+    def _tracked(self, handle: Any) -> Any:
+        """The handle, made to depend on this leaf, so that the ops on it are differentiated."""
+        tape = staged_tape()
+        source = tape.sources.get(tape.canonical(self)._data.storage)
+        if source is None or not mode.recording:
+            return handle
+        if _is_exporting():
+            # Saved ops must take the table itself, and nothing outside asks for this gradient.
+            tape.versions[handle.read()] = source
+            return handle
+        return functions.as_array(handle + self[:0].sum()._data)
 
     def _move(self, place: places.CPUPlace | places.CUDAPlace) -> None:
         if place != self.place:
@@ -209,6 +224,10 @@ def _restore(kind: type[SparseParameter], data: Any, stored: SelectedRows, stops
     parameter = kind(data, stored._table)
     parameter.stop_gradient = stops
     return parameter
+
+
+def _is_exporting() -> bool:
+    return bool(getattr(active_stage(), "exporting", False))
 
 
 @contextlib.contextmanager

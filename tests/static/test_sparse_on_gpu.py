@@ -6,6 +6,8 @@ import pytest
 import tostatic
 from support.host_device import emulated_gpu
 from tostatic import nn, optimizer, static
+from tostatic.kernels import cuda
+from tostatic.runtime.lod import row_kernels
 
 BATCH = [[1, 5, 1], [], [7, 0]]
 
@@ -38,3 +40,18 @@ def test_layers_train_as_on_the_host(kind, compiled):
         layer = stepped(kind, compiled, tostatic.CUDAPlace(0))
         assert gpu.launches and layer.weight._table.on_device
         np.testing.assert_allclose(layer.weight.numpy(), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (row_kernels._taking, ()),
+        (row_kernels._putting, (True,)),
+        (row_kernels._reducing, ("add", True)),
+        (row_kernels._spreading, ()),
+    ],
+)
+def test_nvrtc_compiles_the_row_kernels(make, options):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    source = cuda.render(make(False, np.dtype(np.float32), 40, *options))
+    assert "prefetch" not in source and cuda.compile_cubin(source, "sm_80")

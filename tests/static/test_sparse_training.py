@@ -203,6 +203,30 @@ def test_a_trained_table_is_exported_and_saved(tmp_path):
         np.testing.assert_array_equal(result, layer(ids).numpy())
 
 
+def test_a_training_step_is_exported():
+    def exported(layer):
+        trainer = OPTIMIZERS["adam"](parameters=layer.parameters())
+
+        def step(ids):
+            with tostatic.no_grad():
+                unchanging = loss_of(layer(ids))
+            (loss_of(layer(ids)) + unchanging).backward()
+            trainer.step()
+            trainer.clear_grad()
+
+        return tostatic.ProgramTranslator().get_program(step, ragged(BATCHES[0]))
+
+    main, startup, _, _ = exported(make_layer("table"))
+    executor, scope = static.Executor(backend="reference"), static.Scope()
+    executor.run(startup, scope=scope)
+    for batch in BATCHES:
+        executor.run(main, {"ids": ragged(batch)}, scope=scope)
+    table = next(x for x in scope.values() if isinstance(x, static.SelectedRows))
+    np.testing.assert_allclose(table.numpy(), trained_by_loops("adam"), rtol=1e-4, atol=1e-5)
+    with pytest.raises(tostatic.TranslationError, match="cannot update an `Embedding"):
+        exported(make_layer("sparse"))
+
+
 def sparse_model():
     ids = static.data("ids", [None, 1], "int64", lod_level=1)
     table = static.create_parameter([HEIGHT, WIDTH], name="W", initializer=FIRST, type=TABLE)

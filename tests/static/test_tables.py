@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tostatic
 from tostatic import static
+from tostatic.runtime.lod import row_kernels
 from tostatic.runtime.sparse import id_index
 
 EXTREMES = [-(2**63), 2**63 - 1, 0, -1, 2**40]
@@ -224,3 +225,20 @@ def test_memory_follows_the_rows_stored(session):
 def test_mistakes(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_tables_train_with_no_c_compiler(monkeypatch):
+    def trained():
+        layer = tostatic.nn.SparseEmbedding(4)
+        ids = static.create_lod_tensor([[2**40, 3, 3], [], [7]], [[3, 0, 1]])
+        (static.sequence_pool(layer(ids), "average") ** 2).sum().backward()
+        tostatic.optimizer.SGD(0.5, layer.parameters()).step()
+        return layer.table
+
+    expected = trained()
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(id_index, "_library", id_index._library.__wrapped__)
+    monkeypatch.setattr(row_kernels, "_loaded", row_kernels._loaded.__wrapped__)
+    found = trained()
+    assert type(found._table.index) is not type(expected._table.index)
+    np.testing.assert_equal(found.to_arrays(), expected.to_arrays())
