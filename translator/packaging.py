@@ -162,10 +162,10 @@ class _Arguments:
         if dataclasses.is_dataclass(spec) and not isinstance(spec, type):
             fields = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)}
             nest, values = self.add(fields, path)
-            traced = object.__new__(type(spec))
+            instance = object.__new__(type(spec))
             for name, value in values.items():
-                object.__setattr__(traced, name, value)
-            return SimpleNamespace(**nest), traced
+                object.__setattr__(instance, name, value)
+            return SimpleNamespace(**nest), instance
         if not isinstance(spec, tuple | list | dict):
             return spec, spec
         keys = getattr(spec, "_fields", spec if isinstance(spec, dict) else range(len(spec)))

@@ -142,7 +142,8 @@ def gather(tensors: Tensors, op: Operation) -> Compact:
         # As `np.take` does: every other axis of the base is walked in order.
         end = len(shape) - (base.ndim - 1 - axis)
         others = [*range(axis), *range(end, len(shape))]
-        sizes, walks = (x[:axis] + x[axis + 1 :] for x in (base.shape, indices))
+        sizes = base.shape[:axis] + base.shape[axis + 1 :]
+        walks = indices[:axis] + indices[axis + 1 :]
         if end < axis or sizes != tuple(shape[k] for k in others):
             continue
         picks = tensors.compact(index)

@@ -37,8 +37,9 @@ class Tensors:
         self._bound: dict[Variable, Compact] = {}
 
     def bind(self, variable: Variable, value: Value | Compact) -> None:
-        is_compact = isinstance(value, Compact)
-        self._bound[variable] = value if is_compact else Compact.whole(value, variable.ndim)  # type: ignore[assignment, arg-type]
+        if isinstance(value, Value):
+            value = Compact.whole(value, variable.ndim)
+        self._bound[variable] = value
 
     def compact(self, variable: Variable) -> Compact:
         """Every op gets every input here, so a weight may stand in any slot of any op."""
@@ -100,7 +101,7 @@ class Tensors:
         if isinstance(index, Variable):
             return self.compact(index).value
         if index in AXES:
-            axis = AXES.index(index)  # type: ignore[arg-type]
+            axis = AXES.index(index)
             counting = self.graph.node("Range", *map(self.scalar, (0, shape[axis], 1)))
             others = [other for other in range(len(shape)) if other != axis]
             return counting.apply("Unsqueeze", self.graph.integers(others)) if others else counting
@@ -112,7 +113,9 @@ class Tensors:
             return left.apply("Div", right) if is_plain else floor_quotient(left, right)
         products = []
         for atoms, coefficient in terms(index).items():
-            factors = [*atoms, coefficient] if coefficient != 1 or not atoms else atoms
+            factors: list[Index] = (
+                [*atoms, coefficient] if coefficient != 1 or not atoms else [*atoms]
+            )
             values = [self.positions(factor, shape).value for factor in factors]
             products.append(functools.reduce(operator.mul, values))
         total: Value = functools.reduce(operator.add, products)

@@ -69,7 +69,7 @@ def read(path: Path) -> tuple[str, dict[str, Any]]:
         raise OSError(kind, "There is no saved model", str(path))
     path.open("rb").close()  # safetensors reports a file that it may not read as missing
     try:
-        with safe_open(path, framework="numpy") as stored:  # type: ignore[no-untyped-call]
+        with safe_open(path, framework="numpy") as stored:
             metadata = stored.metadata() or {}
             expect(metadata.get("format") == FORMAT, "it holds tensors, but no Program")
             version = metadata.get("version", "")

@@ -64,10 +64,10 @@ class Ragged:
 
 
 @functools.lru_cache(maxsize=256)
-def namedtuple_class(name: str, fields: tuple[str, ...]) -> type:
+def namedtuple_class(name: str, fields: tuple[str, ...]) -> Any:
     """Stands for the user's class. Instances pickle, though no module holds it."""
-    kind = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
-    kind.__reduce__ = lambda self: (_namedtuple, (name, fields, tuple(self)))  # type: ignore[method-assign]
+    kind: Any = collections.namedtuple(name, fields, rename=True)
+    kind.__reduce__ = lambda self: (_namedtuple, (name, fields, tuple(self)))
     return kind
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from .model import Model
 from .nest_encoding import NestDecoder
 from .validation import dtype_named, expect, of_type, record, tagged
 
-_BINARY = {
+_BINARY: dict[str, Callable[[Index, Index], Index]] = {
     "floor_divide": indices.floor_divide,
     "minimum": indices.minimum,
     "maximum": indices.maximum,

@@ -1,9 +1,10 @@
 """The GPT-2 example against transformers, on the real weights, which it downloads."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
-from transformers import GPT2LMHeadModel
 
 import tostatic
 from support.gpt2 import SCRIPT, SPECS, deployed_logits, example
@@ -25,6 +26,10 @@ def prompt(folder):
 @pytest.fixture(scope="module")
 def theirs(folder, prompt):
     """The logits of the prompt, and the greedy tokens after it."""
+    # With the repository on the path, transformers would take our folder for its own package.
+    sys.modules["kernels"] = None
+    from transformers import GPT2LMHeadModel
+
     model, batch = GPT2LMHeadModel.from_pretrained(folder).eval(), torch.from_numpy(prompt)[None]
     with torch.inference_mode():
         text = model.generate(batch, max_new_tokens=COUNT, do_sample=False)

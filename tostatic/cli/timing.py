@@ -15,7 +15,7 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -133,13 +133,13 @@ def _missing(name: str) -> str | None:
     return None
 
 
-def _contender(name: str, job: Job, function: Any) -> Callable[..., Any]:
+def _contender(name: str, job: Job, function: Any) -> Any:
     from tostatic.runtime.engines.predictor import EngineOptions, TensorRTOptions, prepare
     from tostatic.runtime.saving.loaded import LoadedFunction
     from tostatic.translator.packaging import package
 
     if name == "eager":
-        return function  # type: ignore[no-any-return]
+        return function
     if name not in ("onnxruntime", "tensorrt"):
         if job.is_saved:
             return LoadedFunction(function._model, name)
