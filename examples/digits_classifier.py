@@ -1,6 +1,6 @@
 """Train a classifier on scikit-learn's handwritten digits, with the whole step as one Program.
 
-The step is written once. It is first run eagerly and compiled side by side, to show that they agree.
+The step is written once. Its first epoch also runs eagerly, to show that the losses agree.
 """
 
 import numpy as np

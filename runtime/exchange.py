@@ -141,7 +141,7 @@ def imported(source: Any) -> Any:
         raise TypeError(f"a Tensor cannot be made on this memory: {error}") from None
     # NumPy takes an old capsule for read-only, since that form cannot say. Other consumers do not.
     is_legacy = isinstance(holder, _Capsule) and holder.name == _LEGACY
-    return np.asarray(_Writable(array)) if is_legacy and array.size else array
+    return np.asarray(_Writable(array)) if is_legacy else array
 
 
 def _cupy() -> Any:

@@ -17,7 +17,7 @@ from .places import CPUPlace, CUDAPlace
 from .staging.stage import Stage, active_stage, current_stage
 from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
 from .tape import graph
-from .tape.mode import mode
+from .tape.mode import Recording
 from .tape.writes import member
 
 if TYPE_CHECKING:
@@ -169,14 +169,11 @@ class Tensor:
         if isinstance(value, Tensor):
             value = value._untracked()
         if active_stage() is None:
-            value = places.moved_to(
-                value if hasattr(value, "ndim") else np.array(value), self.place
-            )
-        recording, mode.recording = mode.recording, False
-        try:
+            is_shared = exchange.is_foreign(value) or exchange.is_cupy_array(value)
+            value = exchange.imported(value) if is_shared else np.asarray(value)
+            value = places.moved_to(value, self.place)
+        with Recording(False):
             self[...] = value
-        finally:
-            mode.recording = recording
 
     @property
     def place(self) -> CPUPlace | CUDAPlace:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 
 class Memory:
     """One allocation, for as long as the tape has an interest in it."""
 
     __slots__ = ("__weakref__", "owner", "saved", "version")
+    table: ClassVar[dict[int, weakref.ref[Memory]]] = {}
+    """By the owner's id. A WeakValueDictionary would cost more than the op that is recorded."""
 
     def __init__(self, owner: Any) -> None:
         self.owner = owner
         self.version = 0
         self.saved: dict[int, weakref.ref[Saved]] = {}
 
-
-_MEMORIES: weakref.WeakValueDictionary[int, Memory] = weakref.WeakValueDictionary()
+    def __del__(self) -> None:
+        # Its reference is dead by now, unless a newer Memory has taken its place.
+        reference = self.table.get(id(self.owner))
+        if reference is not None and reference() in (None, self):
+            self.table.pop(id(self.owner), None)
 
 
 class Saved:
@@ -42,14 +47,17 @@ def owner_of(array: Any) -> Any:
 
 def memory_of(array: Any) -> Memory:
     owner = owner_of(array)
-    memory = _MEMORIES.get(id(owner))
+    reference = Memory.table.get(id(owner))
+    memory = reference and reference()
     if memory is None:
-        memory = _MEMORIES[id(owner)] = Memory(owner)
+        memory = Memory(owner)
+        Memory.table[id(owner)] = weakref.ref(memory)
     return memory
 
 
 def before_write(array: Any) -> None:
-    memory = _MEMORIES.get(id(owner_of(array)))
+    reference = Memory.table.get(id(owner_of(array)))
+    memory = reference and reference()
     if memory is not None:
         memory.version += 1
         readers, memory.saved = memory.saved, {}

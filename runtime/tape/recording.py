@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +14,7 @@ from tostatic.runtime import tensor as tensors
 from tostatic.runtime.transfers import is_on_device
 
 from . import graph
+from .calls import Call
 from .graph import Leaf, Node, Track
 from .memory import Saved, before_write, owner_of
 from .mode import mode
@@ -50,7 +53,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     result = function(*args, **kwargs)
     fresh: dict[int, tensors.Tensor] = {}
     wrapped = _wrapped(result, operands, fresh, [0])
-    if fresh and mode.recording and any(x._is_tracked() for x in operands.values()):
+    if fresh and mode.recording and any(map(tensors.Tensor._is_tracked, operands.values())):
         _Step(function, args, kwargs, operands, operands).attach(fresh, ())
     return wrapped
 
@@ -94,8 +97,8 @@ def _wrapped(
     fresh: dict[int, tensors.Tensor],
     count: list[int],
 ) -> Any:
-    """`fresh` gains the new float Tensors, by their number among the leaves. `count` has the next."""
-    if isinstance(value, list | tuple):
+    """`fresh` gains the new float Tensors, by their number among the leaves, from `count`."""
+    if isinstance(value, (list, tuple)):
         items = [_wrapped(item, operands, fresh, count) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     count[0] += 1
@@ -144,15 +147,18 @@ class _Step:
         sources: dict[int, tensors.Tensor],
         unread: Any = None,
     ) -> None:
-        from .derivatives import Call
-
         call = Call(function, args, kwargs)
-        self._description = call.description
-        self._positions = {id(value): k for k, value in enumerate(call.inputs)}
-        self._inputs = [_kept(x, id(x) in operands, x is unread) for x in call.inputs]
-        tracked = {key: x for key, x in sources.items() if x._is_tracked()}
-        self._sources = tuple(self._positions[key] for key in tracked)
-        self._edges = [x._edge() for x in tracked.values()]
+        self._description, self._positions = call.description, call.positions
+        self._inputs = [
+            Saved(x) if id(x) in operands and x is not unread else _kept(x, x is unread)
+            for x in call.inputs
+        ]
+        self._sources: list[int] = []
+        self._edges: list[graph.Edge] = []
+        for key, source in sources.items():
+            if edge := source._edge():
+                self._sources.append(call.positions[key])
+                self._edges.append(edge)
 
     def attach(
         self,
@@ -160,7 +166,7 @@ class _Step:
         written: Sequence[tuple[int, tensors.Tensor]],
         leaves: int = 0,
     ) -> None:
-        self._written = tuple(self._positions[key] for key, _ in written)
+        self._written = tuple([self._positions[key] for key, _ in written])
         self._results = [*fresh, *range(leaves, leaves + len(written))]
         node = Node(self._backward, self._edges, len(self._results))
         for result, made in enumerate(fresh.values()):
@@ -169,17 +175,21 @@ class _Step:
             target._own_track().overwrite(target._data, node, result)
 
     def _backward(self, cotangents: list[Any]) -> Sequence[Any]:
-        from .derivatives import Derivative
-
         given = {k: x for k, x in zip(self._results, cotangents, strict=True) if x is not None}
         inputs = [x.array if isinstance(x, Saved) else x for x in self._inputs]
-        return Derivative(self._description, self._sources, self._written).run(inputs, given)
+        return _derivatives().run(
+            self._description, (*self._sources,), self._written, inputs, given
+        )
 
 
-def _kept(value: Any, is_tensor: bool, is_unread: bool) -> Any:
+@functools.cache
+def _derivatives() -> Any:
+    # It traces NumPy's functions, which are themselves written to know of Tensors.
+    return importlib.import_module("tostatic.runtime.tape.derivatives")
+
+
+def _kept(value: Any, is_unread: bool) -> Any:
     if is_unread:
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
-    if is_tensor:
-        return Saved(value)
     # A write to a plain array would go unseen.
-    return value.copy() if isinstance(value, np.ndarray) or is_on_device(value) else value
+    return value if isinstance(value, (int, float, np.generic)) else value.copy()

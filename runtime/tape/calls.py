@@ -1,0 +1,62 @@
+"""Describes an eager call apart from its arrays, so that like calls share a backward Program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+_LONGEST_CONSTANT_LIST = 8
+
+
+class Call:
+    """In `description`, an int is the input at that position, and the rest is (type, contents)."""
+
+    __slots__ = ("_takes_numbers", "description", "inputs", "positions")
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self.inputs: list[Any] = []
+        self.positions: dict[int, int] = {}
+        # Elsewhere a number may be an axis or a size, which the trace has to know.
+        self._takes_numbers = (
+            type(function) is np.ufunc or getattr(function, "__module__", None) == "_operator"
+        )
+        keywords = [(name, self._describe(x)) for name, x in kwargs.items()] if kwargs else ()
+        self.description = (function, tuple(map(self._describe, args)), tuple(keywords))
+
+    def _input(self, value: Any) -> int:
+        position = self.positions.setdefault(id(value), len(self.inputs))
+        if position == len(self.inputs):
+            self.inputs.append(value)
+        return position
+
+    def _describe(self, value: Any) -> Hashable:
+        kind = type(value)
+        if kind is np.ndarray:
+            return self._input(value)
+        if kind is float or isinstance(value, np.generic) or (kind is int and abs(value) < 2**63):
+            return self._input(value) if self._takes_numbers else (kind, value)
+        if kind is list and self._takes_numbers and len(value) > _LONGEST_CONSTANT_LIST:
+            if all(type(item) is int for item in value):
+                return self._input(np.array(value))
+        if isinstance(value, (list, tuple)):
+            return (list if kind is list else tuple, tuple(map(self._describe, value)))
+        if kind is slice:
+            return (slice, tuple(map(self._describe, (value.start, value.stop, value.step))))
+        return self._input(value) if hasattr(kind, "strides") else (kind, value)
+
+
+def rebuilt(description: Any, inputs: Sequence[Any]) -> tuple[Callable[..., Any], Any, Any]:
+    """The function, arguments and keywords of the call, on other inputs."""
+
+    def rebuild(part: Any) -> Any:
+        if type(part) is int:
+            return inputs[part]
+        kind, contents = part
+        if kind is slice:
+            return slice(*map(rebuild, contents))
+        return kind(map(rebuild, contents)) if kind in (list, tuple) else contents
+
+    function, args, keywords = description
+    return function, tuple(map(rebuild, args)), {name: rebuild(part) for name, part in keywords}

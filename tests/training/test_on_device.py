@@ -1,0 +1,105 @@
+"""Training on CuPy arrays, with the exact CUDA source run on the host."""
+
+import numpy as np
+import pytest
+
+import tostatic
+from support import differentiable
+from support.differences import assert_close, by_tape
+from support.host_device import emulated_gpu
+from support.models import Recurrent, batch, perceptron, step_of
+from tostatic import CPUPlace, CUDAPlace, nn, optimizer, to_static, to_tensor
+
+
+@pytest.fixture
+def gpu():
+    with emulated_gpu() as emulated:
+        yield emulated
+
+
+def linear():
+    return nn.Linear(5, 3)
+
+
+def losses_on(place, make_model, shape, compile_step=False, compile_model=False):
+    tostatic.seed(0)
+    model = make_model().to(place)
+    adam = optimizer.Adam(0.05, parameters=model.parameters())
+    step = step_of(to_static(model) if compile_model else model, adam)
+    step = to_static(step) if compile_step else step
+    losses = [step(*(each.to(place) for each in batch(shape, seed))) for seed in range(3)]
+    assert {each.place for each in (*losses, *model.parameters())} == {place}
+    return [*map(float, losses)]
+
+
+@pytest.mark.parametrize(
+    ("make_model", "shape", "part"),
+    [
+        (perceptron, (8, 5), "compile_step"),
+        (Recurrent, (2, 12, 5), "compile_step"),
+        pytest.param(linear, (8, 5), "compile_model", marks=pytest.mark.slow),
+        pytest.param(Recurrent, (2, 12, 5), "compile_model", marks=pytest.mark.slow),
+    ],
+)
+def test_training_agrees_with_the_host(gpu, make_model, shape, part):
+    wanted = losses_on(CPUPlace(), make_model, shape)
+    assert losses_on(CUDAPlace(), make_model, shape, **{part: True}) == pytest.approx(wanted, 1e-4)
+    assert gpu.launches
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(
+            each, marks=() if each is differentiable.convergence_loop else pytest.mark.slow
+        )
+        for each in differentiable.CASES
+    ],
+)
+def test_gradients_through_control_flow(gpu, function):
+    arguments = differentiable.arguments()
+    found = to_static(tostatic.grad(function, (0, 1)))(*map(gpu.cupy.asarray, arguments))
+    assert_close([each.get() for each in found], by_tape(function, *arguments), 1e-9)
+
+
+def test_the_tape_crosses_places_views_and_compiled_calls(gpu):
+    x = to_tensor([1.0, 2.0, 3.0], stop_gradient=False)
+    y = x.cuda()
+    first = y[0]
+    y[0] = y[1]
+    z = to_static(lambda y: (y * y).sum())(y[:2]) + first
+    assert z.place == CUDAPlace(0) and y.to(CUDAPlace(0)) is y
+    z.cpu().backward()
+    assert x.grad.place == CPUPlace() and x.grad.tolist() == [1, 8, 0]
+
+
+def test_exchange_stays_on_the_device(gpu):
+    class Described:
+        def __init__(self, tensor):
+            self.tensor, self.__cuda_array_interface__ = tensor, tensor.__cuda_array_interface__
+
+    x = to_tensor(np.arange(4.0), place=CUDAPlace(0))
+    pointer = x.__cuda_array_interface__["data"][0]
+    gpu.reset_counts()
+    for exported in (x.value().get_tensor(), Described(x)):
+        assert to_tensor(exported).__cuda_array_interface__["data"][0] == pointer
+        assert to_static(lambda x: x)(exported).__cuda_array_interface__["data"][0] == pointer
+    assert (gpu.reads, gpu.uploads) == (0, 0) and x.__dlpack_device__() == (2, 0)
+    assert x.numpy().tolist() == np.asarray(x).tolist() == [0, 1, 2, 3]
+
+
+def test_a_capsule_of_device_memory_goes_to_cupy(gpu, monkeypatch):
+    """CuPy's own DLPack code needs a driver, so this checks only what it is asked to do."""
+    x, calls = to_tensor([1.0], place=CUDAPlace(0)), []
+
+    class Producer:
+        def __dlpack__(self, **options): ...
+
+        def __dlpack_device__(self):
+            return (2, 0)
+
+    monkeypatch.setattr(gpu.cupy, "from_dlpack", lambda source: calls.append(source) or x._data)
+    monkeypatch.setattr(gpu.cupy.ndarray, "__dlpack__", lambda _, **options: options, raising=False)
+    producer = Producer()
+    assert tostatic.from_dlpack(producer).place == CUDAPlace(0) and calls == [producer]
+    assert x.__dlpack__(stream=7, max_version=(1, 0)) == {"stream": 7, "max_version": (1, 0)}
