@@ -19,9 +19,7 @@ SLOW_TO_TRACE = """deep_learning.kmeans_plus_plus machine_learning.best_split
     physics_and_geometry.lennard_jones""".split()
 
 KNOWN_REFUSALS = {
-    "deep_learning.silhouette": "a set of values from the data",
     "discrete.run_lengths": "np.split into a run-time number of pieces",
-    "engineering.rainflow_counting": "unpacking a list whose length depends on the data",
 }
 
 

@@ -10,16 +10,14 @@ from functions.library import native_cases
 from functions.library.expressions import MODULES, lines, operands
 
 from support.agreement import assert_agrees, assert_same, compiled, defined, outcome
+from support.host_device import emulated_gpu
+from tostatic.runtime.functions.library.trees import leaves
 
 LINES = [
     line
     for table in ("EVERY_DTYPE", "NUMBERS", "REALS", "ONE_DTYPE", "STATIC_SIZES_ONLY")
     for line in lines(getattr(native_cases, table))
 ]
-
-
-_NOT_ON_CUPY = re.compile(r"np\.([mo]grid|[rc]_)\[")
-"""CuPy's index objects are refused."""
 
 
 def _arguments(line):
@@ -53,13 +51,30 @@ def _calls_that_cupy_has(cupy):
         tree = ast.parse(line, mode="eval").body
         for call in map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree]):
             paths = set(re.findall(r"\bnp(?:\.\w+)+", call))
-            if paths - seen and all(map(exists, paths)) and not _NOT_ON_CUPY.search(call):
+            if paths - seen and all(map(exists, paths)):
                 seen |= paths
                 yield call
 
 
-def test_with_cupy():
-    cupy = pytest.importorskip("cupy")
+@pytest.fixture
+def cupy():
+    module = pytest.importorskip("cupy")
+    with emulated_gpu():
+        yield module
+
+
+def _as_arrays(result):
+    """CuPy gives 0-d arrays where NumPy gives scalars."""
+
+    def as_array(leaf):
+        return leaf if leaf is None else leaf.get() if hasattr(leaf, "get") else np.asarray(leaf)
+
+    if isinstance(result, Exception):
+        return result
+    return [as_array(leaf) for leaf in leaves(result)]
+
+
+def test_with_cupy(cupy):
     calls = list(_calls_that_cupy_has(cupy))
     assert len(calls) > 100
     failures = {}
@@ -69,17 +84,17 @@ def test_with_cupy():
         expected = outcome(defined(call, arguments, MODULES), copy.deepcopy(values))
         try:
             static = compiled(defined(call, arguments, MODULES | {"np": cupy}))
-            assert_same(outcome(static, values), expected)
+            assert_same(_as_arrays(outcome(static, values)), _as_arrays(expected))
         except Exception as error:  # noqa: BLE001 - all are reported together
             failures[call] = str(error)[:150]
-    assert not failures
+    assert not failures, "\n".join(f"{call}: {error}" for call, error in failures.items())
 
 
-def test_cupy_ufuncs_special_functions_and_array_module():
-    cupy = pytest.importorskip("cupy")
+def test_cupy_ufuncs_special_functions_and_array_module(cupy):
     special = pytest.importorskip("cupyx.scipy.special")
 
     def generic(x):
+        x = cupy.asarray(x)
         xp = cupy.get_array_module(x)
         y = xp.zeros(x.shape, cupy.float32) + cupy.exp(x) * cupy.pi
         cupy.add.at(y, cupy.array([0, 0]), cupy.maximum(x, 0).sum())
@@ -89,4 +104,4 @@ def test_cupy_ufuncs_special_functions_and_array_module():
     y = np.exp(x) * np.pi
     y[0] += 3
     expected = y, sp.erf(x), sp.logsumexp(x), sp.softmax(x), np.linalg.norm(x)
-    assert_same(compiled(generic)(x), expected)
+    assert_same(_as_arrays(compiled(generic)(x)), _as_arrays(expected))
