@@ -92,12 +92,12 @@ def check_program(seed, backend):
     agrees(*calls, raises=raises)(namespace["f"])(backend)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(20), 203])
 def test_random_program(seed):
     check_program(seed, "reference")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(25, 400))
+@pytest.mark.parametrize("seed", range(20, 400))
 def test_many_random_programs(seed):
     check_program(seed, "cpu" if seed % 5 == 0 else "reference")

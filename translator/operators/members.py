@@ -9,7 +9,7 @@ from typing import Any
 
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.staging.values import Array, Deferred, Staged
+from tostatic.runtime.staging.values import Array, Deferred, Scalar, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import places
 from tostatic.translator.tracing.branches import dispatch
@@ -71,7 +71,11 @@ def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
     if name == "__class__":
         return python_type(owner)
     if isinstance(owner, Staged):
-        if name in DEVICE_ATTRIBUTES and (devices := current_trace().inputs.devices).holds(owner):
+        if (
+            isinstance(owner, Array | Scalar)
+            and name in DEVICE_ATTRIBUTES
+            and (devices := current_trace().inputs.devices).holds(owner)
+        ):
             return devices.attribute(owner, name)
         return functions.attribute(owner, name)
     if isinstance(owner, Tensor):

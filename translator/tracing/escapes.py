@@ -263,8 +263,9 @@ class Escapes:
                 trace.check(trace.builder.constant(False), failure, *details)
                 raise Diverged
 
-        if catch is not None:
-            self._fork(condition, catch, fail)
+        if self.may_be_caught():
+            # Even if no clause matches, a clean-up may raise something that one does.
+            self._fork(condition, catch or self._catches()[-1], fail)
             return
         variables = self._scopes[-1].variables if self._scopes else Variables()
         before = trace.builder.effects, trace.python_writes

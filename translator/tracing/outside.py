@@ -10,20 +10,14 @@ import collections
 import enum
 import functools
 import gc
-import numbers
-import operator
 import os
-import re
 from collections.abc import Callable
 from types import (
     BuiltinMethodType,
     CellType,
     FunctionType,
-    GenericAlias,
     MappingProxyType,
     MethodType,
-    ModuleType,
-    UnionType,
 )
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -37,12 +31,12 @@ from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.input_spec import InputSpec, check_against, is_supported
-from tostatic.translator.syntax import is_converted
 
 from . import calls_in_progress, memory, places
 from .guards import Source, spelling
-from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Marker, Variant
-from .ownership import is_traced_library_function, is_user_class, is_user_function
+from .kinds import BY_VALUE, RANDOM_STATE, is_fixed_by_identity
+from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Variant
+from .ownership import is_user_class, is_user_function
 from .places import MUTABLE_CONTAINERS, Cell, Contents, Overlay, PythonPlace
 from .ragged import TracedTable, take_ragged
 
@@ -51,14 +45,6 @@ if TYPE_CHECKING:
 
 _LONGEST_LIST_OF_INPUTS = 16
 """The floats of a longer list are taken for a table, and are constants until they vary."""
-
-_BY_VALUE = (str, bytes, np.dtype, re.Pattern, range, frozenset, numbers.Rational, float)
-_NUMPY_CONSTANTS = {type(each) for each in (np.sum, np.mgrid, np.ogrid, np.r_, np.c_, np.s_)} | {
-    np.finfo,
-    np.iinfo,
-}
-_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
-_RANDOM_STATE = (np.random.Generator, np.random.RandomState)
 
 
 class Found(NamedTuple):
@@ -141,7 +127,7 @@ class Outside:
                     f"{source} is {found.source}", f"{source.path} is {found.source.path}"
                 )
             return found.traced
-        if _is_fixed_by_identity(value):
+        if is_fixed_by_identity(value):
             self.require_identity(source, value)
             return value
         kind = type(value)
@@ -153,7 +139,7 @@ class Outside:
             isinstance(value, np.generic) and is_supported(value.dtype)
         ):
             return self.trace.inputs.number(value, source, constant)
-        if isinstance(value, _BY_VALUE) or hasattr(kind, "n_sequence_fields"):
+        if isinstance(value, BY_VALUE) or hasattr(kind, "n_sequence_fields"):
             self._require_equal(source.local, value, f"{source.path} is {value!r:.40}")
             return self._register(value, source, value) if is_user_class(kind) else value
         if isinstance(value, tuple):
@@ -266,7 +252,7 @@ class Outside:
                 f"{source}.__code__ is {code} and {source}.__globals__ is {namespace}",
                 f"{source.path} is the function {value.__qualname__}",
             )
-        elif isinstance(value, _RANDOM_STATE):
+        elif isinstance(value, RANDOM_STATE):
             return HostObject(type(value), self.fetcher(source, value))
         elif isinstance(value, enum.Enum):
             self.require_identity(source, value)
@@ -482,24 +468,3 @@ def _attempt(function: Any, *args: Any) -> Any:
         return function(*args)
     except Exception:  # noqa: BLE001 - the trace finds out where and whether the function raises
         return UNBOUND
-
-
-def _is_fixed_by_identity(value: Any) -> bool:
-    if value is None or value is ... or value is NotImplemented:
-        return True
-    if isinstance(value, bool | Marker | type | ModuleType | np.ufunc):
-        return True
-    if isinstance(value, FunctionType):
-        is_library = not (
-            is_user_function(value)
-            or is_traced_library_function(value)
-            or hasattr(value, "__wrapped__")
-        )
-        return is_library or is_converted(value.__code__)
-    if isinstance(value, BuiltinMethodType):
-        return value.__self__ is None or isinstance(value.__self__, ModuleType)
-    if type(value) is object or isinstance(value, _GETTERS):
-        return True
-    if type(value).__module__ == "typing" or isinstance(value, GenericAlias | UnionType):
-        return True
-    return type(value) in _NUMPY_CONSTANTS

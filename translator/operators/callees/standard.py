@@ -71,9 +71,11 @@ for _function in (
 ):
     handles(_function, variants=True)(_function)
 
-handles(functools.partial, variants=True)(
-    lambda *args, **kwargs: current_trace().new(functools.partial(*args, **kwargs))
-)
+
+@handles(functools.partial, variants=True)
+def _partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return current_trace().new(functools.partial(function, *args, **kwargs))
+
 
 _CONTEXT_HELPER = contextlib.contextmanager(lambda: iter(())).__code__
 
@@ -112,7 +114,8 @@ def _wrappers(callee: Any) -> Handler | None:
     if isinstance(callee, FunctionType) and is_dataclass_repr(callee):
         return functools.partial(make_text, callee)
     if isinstance(callee, operator.methodcaller):
-        make, args = callee.__reduce__()[:2]
+        reduced: Any = callee.__reduce__()
+        make, args = reduced[:2]
         name, *rest = (*getattr(make, "args", ()), *args)
         keywords = getattr(make, "keywords", {})
         return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)

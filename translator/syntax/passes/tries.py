@@ -99,7 +99,7 @@ class Tries(Pass):
 
 def caught_types(rewrite: Pass, statement: Node) -> Node:
     """A tuple of what the clauses of a `try` name."""
-    types = []
+    types: list[Node] = []
     for handler in statement.handlers:
         named = handler.type or rewrite.quote("_ts.builtins.BaseException", at=handler)
         types += clone(named).elts if isinstance(named, gast.Tuple) else [clone(named)]
