@@ -73,8 +73,8 @@ def functions_of(name: str, folder: Path, scratch: Path) -> tuple[Callable | Non
 
 
 def functions_of_transformers(folder: Path, threads: int) -> tuple[Callable, Callable]:
-    # With the repository on the path, transformers would take our folder for its own package.
-    sys.modules["kernels"] = None
+    # Our `kernels` folder would hide the package of that name that transformers needs.
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT.resolve()]
     import torch
     from transformers import GPT2LMHeadModel
 

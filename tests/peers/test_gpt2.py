@@ -1,6 +1,7 @@
 """The GPT-2 example against transformers, on the real weights, which it downloads."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,11 +27,14 @@ def prompt(folder):
 @pytest.fixture(scope="module")
 def theirs(folder, prompt):
     """The logits of the prompt, and the greedy tokens after it."""
-    # With the repository on the path, transformers would take our folder for its own package.
-    sys.modules["kernels"] = None
-    from transformers import GPT2LMHeadModel
+    with pytest.MonkeyPatch.context() as patch:
+        # Our `kernels` folder would hide the package of that name that transformers needs.
+        root = SCRIPT.resolve().parents[1]
+        patch.setattr(sys, "path", [entry for entry in sys.path if Path(entry).resolve() != root])
+        from transformers import GPT2LMHeadModel
 
-    model, batch = GPT2LMHeadModel.from_pretrained(folder).eval(), torch.from_numpy(prompt)[None]
+        model = GPT2LMHeadModel.from_pretrained(folder).eval()
+    batch = torch.from_numpy(prompt)[None]
     with torch.inference_mode():
         text = model.generate(batch, max_new_tokens=COUNT, do_sample=False)
         return model(batch).logits[0].numpy(), text[0, len(prompt) :].tolist()
