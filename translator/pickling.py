@@ -15,10 +15,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
-from .syntax.source import nested_code
+from .operators.calls import Transparent
+from .syntax.source import SENT_SOURCES, nested_code
 
 _MOST_ARRIVALS = 64
 _CARRIER = "_carrier"
@@ -53,7 +54,7 @@ def reduce(compiled: Any, options: tuple[Any, ...]) -> tuple[Any, ...]:
     """The value of `__reduce__`. `type(compiled)(plain, *options)` makes an equal function."""
     plain = compiled.__wrapped__
     if not isinstance(plain, FunctionType):
-        return type(compiled), (plain, *options)
+        return _restore_object, (type(compiled), plain, options, _sources(plain))
     is_named = _look_up(plain) is compiled
     sent = getattr(compiled, _CARRIER) if is_named else plain
     return _restore, (type(compiled), sent, is_named, options, _sources(plain))
@@ -71,15 +72,13 @@ def _restore(
     sent: FunctionType,
     is_carrier: bool,
     options: tuple[Any, ...],
-    sources: dict[str, list[str]],
+    sources: list[str],
 ) -> Any:
     plain = sent() if is_carrier else sent
     named = _look_up(plain)
     if is_carrier and getattr(named, "__wrapped__", None) is plain:
         return named
-    for file, lines in sources.items():
-        if not linecache.getlines(file):
-            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    SENT_SOURCES.update(dict.fromkeys(sources))
     digest = _digest(plain, options)
     if digest is None:
         return kind(plain, *options)
@@ -94,6 +93,14 @@ def _restore(
         return earlier
 
 
+def _restore_object(
+    kind: Callable[..., Any], plain: Any, options: tuple[Any, ...], sources: list[str]
+) -> Any:
+    """An object has state of its own, so copies of it stay apart."""
+    SENT_SOURCES.update(dict.fromkeys(sources))
+    return kind(plain, *options)
+
+
 def _digest(plain: FunctionType, options: tuple[Any, ...]) -> bytes | None:
     if _look_up(plain) is plain:
         return repr((id(plain), options)).encode()
@@ -101,10 +108,12 @@ def _digest(plain: FunctionType, options: tuple[Any, ...]) -> bytes | None:
     return cloudpickle and hashlib.sha256(cloudpickle.dumps((plain, options))).digest()
 
 
-def _sources(plain: FunctionType) -> dict[str, list[str]]:
+def _sources(plain: Any) -> list[str]:
     """The text of the script or the notebook cells, which another machine has no file for."""
     files = {function.__code__.co_filename for function in _sent_by_value(plain, set())}
-    return {file: lines for file in sorted(files) if (lines := linecache.getlines(file))}
+    texts = ["".join(linecache.getlines(file)) for file in sorted(files)]
+    # A function with no file may itself have been sent here.
+    return [text for text in texts if text] + ([] if all(texts) else [*SENT_SOURCES])
 
 
 def _sent_by_value(value: Any, seen: set[int]) -> Iterator[FunctionType]:
@@ -123,6 +132,10 @@ def _sent_by_value(value: Any, seen: set[int]) -> Iterator[FunctionType]:
                 parts.append(cell.cell_contents)
     elif isinstance(value, functools.partial):
         parts = [value.func]
+    elif isinstance(value, MethodType):
+        parts = [value.__func__, value.__self__]
+    elif isinstance(value, Transparent):
+        parts = [value.__wrapped__]
     elif isinstance(value, staticmethod | classmethod):
         parts = [value.__func__]
     elif isinstance(value, property):
