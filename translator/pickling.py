@@ -15,7 +15,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from .operators.calls import Transparent
@@ -105,7 +105,17 @@ def _digest(plain: FunctionType, options: tuple[Any, ...]) -> bytes | None:
     if _look_up(plain) is plain:
         return repr((id(plain), options)).encode()
     cloudpickle = sys.modules.get("cloudpickle")
-    return cloudpickle and hashlib.sha256(cloudpickle.dumps((plain, options))).digest()
+    if cloudpickle is None:
+        return None
+    digest = hashlib.sha256()
+    pickler = type("Pickler", (cloudpickle.Pickler,), {"persistent_id": staticmethod(_unshared)})
+    pickler(SimpleNamespace(write=digest.update)).dump((plain, options))
+    return digest.digest()
+
+
+def _unshared(value: Any) -> bytearray | None:
+    """A pickle would otherwise depend on which equal strings happen to be one object."""
+    return bytearray(ascii(value), "ascii") if type(value) is str else None
 
 
 def _sources(plain: Any) -> list[str]:
