@@ -352,3 +352,14 @@ def test_write_that_is_undone_after_a_print(x, counter):
         counter.depth = 1
         print(value)
         counter.depth = 0
+
+
+@agrees(*LONG)
+def test_variable_that_only_the_handler_reads(x):
+    stage = "start"
+    try:
+        stage, count = "inverting", 0
+        for value in x.tolist():
+            count += 1 / value > 0
+    except ZeroDivisionError:
+        print(stage, count)

@@ -37,7 +37,8 @@ class LiveVariables(Pass):
                     # Both analyses are sound, but only this one has seen the flags.
                     needed &= node.needed | self.unit.generated
                 if isinstance(node, gast.Try):
-                    needed |= referenced_names(node.finalbody)
+                    # The clauses may run after the paths through the body have been merged.
+                    needed |= referenced_names([*node.finalbody, *node.handlers])
                 node.live = sorted(bound_names(parts) & (always | needed) - global_names)
                 if isinstance(node, gast.Try):
                     kept = always.union(getattr(node, "read_after_error", node.live))
