@@ -176,6 +176,22 @@ def test_cupy_functions_are_staged_and_give_cupy_arrays(gpu):
     assert_on_device(counts, [3.0, 2.0])
 
 
+def test_names_that_numpy_lacks_or_has_as_other_objects():
+    import cupyx
+
+    @cupy.fuse()
+    def hypotenuse(a, b):
+        return cupy.sqrt(a * a + b * b)
+
+    def distances(n):
+        rows, columns = cupy.mgrid[:n, :n]
+        totals = cupy.zeros(n)
+        cupyx.scatter_add(totals, rows, hypotenuse(rows, columns))
+        return totals
+
+    assert_on_device(to_static(distances)(3), np.hypot(*np.mgrid[:3, :3]).sum(axis=1))
+
+
 @BACKENDS
 def test_transfers_inside_the_function(backend):
     def there_and_back(x):
@@ -189,6 +205,30 @@ def test_transfers_inside_the_function(backend):
     assert [type(each) for each in on_host] == [np.ndarray] * 3
     for pair in zip(on_host, (wanted, wanted.sum(1) * 17, wanted.sum()), strict=True):
         assert_array_equal(*pair)
+
+
+def test_an_upload_is_a_copy_and_a_cupy_array_is_itself():
+    def both(x):
+        made, own = np.zeros(3), cupy.zeros(4)
+        for array in made, own, x[0]:
+            cupy.asarray(array)[0] += 1
+        return made[0] + own[0] * 10, isinstance(made, np.ndarray), isinstance(own, np.ndarray)
+
+    x = cupy.asarray(MATRIX)
+    total, *kinds = to_static(both)(x)
+    assert (float(total), kinds, float(x[0, 0])) == (10, [True, False], 5)
+
+
+def test_results_are_the_callers_own():
+    def chosen(x):
+        y = x + 1 if x.sum() > 0 else x[x > 2].sum() * x
+        return y, y.copy()
+
+    compiled = to_static(chosen)
+    first, second = compiled(cupy.asarray(MATRIX))
+    second[...] = 0
+    compiled(cupy.asarray(2 * MATRIX))
+    assert_on_device(first, MATRIX + 1)
 
 
 def test_linear_algebra_and_transforms_are_cupys(gpu):
@@ -272,12 +312,18 @@ def test_random_draws_are_cupys_own(gpu):
         to_static(lambda x: cupy.random.shuffle(x))(cupy.asarray(MATRIX))
 
 
-class WithInterface:
+class Foreign:
+    """With no operators it would only carry memory, and be taken as a Tensor."""
+
+    __add__ = None
+
+
+class WithInterface(Foreign):
     def __init__(self, array):
         self._array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
 
 
-class WithDlpack:
+class WithDlpack(Foreign):
     def __init__(self, array):
         self._array = array
 
