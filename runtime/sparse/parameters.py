@@ -13,7 +13,6 @@ from tostatic.runtime.authoring.programs import is_by_hand
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import require
 from tostatic.runtime.ir.named_functions import HostOp
-from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.lod.tensor import data_of
 from tostatic.runtime.staging.stage import active_stage, current_stage
 from tostatic.runtime.staging.values import Staged
@@ -42,7 +41,13 @@ class SparseParameter(Parameter):
         super().__init__(data)
         height, width = self._data.shape
         self._table = Table(width, self._data.dtype, height=height) if table is None else table
-        self._handle: Any = self._table.handle
+        self._handle: Any = self._table.handle[()]
+        """A number, which unlike an array has no place that must agree with that of the rows."""
+
+    @property
+    def _rows_by_id(self) -> Any:
+        """The array by which an exporting trace knows the table, and copies it to the Scope."""
+        return self._table.handle
 
     @property
     def grad(self) -> Any:
@@ -78,10 +83,11 @@ class SparseParameter(Parameter):
                     self._reference().add_gradient(ids, dense._data)
 
     def _take(self, real: SparseParameter, take: Callable[[str], Any]) -> None:
-        self._handle = take("_handle")
-        stored = self._handle.storage.outside
-        if isinstance(stored, Variable):
-            stored.trainable = self._is_table and real._is_tracked()
+        self._handle = take("_rows_by_id" if _is_exporting() else "_handle")
+        if _is_exporting():
+            self._handle.storage.outside.trainable = self._is_table and real._is_tracked()
+        else:
+            self._handle = functions.as_array(self._handle)
 
     def _reference(self) -> TableReference:
         handle = self._handle

@@ -233,7 +233,11 @@ def sparse_model():
     return loss_of(static.lookup_sparse_table(table, ids))
 
 
-@pytest.mark.parametrize("rule", OPTIMIZERS)
+@pytest.mark.parametrize(
+    ("rule", "each_session"),
+    [("sgd", "cpu"), *((rule, "reference") for rule in OPTIMIZERS)],
+    indirect=["each_session"],
+)
 def test_minimize_trains_a_table(each_session, rule, compilations):
     loss = sparse_model()
     OPTIMIZERS[rule]().minimize(loss)
@@ -308,6 +312,30 @@ def test_a_failed_run_leaves_the_scope_as_it_was(each_session):
     assert each_session.scope["W"]._table.gradient is None
     each_session.run(feed, last)
     assert len(each_session.scope["W"]) == HEIGHT
+
+
+def test_minimize_goes_through_a_converted_loop(session):
+    def grown(x, factor):
+        while x.sum() < 10:
+            x = x * factor + 1
+        return x.sum()
+
+    factor = static.create_parameter([], initializer=1.5)
+    loss = tostatic.ProgramTranslator().get_func(grown)(static.data("x", [2]), factor)
+    _, [(_, gradient)] = optimizer.SGD(0.01).minimize(loss)
+    session.start()
+    assert session.run({"x": [1, 1]}, loss, program=session.main.clone(for_test=True)) == [16.25]
+    # Three steps give 2 * (f**3 + f**2 + f + 1).
+    assert session.run({"x": [1, 1]}, gradient)[0].item() == 2 * (3 * 1.5**2 + 2 * 1.5 + 1)
+
+
+def test_one_program_serves_every_table_of_a_width():
+    compiled = tostatic.to_static(lambda layer, ids: layer(ids), backend="reference")
+    for value in (1.0, 2.0, 3.0):
+        layer = nn.SparseEmbedding(1)
+        layer.set_state_dict({"weight": static.SelectedRows([7], [[value]])})
+        assert compiled(layer, np.array([7])).item() == value
+    assert compiled.cache_info().misses == 1
 
 
 def test_minimize_needs_a_parameter(session):

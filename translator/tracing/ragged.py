@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from tostatic.runtime import functions
 from tostatic.runtime.authoring.inputs import add_input, input_array
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.lod.tensor import LoDTensor, data_of, require_matching
@@ -59,8 +60,12 @@ class TracedTable:
             f"{table}.width == {width} and {table}.dtype == {trace.guards.constant(dtype)}",
             f"the rows of {source.path} are {dtype}[{width}]",
         )
-        handle = trace.guards.source(f"{table}.handle", source.path)
-        self._taken = TableReference(trace.outside.take(real._table.handle, handle), width, dtype)
+        # A number has no place. It is by the array that an exporting trace knows the table.
+        handle, read = (real._table.handle, "") if trace.exporting else (real.handle, "[()]")
+        taken = trace.outside.take(
+            handle, trace.guards.source(f"{table}.handle{read}", source.path)
+        )
+        self._taken = TableReference(functions.as_array(taken), width, dtype)
 
     def _reference(self) -> TableReference:
         return self._taken
