@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, Shape, Symbol
+from tostatic.kernels.index import Index, Shape, Symbol, symbols_in
 from tostatic.runtime.errors import Location
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import AXES, INT64, Block, Operation, Program, Variable
@@ -112,6 +112,8 @@ class Rewriter:
     def _retype(self, variables: Sequence[Variable]) -> None:
         if self._symbols:
             for variable in variables:
+                if variable.lower is variable.upper is None and not symbols_in(variable.shape):
+                    continue
                 described = (variable.shape, variable.lower, variable.upper)
                 variable.shape, variable.lower, variable.upper = substituted(
                     described, self._symbols
