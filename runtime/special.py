@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .functions import as_array
 from .ops import elementwise
 from .staging.stage import active_stage, current_stage
 from .staging.values import Array, Staged
@@ -15,6 +16,8 @@ from .transfers import is_on_device
 
 
 def _special(name: str, x: Any) -> Any:
+    if isinstance(x, Staged) and not isinstance(x, Array) or not hasattr(x, "dtype"):
+        return _special(name, np.asarray(x) if active_stage() is None else as_array(x))[()]
     if x.dtype not in (np.float32, np.float64):
         wide = _special(name, x.astype(np.float32))
         return wide.astype(x.dtype) if x.dtype.kind == "f" else wide

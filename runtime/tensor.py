@@ -222,8 +222,10 @@ class Tensor:
         return np.array(self._untracked(), dtype, copy=copy)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        from .array_namespace import namespace_of
+
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return _Namespace.of(np)
+        return namespace_of(np)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
@@ -271,6 +273,10 @@ class Tensor:
     def __float__(self) -> float:
         return float(self._untracked())
 
+    def __round__(self, digits: int = 0) -> Tensor:
+        rounded: Tensor = self.round(digits)
+        return rounded
+
     def __index__(self) -> int:
         return operator.index(self._data)
 
@@ -281,8 +287,7 @@ class Tensor:
         return str(self._data)
 
     def __repr__(self) -> str:
-        tracked = ", stop_gradient=False" if self._is_tracked() else ""
-        return f"{type(self).__name__}({self._data}, dtype={self._data.dtype}{tracked})"
+        return f"{type(self).__name__}({self._data!s}, dtype={self._data.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What was computed comes back as plain data; a leaf comes back as a leaf."""
@@ -361,27 +366,6 @@ class _Value:
         from .lod.tensor import LoDTensor
 
         return LoDTensor(self._data)
-
-
-class _Namespace:
-    """NumPy, with functions that give Tensors."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-        self.__name__ = f"tostatic:{module.__name__}"
-
-    @staticmethod
-    @functools.cache
-    def of(module: Any) -> _Namespace:
-        return _Namespace(module)
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._module, name)
-        if name in ("linalg", "fft"):
-            return _Namespace.of(found)
-        if isinstance(found, type) or not callable(found):
-            return found
-        return lambda *args, **kwargs: apply(found, *args, **kwargs)
 
 
 def _restore(kind: type[Tensor], data: Any, is_leaf: bool, gradient: Any) -> Tensor:

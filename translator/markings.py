@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError, user_location
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.stage import active_stage
+from tostatic.runtime.tape.recording import record
 from tostatic.runtime.tensor import Tensor
 
 from .input_spec import InputSpec
@@ -70,6 +71,10 @@ def py_func(
             raise TranslationError(cause, "have it return the new array", location)
         return returned
 
+    def refuse(cotangent: Any) -> NoReturn:
+        cause = "the function given to `py_func` has no gradient"
+        raise TranslationError(cause, "`detach` its arguments or its results", location)
+
     if active_stage() is None:
         found = results(fn, *args)
     else:
@@ -77,7 +82,8 @@ def py_func(
         declared = [Result(spec.dtype, spec.shape) for spec in specs]
         found = call_on_host(name, run, (fn, *args), {}, declared, raises=(Exception,))
     if any(isinstance(arg, Tensor) for arg in args):
-        found = [*map(Tensor._wrap, found)]
+        parents = [arg for arg in args if isinstance(arg, Tensor) and active_stage() is None]
+        found = [record(each, parents if each.dtype.kind in "fc" else (), refuse) for each in found]
     return found[0] if isinstance(out, InputSpec) else tuple(found) if specs else None
 
 

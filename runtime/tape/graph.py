@@ -33,6 +33,13 @@ def leaf_write_error() -> RuntimeError:
     )
 
 
+def plain_write_error() -> RuntimeError:
+    return RuntimeError(
+        "this writes a Tensor that has a gradient into a plain array, which cannot keep it: "
+        "make the array a Tensor too, or `detach` the Tensor"
+    )
+
+
 class Node:
     __slots__ = ("backward", "edges", "order", "results")
 

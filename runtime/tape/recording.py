@@ -19,7 +19,7 @@ from .graph import Leaf, Node, Track
 from .memory import Saved, before_write, owner_of
 from .mode import mode
 from .windows import module_of
-from .writes import written_by
+from .writes import holds_floats, written_by
 
 
 def record(
@@ -70,6 +70,10 @@ def _apply_writing(
     leaves = {key for key, x in targets.items() if x._track and isinstance(x._track.node, Leaf)}
     if leaves and mode.recording:
         raise graph.leaf_write_error()
+    plain = [each for each in written if not isinstance(each, tensors.Tensor)]
+    if any(map(holds_floats, plain)) and mode.recording:
+        if any(x._is_tracked() for x in operands.values()):
+            raise graph.plain_write_error()
     followed = {k: x for k, x in targets.items() if k not in leaves and x._data.dtype.kind in "fc"}
     sources = operands if mode.recording else followed
     step = None
@@ -78,6 +82,8 @@ def _apply_writing(
     for target in written:
         before_write(target._data if isinstance(target, tensors.Tensor) else target)
     result = function(*args, **kwargs)
+    if any(result is each for each in plain):
+        return result
     fresh: dict[int, tensors.Tensor] = {}
     count = [0]
     wrapped = _wrapped(result, operands, fresh, count)

@@ -24,7 +24,7 @@ from tostatic.runtime.staging.values import Array, Rows, Scalar, snapshot
 from . import graph
 from .derivatives import call_staged
 from .mode import mode
-from .writes import written_by
+from .writes import holds_floats, written_by
 
 
 class Detached(Array):
@@ -235,6 +235,7 @@ class _Application:
         self._tape = tape
         self._written = [tape.canonical(x) for x in written if isinstance(x, tensors.Tensor)]
         self._operands: dict[int, tuple[Array, tensors.Tensor]] = {}
+        self._plain = [x for x in written if not isinstance(x, tensors.Tensor)]
         self._twins: dict[Storage, Storage] = {}
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -245,6 +246,9 @@ class _Application:
         leaves = [x for x in targets if getattr(tape.sources.get(x.storage), "is_leaf", False)]
         if mode.recording and not all(isinstance(each, Detached) for each in leaves):
             raise graph.leaf_write_error()
+        if mode.recording and any(map(holds_floats, self._plain)):
+            if any(tape.is_tracked(operand) for _, operand in self._operands.values()):
+                raise graph.plain_write_error()
         for leaf in leaves:
             tape.versions[leaf.storage.read()] = tape.sources[leaf.storage]
         result = call_staged(function, args, kwargs)
@@ -257,7 +261,7 @@ class _Application:
                 "this writes to a detached Tensor in a way that cannot be followed",
                 "assign the result instead: `tensor[...] = ...`",
             )
-        return self._wrapped(result)
+        return result if any(result is x for x in self._plain) else self._wrapped(result)
 
     def _data_of(self, operand: tensors.Tensor | Rows) -> Any:
         if isinstance(operand, Rows):

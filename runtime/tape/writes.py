@@ -68,3 +68,7 @@ def written_by(
         return (*args[:1],)
     out = kwargs.get("out")
     return () if out is None else out if isinstance(out, tuple) else (out,)
+
+
+def holds_floats(target: Any) -> bool:
+    return hasattr(target, "dtype") and target.dtype.kind in "fc"

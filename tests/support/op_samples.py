@@ -175,5 +175,8 @@ def assert_close(actual, expected, message="", near_zero=False):
         np.testing.assert_array_equal(actual, expected, message, strict=True)
     else:
         limits = np.finfo(expected.dtype)
-        tolerances = {"rtol": 32 * float(limits.eps), "atol": float(limits.eps) ** (2 - near_zero) * 2}
+        tolerances = {
+            "rtol": 32 * float(limits.eps),
+            "atol": float(limits.eps) ** (2 - near_zero) * 2,
+        }
         np.testing.assert_allclose(actual, expected, **tolerances, err_msg=message, strict=True)

@@ -141,7 +141,7 @@ def test_leaves_that_are_made_inside():
 
     eager, ours = to_tensor([3.0, 4.0]), to_tensor([3.0, 4.0])
     assert repr(compiled(function)(ours)) == repr(function(eager))
-    assert repr((ours, ours.grad)) == repr((eager, eager.grad))
+    assert ours.grad.tolist() == eager.grad.tolist() and not ours.stop_gradient
 
 
 def test_backward_in_a_branch():

@@ -113,7 +113,8 @@ def test_a_parameter_that_a_branch_skips():
         lambda: optimizer.lr.CosineAnnealingDecay(0.1, 4),
     ],
 )
-def test_a_schedule_recompiles_nothing(make_schedule):
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_schedule_recompiles_nothing(make_schedule, inside):
     weight, schedule = nn.Parameter(np.zeros(1)), make_schedule()
     descent = optimizer.SGD(schedule, [weight])
 
@@ -121,12 +122,15 @@ def test_a_schedule_recompiles_nothing(make_schedule):
     def step():
         descent.minimize(-weight.sum())
         descent.clear_grad()
+        if inside:
+            schedule.step()
 
     rates = []
     for _ in range(5):
         rates.append(descent.get_lr())
         step()
-        schedule.step()
+        if not inside:
+            schedule.step()
     assert weight.item() == pytest.approx(sum(rates)) and rates[0] > rates[-1]
     assert step.cache_info().misses == 1
 
@@ -142,6 +146,20 @@ def test_adam_follows_its_definition():
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         wanted -= 0.1 * mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-8)
     assert weight.numpy() == pytest.approx(wanted, rel=1e-12)
+
+
+def test_adam_on_float16_survives_a_gradient_of_zero():
+    weight = nn.Parameter(np.ones(2, np.float16))
+    optimizer.Adam(0.5, parameters=[weight]).minimize(weight[0] * 1e-4)
+    assert weight.tolist() == [0.5, 1]
+
+
+def test_shared_parameters_and_references_to_owners_are_listed_once():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    count = on("reference")(lambda: len(model.parameters()))
+    assert count() == 4
+    model[1].weight, model[1].owner = model[0].weight, model
+    assert count() == 3 and [*model.state_dict()] == ["0.weight", "0.bias", "1.bias"]
 
 
 def test_a_frozen_parameter_stays_and_can_be_thawed():

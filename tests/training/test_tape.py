@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import pickle
 import threading
 import weakref
@@ -149,6 +150,7 @@ def through_a_plain_array(x):
         lambda x: x.numpy(),
         lambda x: np.asarray(x)[None] * np.ones((1, 3)),
         lambda x: to_tensor(x),
+        lambda x: np.array([math.fabs(x[0]), np.float64(x[1]), to_tensor([x[2]])[0]]),
         lambda x: np.array([float(x[0]), x[1].item(), x.tolist()[2]]),
         no_grad()(lambda x: x + 0),
         under_no_grad,
@@ -218,6 +220,28 @@ def test_a_leaf_is_changed_only_under_no_grad():
         x -= 1
     y.backward()
     assert x.tolist() == [2, 3] and x.grad.tolist() == [6, 8] and not x.stop_gradient
+
+
+def test_a_plain_array_cannot_be_made_to_keep_a_gradient():
+    def add(x):
+        total = np.zeros(2)
+        total += x
+        return total
+
+    for run in (add, tostatic.to_static(add, backend="reference")):
+        assert type(run(leaf(1, 2).detach())) is np.ndarray
+        with pytest.raises(RuntimeError, match="plain array"):
+            run(leaf(1, 2))
+
+
+def test_py_func_has_no_gradient():
+    def function(x):
+        return x * tostatic.py_func(np.exp, x, out=tostatic.InputSpec([1], "float64"))
+
+    for run in (function, tostatic.to_static(function, backend="reference")):
+        result = run(leaf(1))
+        with pytest.raises(tostatic.TranslationError, match="has no gradient"):
+            result.backward()
 
 
 def test_a_write_through_a_detached_alias_is_refused_if_it_matters():

@@ -14,6 +14,7 @@ from tostatic.runtime.authoring.programs import eagerly
 from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
 from tostatic.runtime.sparse.selected_rows import SelectedRows, require_same_rows
 from tostatic.runtime.tensor import Parameter, Tensor, move
+from tostatic.translator.distinct import first_of_each
 from tostatic.translator.static_function import StaticFunction
 
 
@@ -56,28 +57,28 @@ class Layer:
     def _members(self) -> list[tuple[str, Any]]:
         return list(vars(self).items())
 
-    def _walk(self, prefix: str, found: list[tuple[str, Layer]]) -> list[tuple[str, Layer]]:
-        found.append((prefix, self))
+    def _walk(self, prefix: str, owners: tuple[Layer, ...]) -> list[tuple[str, Layer]]:
+        """Itself and all below it. A sublayer may refer back to one of its owners."""
+        found: list[tuple[str, Layer]] = [(prefix, self)]
+        owners = (*owners, self)
         for name, member in self._members():
             layer = member.__wrapped__ if isinstance(member, StaticFunction) else member
-            if isinstance(layer, Layer) and not any(layer is each for _, each in found):
-                layer._walk(f"{prefix}{name}.", found)
-        return found
+            if isinstance(layer, Layer) and not any(layer is owner for owner in owners):
+                found += layer._walk(f"{prefix}{name}.", owners)
+        return found if prefix else first_of_each(found)
 
     def _named(self, parameters: bool) -> list[tuple[str, Any]]:
-        found: list[tuple[str, Any]] = []
-        for prefix, layer in self._walk("", []):
-            for name, member in layer._members():
-                wanted = (
-                    isinstance(member, Parameter) if parameters else name in layer._buffer_names
-                )
-                if wanted and not any(member is each for _, each in found):
-                    found.append((prefix + name, member))
-        return found
+        found = [
+            (prefix + name, member)
+            for prefix, layer in self._walk("", ())
+            for name, member in layer._members()
+            if (isinstance(member, Parameter) if parameters else name in layer._buffer_names)
+        ]
+        return first_of_each(found)
 
     def named_sublayers(self) -> list[tuple[str, Layer]]:
         """At any depth, each once."""
-        return [(prefix[:-1], layer) for prefix, layer in self._walk("", [])[1:]]
+        return [(prefix[:-1], layer) for prefix, layer in self._walk("", ())[1:]]
 
     def sublayers(self) -> list[Layer]:
         return [layer for _, layer in self.named_sublayers()]
@@ -109,13 +110,13 @@ class Layer:
             buffer.set_value(state_dict[name])
 
     def train(self) -> Self:
-        for _, layer in self._walk("", []):
+        for _, layer in self._walk("", ()):
             layer.training = True
         return self
 
     def eval(self) -> Self:
         """Switch dropout off, here and in all sublayers."""
-        for _, layer in self._walk("", []):
+        for _, layer in self._walk("", ()):
             layer.training = False
         return self
 

@@ -18,8 +18,13 @@ class LRScheduler:
         raise NotImplementedError(f"{type(self).__name__} defines no `get_lr`")
 
     def step(self, epoch: int | None = None) -> None:
-        self.last_epoch: int = self.last_epoch + 1 if epoch is None else epoch
+        # A compiled step takes a float as an input at once, but an int only once it has changed.
+        self._epoch: float = self._epoch + 1 if epoch is None else float(epoch)
         self.last_lr = float(self.get_lr())
+
+    @property
+    def last_epoch(self) -> int:
+        return int(self._epoch)
 
     def __call__(self) -> float:
         return self.last_lr

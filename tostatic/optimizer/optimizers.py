@@ -188,18 +188,22 @@ class Adam(Optimizer):
 
     def _initial_state(self, values: Any) -> State:
         steps = np.zeros_like(values, np.float64, shape=())
-        return np.zeros_like(values), np.zeros_like(values), steps
+        # In float16, the squares and epsilon would round to zero.
+        dtype = np.promote_types(values.dtype, np.float32)
+        return np.zeros_like(values, dtype), np.zeros_like(values, dtype), steps
 
     def _update(self, values: Any, gradient: Any, state: State, rate: Any) -> tuple[Any, State]:
-        beta1, beta2, gradient = self._beta1, self._beta2, self._regularized(values, gradient)
+        beta1, beta2, dtype = self._beta1, self._beta2, state[0].dtype
+        gradient = self._regularized(values, gradient).astype(dtype, copy=False)
         mean = beta1 * state[0] + (1 - beta1) * gradient
         square = beta2 * state[1] + (1 - beta2) * gradient * gradient
         steps = state[2] + 1
         # Both corrections for the start at zero are made on scalars.
         correction = np.sqrt(1 - beta2**steps)
-        size = (rate * correction / (1 - beta1**steps)).astype(values.dtype)
-        floor = (self._epsilon * correction).astype(values.dtype)
-        return values - size * mean / (np.sqrt(square) + floor), (mean, square, steps)
+        size = (rate * correction / (1 - beta1**steps)).astype(dtype)
+        floor = (self._epsilon * correction).astype(dtype)
+        change = (size * mean / (np.sqrt(square) + floor)).astype(values.dtype, copy=False)
+        return values - change, (mean, square, steps)
 
 
 class AdamW(Adam):

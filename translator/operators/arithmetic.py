@@ -11,7 +11,7 @@ import numpy as np
 from tostatic.runtime import functions
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged
-from tostatic.runtime.tensor import Tensor
+from tostatic.runtime.tensor import Tensor, apply
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.ownership import is_user_class
@@ -253,6 +253,8 @@ def _inplace(name: str, target: Any, operand: Any) -> Any:
             return result
     elif isinstance(target, Tensor):
         return getattr(target, method_name)(array_operand(operand))
+    elif isinstance(target, Array) and isinstance(operand, Tensor):
+        return apply(getattr(operator, method_name), target, operand)
     elif isinstance(target, Array):
         result = functions.in_place(name, target, array_operand(operand, tensors=False))
         if result is not NotImplemented:

@@ -108,8 +108,9 @@ def call_array_function(
     overridden = _override(function, args, kwargs)
     if overridden is not NotImplemented:
         return overridden
-    # These three do not dispatch on their argument, so they give NumPy arrays for Tensors.
-    tensors = function not in (np.array, np.asarray, np.ascontiguousarray)
+    # What does not dispatch on its arguments (`np.array`, `math.sin`) takes a Tensor's values.
+    owner = getattr(function, "__self__", function)
+    tensors = isinstance(owner, np.ufunc | type(np.sum))
     args = [array_operand(arg, tensors) for arg in args]
     kwargs = {name: array_operand(value, tensors) for name, value in kwargs.items()}
     if isinstance(function, functions.BoundMethod):
