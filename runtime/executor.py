@@ -20,13 +20,12 @@ from .ir.program import Program, Revision, Variable, variables_in
 from .ir.verifier import EscapedValueError, verify
 from .lod.tensor import LoDTensor, data_of
 from .passes import optimize
-from .places import CPUPlace, CUDAPlace, require_place
+from .places import CPUPlace, CUDAPlace, on, require_place
 from .scope import Scope, global_scope
 from .sparse.selected_rows import SelectedRows
 from .sparse.table import Table, transaction
 from .staging.stage import no_stage
 from .tensor import Tensor
-from .tensor_functions import on
 
 
 class _Plan(NamedTuple):

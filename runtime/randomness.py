@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from .authoring.programs import eagerly
 from .staging.host import Result, call_on_host
 from .staging.stage import active_stage
 from .tape.windows import module_of
-from .tensor import Tensor, apply
+from .tensor import Tensor, apply, unwrapped
 
 _generator = np.random.default_rng()
 _MIXING = ((16, 0x7FEB352D), (15, 0x846CA68B))
@@ -22,10 +23,11 @@ _MIXING = ((16, 0x7FEB352D), (15, 0x846CA68B))
 
 def seed(seed: int) -> None:
     """Restart the stream, so that what is drawn from it repeats."""
-    if active_stage() is not None:
-        call_on_host("seed", _restart, (seed,), {})
-    else:
-        _restart(seed)
+    with eagerly():
+        if active_stage() is not None:
+            call_on_host("seed", _restart, (seed,), {})
+        else:
+            _restart(seed)
 
 
 def generator() -> np.random.Generator:
@@ -37,18 +39,21 @@ def _restart(seed: int) -> None:
     _generator = np.random.default_rng(operator.index(seed))
 
 
-def _draw(name: str, method: Callable[[Any, Any], Any], shape: Any, dtype: Any) -> Any:
+def _draw(name: str, method: Callable[..., Any], shape: Any, dtype: Any, *settings: Any) -> Any:
+    """What `method(generator, shape, *settings)` gives."""
     dtype = np.dtype(dtype)
-    shape = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
+    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0)
+    shape = unwrapped(tuple(shape) if is_sequence else (shape,), Tensor._untracked)
+    arguments, rank = (*shape, *unwrapped(settings, Tensor._untracked)), len(shape)
 
-    def run(*sizes: int) -> list[Any]:
-        return [np.asarray(method(_generator, sizes), dtype)]
+    def run(*given: Any) -> list[Any]:
+        return [np.asarray(method(_generator, given[:rank], *given[rank:]), dtype)]
 
     if active_stage() is None:
-        return run(*shape)[0]
+        return run(*arguments)[0]
     from .functions.conversion import to_shape
 
-    return call_on_host(name, run, shape, {}, [Result(dtype, to_shape(shape))])[0]
+    return call_on_host(name, run, arguments, {}, [Result(dtype, to_shape(shape))])[0]
 
 
 def _require_float(dtype: Any) -> None:
@@ -69,6 +74,19 @@ def uniform(shape: Any, dtype: Any = "float32") -> Any:
     return _draw(
         "rand", lambda source, size: source.integers(steps, size=size) / steps, shape, dtype
     )
+
+
+def integers(low: Any, high: Any, shape: Any, dtype: Any) -> Any:
+    """In [low, high)."""
+
+    def draw(source: Any, size: Any, low: Any, high: Any) -> Any:
+        return source.integers(low, high, size, dtype)
+
+    return _draw("randint", draw, shape, dtype, low, high)
+
+
+def permutation(count: Any, dtype: Any) -> Any:
+    return _draw("randperm", lambda source, size: source.permutation(int(*size)), [count], dtype)
 
 
 def keep_mask(like: Any, probability: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Tensor:
     _track: graph.Track | None
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
-        from .tensor_functions import to_tensor
+        from .tensor_creation import to_tensor
 
         self._data, self._grad, self._track = to_tensor(data, dtype)._data, None, None
 
@@ -246,11 +247,23 @@ class Tensor:
         if name == "name" and isinstance(self._data, Array):
             return self._data.name
         if name.startswith("_") or name in _HIDDEN or not hasattr(np.ndarray, name):
+            from .tensor_math import METHODS
+
+            if name in METHODS:
+                return MethodType(METHODS[name], self)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         function = member(name)
-        if function.is_method:
-            return lambda *args, **kwargs: apply(function, self, *args, **kwargs)
-        return apply(function, self)
+        if not function.is_method:
+            return apply(function, self)
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if "keepdim" in kwargs:
+                kwargs["keepdims"] = kwargs.pop("keepdim")
+            if type(kwargs.get("axis")) is list:
+                kwargs["axis"] = tuple(kwargs["axis"])
+            return apply(function, self, *args, **kwargs)
+
+        return method
 
     def __getitem__(self, key: Any) -> Any:
         return apply(_item, self, key) if _picks_one(key, self._data) else _index(self, key)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tostatic.runtime import exchange
 from tostatic.runtime.lod.tensor import LoDTensor
-from tostatic.runtime.tensor_functions import from_dlpack, to_tensor
+from tostatic.runtime.tensor_creation import from_dlpack, to_tensor
 
 
 def as_argument(value: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.runtime import transfers
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.places import CPUPlace, CUDAPlace, on, require_place
 from tostatic.runtime.staging.stage import active_stage
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tensor import Tensor
@@ -204,8 +204,6 @@ def _from_python(data: Any) -> Any:
 
 
 def _at(values: Any, place: CPUPlace | CUDAPlace | None) -> Any:
-    from tostatic.runtime.tensor_functions import on
-
     require_place(place)
     on_device = isinstance(place, CUDAPlace)
     if place is None or transfers.is_on_device(data_of(values)) == on_device:

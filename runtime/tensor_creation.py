@@ -1,26 +1,24 @@
-"""The functions that make and combine Tensors. They have Paddle's names and NumPy's behaviour."""
+"""The functions that make Tensors. They have Paddle's signatures, and its default of float32."""
 
 from __future__ import annotations
 
-import builtins
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import exchange, randomness
 from .places import CPUPlace, CUDAPlace, moved_to, require_place
-from .places import on as on
 from .staging.stage import active_stage
 from .staging.values import Scalar
 from .tensor import Tensor, apply
+from .tensor_math import computed
 
 _DEFAULT_TYPES = {"float64": "float32", "complex128": "complex64"}
 
 
 def _is_python_data(data: Any) -> bool:
     if isinstance(data, list | tuple):
-        return builtins.all(map(_is_python_data, data))
+        return all(map(_is_python_data, data))
     return data.weak if isinstance(data, Scalar) else not hasattr(data, "dtype")
 
 
@@ -78,84 +76,77 @@ def to_dlpack(x: Tensor) -> Any:
     return x.__dlpack__(max_version=None if is_writeable else (1, 0))
 
 
-def randn(shape: Any, dtype: Any = "float32") -> Tensor:
-    """Draws from the standard normal distribution."""
-    return Tensor._wrap(randomness.normal(shape, dtype))
+def _or(dtype: Any, default: str) -> Any:
+    return default if dtype is None else dtype
 
 
-def rand(shape: Any, dtype: Any = "float32") -> Tensor:
-    """Draws from the uniform distribution on [0, 1)."""
-    return Tensor._wrap(randomness.uniform(shape, dtype))
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    return computed(np.zeros, shape, _or(dtype, "float32"))
 
 
-def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
-    result: Tensor = apply(function, *args, **kwargs)
-    return result
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    return computed(np.ones, shape, _or(dtype, "float32"))
 
 
-def zeros(shape: Any, dtype: Any = "float32") -> Tensor:
-    return _call(np.zeros, shape, dtype)
-
-
-def ones(shape: Any, dtype: Any = "float32") -> Tensor:
-    return _call(np.ones, shape, dtype)
-
-
-def full(shape: Any, fill_value: Any, dtype: Any = "float32") -> Tensor:
-    return _call(np.full, shape, fill_value, dtype)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return computed(np.full, shape, fill_value, _or(dtype, "float32"))
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
-    return _call(np.zeros_like, x, dtype)
+    return computed(np.zeros_like, x, dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Tensor:
-    return _call(np.ones_like, x, dtype)
+    return computed(np.ones_like, x, dtype)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return computed(np.full_like, x, fill_value, dtype)
+
+
+def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None) -> Tensor:
+    return computed(np.eye, num_rows, num_columns, dtype=_or(dtype, "float32"))
 
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """Ints give int64, and floats float32."""
-    result = _call(np.arange, *((0, start) if end is None else (start, end)), step, dtype=dtype)
+    result = computed(np.arange, *((0, start) if end is None else (start, end)), step, dtype=dtype)
     return result if dtype else result.astype(_DEFAULT_TYPES.get(result.dtype.name, result.dtype))
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    def reduce(x: Any, axis: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-        return _call(function, x, tuple(axis) if isinstance(axis, list) else axis, keepdims=keepdim)
-
-    reduce.__name__ = reduce.__qualname__ = function.__name__
-    reduce.__doc__ = f"`numpy.{function.__name__}`, giving a Tensor."
-    return reduce
+def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Tensor:
+    return computed(np.linspace, start, stop, num, dtype=_or(dtype, "float32"))
 
 
-def _elementwise(ufunc: np.ufunc) -> Callable[[Any], Tensor]:
-    def function(x: Any) -> Tensor:
-        return _call(ufunc, x)
-
-    function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__doc__ = f"`numpy.{ufunc.__name__}`, giving a Tensor."
-    return function
-
-
-mean, sum, max, min, argmax = map(_reduction, (np.mean, np.sum, np.max, np.min, np.argmax))
-abs, exp, log, sqrt, tanh = map(_elementwise, (np.abs, np.exp, np.log, np.sqrt, np.tanh))
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of `x`, through which gradients flow: a new Tensor, or else `output`."""
+    if output is None:
+        return x.clone() if isinstance(x, Tensor) else to_tensor(x)
+    output[...] = x
+    return output
 
 
-def matmul(x: Any, y: Any) -> Tensor:
-    return _call(np.matmul, x, y)
+def randn(shape: Any, dtype: Any = None) -> Tensor:
+    """Draws from the standard normal distribution."""
+    return Tensor._wrap(randomness.normal(shape, _or(dtype, "float32")))
 
 
-def where(condition: Any, x: Any, y: Any) -> Tensor:
-    return _call(np.where, condition, x, y)
+def rand(shape: Any, dtype: Any = None) -> Tensor:
+    """Draws from the uniform distribution on [0, 1)."""
+    return Tensor._wrap(randomness.uniform(shape, _or(dtype, "float32")))
 
 
-def reshape(x: Any, shape: Any) -> Tensor:
-    return _call(np.reshape, x, shape)
+def uniform(shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0) -> Tensor:
+    """Draws from the uniform distribution between `min` and `max`."""
+    return rand(shape, dtype) * (max - min) + min
 
 
-def concat(x: Sequence[Any], axis: int = 0) -> Tensor:
-    return _call(np.concatenate, x, axis)
+def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None) -> Tensor:
+    """Draws from the integers in [low, high), or without `high`, from those in [0, low)."""
+    bounds = (0, low) if high is None else (low, high)
+    return Tensor._wrap(randomness.integers(*bounds, shape, _or(dtype, "int64")))
 
 
-def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
-    return _call(np.stack, x, axis)
+def randperm(n: Any, dtype: Any = "int64") -> Tensor:
+    """The integers in [0, n), in a random order."""
+    return Tensor._wrap(randomness.permutation(n, dtype))
