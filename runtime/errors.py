@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from types import FrameType, FunctionType, TracebackType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 # NumPy and these standard modules call back into us on behalf of the user's line.
 _INTERMEDIARIES = frozenset(
@@ -128,19 +128,29 @@ def called_from(location: Location | None, function: Callable[..., Any]) -> Call
     """`function`, with the user's line as its caller in tracebacks, warnings and log records."""
     if location is None:
         return function
-    # A frame is the only thing that a traceback can show. This one has no column positions.
-    code = _call.__code__.replace(
-        co_filename=location.file,
-        co_name=location.function,
-        co_firstlineno=location.line,
-        co_linetable=_ONE_LINE,
-    )
-    return functools.partial(FunctionType(code, {}), function)
+    return functools.partial(_at(location, _call), function)
+
+
+def raise_at(location: Location | None, error: BaseException) -> NoReturn:
+    """The traceback ends at the user's line, as that of the plain function would."""
+    if location is not None:
+        _at(location, _raise)(error)
+    raise error
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
-# Location table entries of kind 13, "no columns", each for one instruction on the first line.
-_ONE_LINE = bytes([0x80 | 13 << 3, 0]) * (len(_call.__code__.co_code) // 2)
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+def _at(location: Location, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy that lies on the user's line: a frame is the only thing that a traceback can show."""
+    code = function.__code__
+    # Location table entries of kind 13, "no columns", each for one instruction on the first line.
+    table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
+    file, line, name = location
+    moved = code.replace(co_filename=file, co_name=name, co_firstlineno=line, co_linetable=table)
+    return FunctionType(moved, {})

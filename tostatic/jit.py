@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.errors import TranslationError, hide_own_frames
 from tostatic.translator.input_spec import InputSpec
 from tostatic.translator.markings import not_to_static, py_func
 from tostatic.translator.program_translator import ProgramTranslator, to_static
@@ -42,8 +42,12 @@ def save(
     from tostatic.runtime.saving.files import as_path, save_model
     from tostatic.translator.packaging import package
 
-    path = as_path(path)
-    save_model(package(fn_or_layer, input_spec), path)
+    try:
+        path = as_path(path)
+        save_model(package(fn_or_layer, input_spec), path)
+    except Exception as error:
+        hide_own_frames(error)
+        raise
 
 
 def load(path: str | os.PathLike[str], *, backend: str | None = None) -> LoadedFunction:
@@ -54,4 +58,8 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> LoadedF
     from tostatic.runtime.saving.files import as_path, load_model
     from tostatic.runtime.saving.loaded import LoadedFunction
 
-    return LoadedFunction(load_model(as_path(path)), backend)
+    try:
+        return LoadedFunction(load_model(as_path(path)), backend)
+    except Exception as error:
+        hide_own_frames(error)
+        raise

@@ -7,6 +7,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from tostatic.runtime.errors import hide_own_frames
+
 __all__ = ["export"]
 
 
@@ -25,5 +27,9 @@ def export(
     from tostatic.runtime.saving.files import as_path
     from tostatic.translator.packaging import package
 
-    path = as_path(path)
-    export_model(package(fn_or_layer, input_spec), path)
+    try:
+        path = as_path(path)
+        export_model(package(fn_or_layer, input_spec), path)
+    except Exception as error:
+        hide_own_frames(error)
+        raise

@@ -14,27 +14,23 @@ import numpy as np
 from tostatic.runtime import transfers
 from tostatic.runtime.backends.failures import raise_failure
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.ir.program import Block, Variable
+from tostatic.runtime.ir.program import Block
 from tostatic.runtime.lod.tensor import LoDTensor, data_of
 from tostatic.runtime.ops import structure
 from tostatic.runtime.passes.dead_code import remove_dead_code
 from tostatic.runtime.passes.rewriting import constant_value
 from tostatic.runtime.saving import nests
-from tostatic.runtime.saving.describing import describe
 from tostatic.runtime.saving.loaded import LoadedFunction
 from tostatic.runtime.saving.model import Model, drop_unused_weights
 from tostatic.runtime.saving.nest_encoding import NoSavedForm, encode_nest
-from tostatic.runtime.saving.nests import Choice, Ragged, Slot
-from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
+from tostatic.runtime.saving.nests import Slot
 from tostatic.runtime.tensor import Tensor
 
 from .driver import Call, Refused, definition_of, positional_names, trace_call
 from .exporting import initial_values
 from .input_spec import InputSpec
+from .result_nests import describe_result
 from .static_function import BoundStaticFunction, StaticFunction
-from .tracing import places
-from .tracing.markers import Variant
-from .tracing.objects import is_plain_object
 from .tracing.trace import Trace
 
 
@@ -77,10 +73,8 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
 
     def finish(trace: Trace, result: Any) -> Model:
         trace.packer().pending_writes()
-        results = _Results(trace)
-        nest = results.describe(result)
         program = trace.builder.program
-        program.global_block().results = results.packer.variables
+        nest, program.global_block().results = describe_result(result, trace)
         declared = {variable.name for variable in program.global_block().parameters}
         for key, spec in arguments.specs.items():
             if key not in declared:  # an attribute that the function never read
@@ -179,60 +173,6 @@ class _Arguments:
         return nest, type(nest)(
             zip(keys, traced, strict=True) if isinstance(spec, dict) else traced
         )
-
-
-class _Results:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self.packer = trace.packer()
-        self._open: set[int] = set()
-
-    def describe(self, result: Any) -> Any:
-        try:
-            nest = self._nest(result)
-            encode_nest(nest, store=lambda array: None)
-        except NoSavedForm as reason:
-            raise TranslationError(
-                f"the result holds {reason}, which cannot leave Python",
-                "return arrays, numbers and text, in tuples, lists, dicts or dataclasses",
-            ) from None
-        return nest
-
-    def _slot(self, variable: Variable, kind: str, rows: bool = False) -> Slot:
-        return Slot(self.packer.position(variable), kind, rows=rows)
-
-    def _nest(self, value: Any) -> Any:
-        if isinstance(value, Scalar):
-            return self._slot(value.read(), "python" if value.weak else "numpy")
-        if isinstance(value, Array):
-            return self._slot(value.read(), "array")
-        if isinstance(value, Rows):
-            return self._slot(value.array.read(), value.kind, rows=True)
-        if isinstance(value, Tensor):
-            return self._slot(value._data.read(), "tensor")
-        if isinstance(value, LoDTensor):
-            return Ragged(self._nest(value.values), self._nest(value._offsets))
-        if isinstance(value, Variant):
-            options = {number: self._nest(option) for number, option in value.options.items()}
-            return Choice(self._slot(value.tag, "python"), options)
-        if isinstance(value, Deferred):
-            return describe(self.packer.pack(value), self.packer.variables)
-        if not (isinstance(value, tuple | list | dict | slice) or is_plain_object(value)):
-            return value
-        if id(value) in self._open:
-            raise NoSavedForm("a container that contains itself")
-        self._open.add(id(value))
-        nest = nests.map_items(self._nest, self._contents(value))
-        self._open.remove(id(value))
-        return nest
-
-    def _contents(self, value: Any) -> Any:
-        if isinstance(value, tuple | list | dict | slice):
-            return value
-        if isinstance(value, places.MUTABLE_CONTAINERS) or not self.trace.birth(value):
-            raise NoSavedForm(f"a `{type(value).__name__}`")
-        names = places.own_attribute_names(value)
-        return SimpleNamespace(**{name: places.own_attribute(value, name) for name in names})
 
 
 def _raise_certain_failure(block: Block, function: Any) -> None:

@@ -124,7 +124,7 @@ def _check_typed_op(op: Operation) -> None:
     elif op.primitive in (structure.view, structure.write):
         for index, size in zip(op.attributes["map"], op.inputs[0].shape, strict=True):
             expect(_may_fit(index, op.attributes["shape"], size), f"a {op.type} is out of bounds")
-    elif op.type in NAMED_OPS and op.type != "create_sparse_table":
+    elif op.type in NAMED_OPS:
         is_fixed = made_by(op.inputs[0], structure.constant) is not None
         expect(not is_fixed, f"the table of `{op.type}` is not among the weights")
     elif op.primitive is structure.cond:

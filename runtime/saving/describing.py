@@ -31,6 +31,11 @@ class _StandIn:
     def item(self) -> _StandIn:
         return _StandIn(replace(self.slot, kind="python"), self._fields)
 
+    def __getitem__(self, key: Any) -> _StandIn:
+        if key is not Ellipsis:
+            raise TypeError("a stand-in has no items")
+        return _StandIn(replace(self.slot, kind="array"), self._fields)
+
     def copy(self) -> _StandIn:
         return self
 

@@ -116,7 +116,10 @@ def describe_call(host: Operation) -> LibraryCall:
     if isinstance(function, SavedCall):
         return function.call
     name, callee = function.name, function.callee if isinstance(function, PythonCall) else None
-    is_listed = isinstance(callee, LaidOut) and vocabulary.array_function(name) is not None
+    is_listed = vocabulary.array_function(name) is not None
+    if is_listed and callee is None:
+        raise NoSavedForm(f"a call of `{name}` whose exception is caught or cleaned up after")
+    is_listed = is_listed and isinstance(callee, LaidOut)
     if not (is_listed or callee is print or (callee and name in vocabulary.NUMBER_FUNCTIONS)):
         raise NoSavedForm(f"the call of `{name}`, which runs in Python")
     # A draw takes its source of randomness first, which here is the module itself.

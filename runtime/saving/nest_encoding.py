@@ -13,7 +13,7 @@ import numpy as np
 from tostatic.runtime.ir.program import Variable
 
 from . import nests, vocabulary
-from .nests import Choice, Field, Ragged, Slot, Text
+from .nests import Choice, Collection, Each, Field, Ragged, Slot, Text
 from .validation import DEEPEST_NEST, dtype_named, expect, of_type, record, tagged
 
 # Widths and precisions are short, so that a file cannot ask for gigabytes of padding.
@@ -39,9 +39,12 @@ def encode_nest(nest: Any, store: Callable[[Any], Any]) -> Any:
     if kind is complex:
         return {"complex": [repr(nest.real), repr(nest.imag)]}
     if kind is Slot:
-        extras = {"axes": nest.axes and [*nest.axes], "rows": nest.rows}
-        present = {key: value for key, value in extras.items() if value}
-        return {"slot": {"position": nest.position, "kind": nest.kind, **present}}
+        axes = {"axes": [*nest.axes]} if nest.axes else {}
+        return {"slot": {"position": nest.position, "kind": nest.kind, **axes}}
+    if kind is Each:
+        return {"each": {"columns": [*nest.columns], "item": encode_nest(nest.item, store)}}
+    if kind is Collection:
+        return {"collection": {"kind": nest.kind, "parts": each(nest.parts)}}
     if kind is Text:
         return {"text": [part if type(part) is str else _field(part, store) for part in nest.parts]}
     if kind is Ragged:
@@ -82,7 +85,7 @@ class NestDecoder:
     """Slots refer to `variables`, and `fetch` is the inverse of `encode_nest`'s `store`."""
 
     def __init__(self, variables: Sequence[Variable], fetch: Callable[[Any], Any]) -> None:
-        self._variables = variables
+        self._ranks = [variable.ndim for variable in variables]
         self._fetch = fetch
 
     def decode(self, data: Any, depth: int = 0, in_list: bool = False) -> Any:
@@ -101,12 +104,19 @@ class NestDecoder:
                 real, imaginary = (float(of_type(part, str)) for part in of_type(content, list))
                 return complex(real, imaginary)
             case "slot":
-                return self._slot(content, in_list)
+                return self._slot(content)
+            case "each":
+                expect(in_list, "rows stand outside a list")
+                return self._each(content, depth)
+            case "collection":
+                kind, parts = record(content, kind=str, parts=list)
+                expect(kind in nests.COLLECTIONS, f"{kind!r:.60} is not a kind of collection")
+                return Collection(kind, tuple(each(parts)))
             case "text":
                 return Text(tuple(self._part(part, depth) for part in of_type(content, list)))
             case "choice":
                 position, options = record(content, tag=int, options=list)
-                tag_slot = self._slot({"position": position, "kind": "python"}, False)
+                tag_slot = self._slot({"position": position, "kind": "python"})
                 return Choice(tag_slot, {of_type(k, int): x for k, x in map(each, options)})
             case "ragged":
                 values, *offsets = (of_type(slot, Slot) for slot in each(content))
@@ -142,19 +152,29 @@ class NestDecoder:
                 return self._fetch(content).reshape(())[()]
         raise ValueError(f"{tag!r:.60} is not a kind of value")
 
-    def _slot(self, data: Any, in_list: bool) -> Slot:
-        position, kind, axes, rows = record(
-            data, position=int, kind=str, axes=(list, None), rows=(bool, False)
-        )
-        expect(0 <= position < len(self._variables), f"there is no value at position {position}")
-        rank = self._variables[position].ndim - rows
+    def _rank(self, position: int) -> int:
+        expect(0 <= position < len(self._ranks), f"there is no value at position {position}")
+        return self._ranks[position]
+
+    def _each(self, data: Any, depth: int) -> Each:
+        columns, item = record(data, columns=list, item=object)
+        ranks = {of_type(position, int): self._rank(position) for position in columns}
+        expect(ranks and all(ranks.values()), "only arrays have rows")
+        outer = self._ranks
+        self._ranks = [rank - (position in ranks) for position, rank in enumerate(outer)]
+        each = Each(tuple(ranks), self.decode(item, depth + 1))
+        self._ranks = outer
+        return each
+
+    def _slot(self, data: Any) -> Slot:
+        position, kind, axes = record(data, position=int, kind=str, axes=(list, None))
+        rank = self._rank(position)
         expect(kind in nests.SLOT_KINDS, f"{kind!r:.60} is not a kind of slot")
-        expect(rank == 0 or (rank > 0 and kind in ("array", "tensor")), "a slot has the wrong rank")
-        expect(in_list or not rows, "rows stand outside a list")
+        expect(rank == 0 or kind in ("array", "tensor"), "a slot has the wrong rank")
         if axes is not None:
             axes = tuple(of_type(axis, int) for axis in axes)
             expect(sorted(axes) == [*range(rank)], "a slot's axes are no permutation")
-        return Slot(position, kind, axes, rows)
+        return Slot(position, kind, axes)
 
     def _part(self, data: Any, depth: int) -> str | Field:
         if type(data) is str:

@@ -1,6 +1,6 @@
 """Nests: Python values with slots for run-time values, which describe arguments and results.
 
-A nest is a constant, a `Slot`, a `Text`, a `Choice`, a `Ragged`, or a container of nests.
+A nest is a constant, an instance of one of the classes here, or a container of nests.
 """
 
 from __future__ import annotations
@@ -19,6 +19,13 @@ from tostatic.runtime.tensor import Tensor
 
 SLOT_KINDS = ("array", "tensor", "numpy", "python")
 CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda value: value, "r": repr, "s": str}
+COLLECTIONS: dict[str, Callable[..., Any]] = {
+    "tuple": tuple,
+    "set": set,
+    "deque": collections.deque,
+    "dict": lambda keys, items: dict(zip(keys, items, strict=True)),
+    "counter": lambda keys, items: collections.Counter(dict(zip(keys, items, strict=True))),
+}
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,25 @@ class Slot:
     kind: str = "array"
     axes: tuple[int, ...] | None = None
     """How it is transposed."""
-    rows: bool = False
-    """In a list, it stands for all its rows, each of that kind."""
+
+
+@dataclass(frozen=True)
+class Each:
+    """Stands in a list for one `item` for each row of the values at the positions in `columns`.
+
+    Within `item`, a slot at one of those positions is that row.
+    """
+
+    columns: tuple[int, ...]
+    item: Any
+
+
+@dataclass(frozen=True)
+class Collection:
+    """One of `COLLECTIONS`, built from lists whose lengths may be known only at run time."""
+
+    kind: str
+    parts: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -97,6 +121,9 @@ def map_items(change: Callable[[Any], Any], container: Any) -> Any:
 
 def leaves(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Whatever is not a container, with the keys that lead to it, joined by dots."""
+    if isinstance(nest, Each | Collection):
+        yield from leaves(nest.item if isinstance(nest, Each) else nest.parts, path)
+        return
     if not is_container(nest):
         yield path, nest
         return
@@ -124,6 +151,8 @@ def fill(nest: Any, values: Sequence[Any], tensors: bool = False) -> Any:
         return fill(nest.options[int(values[nest.tag.position])], values, tensors)
     if isinstance(nest, Ragged):
         return LoDTensor._of(fill(nest.values, values, tensors), fill(nest.offsets, values))
+    if isinstance(nest, Collection):
+        return COLLECTIONS[nest.kind](*fill(nest.parts, values, tensors))
     if isinstance(nest, Text):
         return "".join(
             part
@@ -134,14 +163,22 @@ def fill(nest: Any, values: Sequence[Any], tensors: bool = False) -> Any:
     if isinstance(nest, list):
         items = []
         for item in nest:
-            if isinstance(item, Slot) and item.rows:
-                items += [_present(row, item, tensors) for row in values[item.position]]
+            if isinstance(item, Each):
+                items += _fill_each(item, values, tensors)
             else:
                 items.append(fill(item, values, tensors))
         return items
     if is_container(nest):
         return map_items(lambda item: fill(item, values, tensors), nest)
     return nest.copy() if isinstance(nest, np.ndarray) else nest
+
+
+def _fill_each(each: Each, values: Sequence[Any], tensors: bool) -> Iterator[Any]:
+    inner = [*values]
+    for row in zip(*(values[position] for position in each.columns), strict=True):
+        for position, cell in zip(each.columns, row, strict=True):
+            inner[position] = cell
+        yield fill(each.item, inner, tensors)
 
 
 def _present(value: Any, slot: Slot, tensors: bool) -> Any:

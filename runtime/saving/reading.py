@@ -34,6 +34,7 @@ from .model import Model
 from .nest_encoding import NestDecoder
 from .validation import dtype_named, expect, of_type, record, tagged
 
+_UPGRADE = " (if a later release saved it, upgrade tostatic)"
 _BINARY: dict[str, Callable[[Index, Index], Index]] = {
     "floor_divide": indices.floor_divide,
     "minimum": indices.minimum,
@@ -197,7 +198,9 @@ class _Reader:
             blocks=(list, []),
             source=(list, None),
         )
-        expect(name in vocabulary.OPS, f"{name!r:.60} is not an op that this release knows")
+        expect(
+            name in vocabulary.OPS, f"{name!r:.60} is not an op that this release knows{_UPGRADE}"
+        )
         location = None if source is None else _location(source)
         place = f"in the op `{name}`" + (f" of {source[0]:.60}:{source[1]}, " if source else ", ")
         self.place = place
@@ -249,7 +252,10 @@ class _Reader:
         tag, content = tagged(data)
         if tag == "named":
             name, settings = record(content, name=str, settings=dict)
-            expect(name in vocabulary.NAMED_OPS, f"{name!r:.60} is not a host op that it may run")
+            expect(
+                name in vocabulary.NAMED_OPS,
+                f"{name!r:.60} is not a host op that it may run{_UPGRADE}",
+            )
             return named_function(name, settings)
         expect(tag == "library", f"{tag!r:.60} is not a kind of function")
         name, args, kwargs, orders, written = record(

@@ -92,7 +92,7 @@ def _on_host(value: Any) -> Any:
 
 def _share_memory(first: Any, second: Any) -> bool:
     alike = transfers.is_on_device(first) == transfers.is_on_device(second)
-    return alike and bool(np.shares_memory(first, second))
+    return alike and bool(np.may_share_memory(first, second) and np.shares_memory(first, second))
 
 
 def _offsets(variable: Variable, value: Any) -> Sequence[Any]:

@@ -1,7 +1,8 @@
 """Everything that a saved file can name. A loaded Program calls nothing else.
 
 Files outlive releases, so entries are only ever added. If a primitive is renamed or changes its
-attributes, its entry stays, and `reading` translates it.
+attributes, its entry stays, and `reading` translates it. The lists repeat those of the tracer on
+purpose: what it takes may shrink, and what a file may name may not.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions.library import purity, randomness
 
 FORMAT = "tostatic"
 VERSION = 1
@@ -72,8 +72,6 @@ _SKIPPING = ("padding_idx", "is_test")
 NAMED_OPS: dict[str, tuple[str, ...]] = {
     "lookup_sparse_table": (*_ROW, "min", "max", "seed", *_SKIPPING),
     "lookup_sparse_table_sum": (*_ROW, "min", "max", "seed", *_SKIPPING),
-    "create_sparse_table": (*_ROW, "capacity"),
-    "collect_sparse_gradient": (*_ROW, *_SKIPPING),
     "add_sparse_gradient": (*_ROW, *_SKIPPING),
     "sparse_gradient": _ROW,
     "clear_sparse_gradient": (),
@@ -82,8 +80,8 @@ NAMED_OPS: dict[str, tuple[str, ...]] = {
 }
 """The host ops of our own, with their settings."""
 
-NEVER_SAVED = frozenset({"engine"})
-"""Made from a loaded Program, for the machine that it runs on."""
+NEVER_SAVED = frozenset({"engine", "create_sparse_table", "collect_sparse_gradient"})
+"""Made for the machine that runs a Program, for a startup Program, and for the eager tape."""
 
 EXCEPTIONS: dict[str, type[BaseException]] = {
     **{
@@ -145,6 +143,27 @@ _NUMPY_FUNCTIONS = """
     unravel_index unwrap vander
 """.split()
 _ARRAY_METHODS = "argpartition byteswap choose partition put searchsorted sort view".split()
+_DRAWS = """
+    beta binomial chisquare choice dirichlet exponential f gamma geometric gumbel hypergeometric
+    laplace logistic lognormal logseries multinomial multivariate_normal negative_binomial
+    noncentral_chisquare noncentral_f normal pareto permutation poisson power rand randint randn
+    random random_integers random_sample ranf rayleigh sample seed shuffle standard_cauchy
+    standard_exponential standard_gamma standard_normal standard_t triangular uniform vonmises wald
+    weibull zipf
+""".split()
+_SCIPY_FUNCTIONS = {
+    "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb".split(),
+    "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess".split(),
+    "scipy.stats": """rankdata zscore skew kurtosis moment sem variation entropy gmean hmean iqr
+        median_abs_deviation trim_mean percentileofscore circmean circstd circvar mode
+        wasserstein_distance energy_distance""".split(),
+}
+_DISTRIBUTION_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf".split()
+_SETTINGS = """
+    seterr geterr set_backend skip_backend set_global_backend register_backend get_workers
+    set_workers test
+""".split()
+"""The exceptions in the whole modules."""
 
 
 def array_function(name: str) -> Callable[..., Any] | None:
@@ -153,19 +172,19 @@ def array_function(name: str) -> Callable[..., Any] | None:
     if module == "numpy.ndarray":
         return getattr(np.ndarray, short) if short in _ARRAY_METHODS else None
     if module == "numpy.random":
-        return getattr(np.random, short, None) if short in randomness.SUPPORTED else None
+        return getattr(np.random, short, None) if short in _DRAWS else None
     if module == "numpy":
         found = vars(np).get(short)
         return found if short in _NUMPY_FUNCTIONS or isinstance(found, np.ufunc) else None
-    if short in purity.PURE_FUNCTIONS.get(module, ()):
+    if short in _SCIPY_FUNCTIONS.get(module, ()):
         return getattr(importlib.import_module(module), short, None)
     package, _, member = module.rpartition(".")
-    if package == "scipy.stats" and short in purity.DISTRIBUTION_METHODS:
+    if package == "scipy.stats" and short in _DISTRIBUTION_METHODS:
         stats = importlib.import_module(package)
         found = vars(stats).get(member)
         is_distribution = isinstance(found, stats.rv_continuous | stats.rv_discrete)
         return getattr(found, short, None) if is_distribution else None
-    if module not in _WHOLE_MODULES or name in purity.REFUSED:
+    if module not in _WHOLE_MODULES or short in _SETTINGS:
         return None
     members = importlib.import_module(module)
     found = vars(members).get(short) if short in members.__all__ else None

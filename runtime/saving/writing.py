@@ -126,7 +126,7 @@ class _Writer:
         if op.location is not None:
             # The folders of the machine that saved it are nobody else's business.
             file, line, function = op.location
-            data["source"] = [os.path.basename(file), line, function]
+            data["source"] = [_printable(os.path.basename(file)), line, _printable(function)]
         return data
 
     def _attribute(self, encoding: str, value: Any, op: Operation) -> Any:
@@ -151,7 +151,7 @@ class _Writer:
                 failure = effects.describe_failure(op)
                 arguments = [*map(self.nest, failure.arguments)]
                 return {"base": failure.base, "name": failure.name, "arguments": arguments}
-        if isinstance(value, NamedFunction):
+        if isinstance(value, NamedFunction) and value.name in vocabulary.NAMED_OPS:
             return {"named": {"name": value.name, "settings": value.settings}}
         call = effects.describe_call(op)
         return {
@@ -163,6 +163,10 @@ class _Writer:
                 "written": [[*places] for places in call.written],
             }
         }
+
+
+def _printable(text: str) -> str:
+    return "".join(x if x.isprintable() else "?" for x in text)
 
 
 def _refusal(op: Operation, reason: NoSavedForm) -> TranslationError:

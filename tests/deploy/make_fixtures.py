@@ -1,13 +1,17 @@
 """Adds saved models that every later release must open. It never replaces one.
 
-From the `tests` folder: `python -m deploy.make_fixtures SUFFIX`. Beside each model it writes the
-inputs and outputs of one call, so that a change in what an op means is noticed too.
+From the `tests` folder: `python -m deploy.make_fixtures NAME` writes `fixtures/NAME.tar.xz`.
+Beside each model are the inputs and outputs of one call, so that a change in what an op means is
+noticed too.
 """
 
 import collections
+import copy
 import dataclasses
 import math
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +57,64 @@ def describe(x):
     return constants, f"{x[0]:.1f}", x if x[0] > 0 else None, tostatic.to_tensor(x)
 
 
+def collect(x):
+    counts, recent = collections.Counter(), collections.deque(maxlen=2)
+    rows, lasts = [None], {}
+    for k, value in enumerate(x):
+        counts[int(value)] += 1
+        lasts[int(value)] = k
+        recent.append(float(value))
+        rows.append((k, [float(value * y) for y in x], None if value < 0 else float(value)))
+    columns = tuple(zip(*[(k, -k) for k in range(len(x))], strict=True))
+    return counts, lasts, recent, rows, {int(value) for value in x}, columns
+
+
+def resize(image, scores):
+    """Its sizes are expressions, which a later release has to simplify to equal ones."""
+    padded = np.pad(image, 1)
+    halved = padded[: len(padded) // 2 * 2].reshape(len(padded) // 2, 2, -1).max(axis=1)
+    order, kept = np.argsort(-scores), []
+    while order.size:
+        kept.append(order[0])
+        order = order[1:][np.abs(scores[order[1:]] - scores[order[0]]) > 1]
+    grown = scores[:1].copy()
+    while len(grown) < 3 * len(scores):
+        grown = np.concatenate([grown, grown[::-2] + 1])
+    diagonal = image @ image.T
+    np.put(diagonal, [0], [-1.0])
+    scores[1:] -= scores[:-1]
+    turned = np.fft.fft(np.roll(image, 2, axis=1)[-5:, 1::2].T, axis=1).real.ravel("K")
+    return halved, np.array(kept), grown, diagonal, turned, np.unique(image), scores + 0
+
+
+def trainer():
+    tables = [nn.SparseEmbedding(2, seed=seed) for seed in (1, 2)]
+    kinds = (tostatic.optimizer.SGD, tostatic.optimizer.Adam)
+    optimizers = [
+        kind(0.1, parameters=x.parameters()) for kind, x in zip(kinds, tables, strict=True)
+    ]
+
+    def train(ids):
+        losses = []
+        for _ in range(2):
+            losses.append(((tables[0](ids) - tables[1](ids)) ** 2).sum())
+            losses[-1].backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.clear_grad()
+        return losses, tables[0](ids), tables[1](ids)
+
+    train(tostatic.to_tensor([3]))
+    return train
+
+
+def op_samples():
+    """Complex infinities are left out, since NumPy's results for them vary by platform."""
+    for name in NAMES:
+        for plain, extreme in zip(samples(name), samples(name, special=True), strict=True):
+            yield plain if any(x.dtype.kind == "c" for x in plain.inputs) else extreme
+
+
 def embedder():
     embedding = nn.SparseEmbedding(2, seed=7)
     embedding(tostatic.to_tensor([3, 2**40]))
@@ -60,29 +122,49 @@ def embedder():
 
 
 def record(path, inputs):
-    outputs = inference.create_predictor(inference.Config(path, backend="reference")).run(inputs)
-    np.savez_compressed(
-        path.with_suffix(".npz"),
+    predictor = inference.create_predictor(inference.Config(path, backend="reference"))
+    outputs = predictor.run(copy.deepcopy(inputs))
+    arrays = {
         **{f"input_{k}": np.asarray(x) for k, x in enumerate(inputs)},
         **{f"lod_{k}": x.lod() for k, x in enumerate(inputs) if isinstance(x, static.LoDTensor)},
         **{f"output_{k}": x for k, x in enumerate(outputs)},
-    )
+    }
+    np.savez(path.with_suffix(".npz"), **arrays)
 
 
-def main(suffix):
-    paths = {x: FOLDER / f"{x}_{suffix}.tostatic" for x in ("ops", "iterate", "tables", "nests")}
-    if any(path.exists() for path in paths.values()):
-        raise SystemExit(f"there are fixtures with the suffix {suffix} already")
-    chosen = [samples(name)[0] for name in NAMES] + samples("view")[1:14]
-    save_model(model_of(chosen, persistable=range(9))[0], paths["ops"])
-    record(paths["ops"], [])
-    specs = [{"x": InputSpec([None, 2], "float64"), "limits": [InputSpec([], "float64")]}, "it"]
-    jit.save(iterate, paths["iterate"], specs)
-    record(paths["iterate"], [np.array([[8.0, -4.0], [1.0, 2.0]]), np.array(0.5)])
+def make(folder):
+    save_model(model_of([*op_samples()], persistable=range(9))[0], folder / "ops.tostatic")
+    record(folder / "ops.tostatic", [])
+    vector, matrix = InputSpec([None], "float64"), InputSpec([None, None], "float64")
+    state = {"x": InputSpec([None, 2], "float64"), "limits": [InputSpec([], "float64")]}
     ids = static.create_lod_tensor([[3, 5], [], [2**40]], [[2, 0, 1]])
-    jit.save(embedder(), paths["tables"], [ids])
-    record(paths["tables"], [ids])
-    jit.save(describe, paths["nests"], [InputSpec([None], "float64")])
+    image, scores = np.arange(20.0).reshape(4, 5) % 7, np.array([0.5, 3, 2.5, 7])
+    models = {
+        "iterate": (iterate, [state, "it"], [np.array([[8.0, -4], [1, 2]]), np.array(0.5)]),
+        "tables": (embedder(), [ids], [ids]),
+        "training": (trainer(), [InputSpec([None], "int64")], [np.array([3, 2**40, 3])]),
+        "sizes": (resize, [matrix, vector], [image, scores]),
+        "nests": (describe, [vector], None),
+        "collections": (collect, [vector], None),
+    }
+    for name, (function, specs, inputs) in models.items():
+        jit.save(function, folder / f"{name}.tostatic", specs)
+        if inputs is not None:
+            record(folder / f"{name}.tostatic", inputs)
+
+
+def anonymous(entry):
+    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main(name):
+    path = FOLDER / f"{name}.tar.xz"
+    if path.exists():
+        raise SystemExit(f"{path} exists already")
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder))
+        with tarfile.open(path, "x:xz") as archive:
+            archive.add(folder, name, filter=anonymous)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,8 @@ def test_every_primitive_has_a_saved_form():
         attributes = vocabulary.OPS[name]
         assert set(named[len(named) - len(attributes) :]) == set(attributes), name
         assert all(set(sample.attributes) == set(attributes) for sample in samples(name))
-    ours = {name: set(op.settings) for name, op in named_functions._HOST_OPS.items()}
+    saved = named_functions._HOST_OPS.keys() - vocabulary.NEVER_SAVED
+    ours = {name: set(named_functions._HOST_OPS[name].settings) for name in saved}
     assert ours == {name: set(settings) for name, settings in vocabulary.NAMED_OPS.items()}
 
 
