@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tostatic.kernels.ir import DType
 
 from .device import NO_MEMORY, CudaUnavailableError, Device, Launch, Memory, View
-from .nvrtc import INSTALL_ADVICE, compile_cubin, find_nvrtc
+from .nvrtc import INSTALL_ADVICE, architecture_for, compile_cubin, find_nvrtc
 
 
 def default_device() -> Device:
@@ -57,7 +57,7 @@ class CupyDevice:
         self._runtime = cupy.cuda.runtime
         self._number = number
         device = cupy.cuda.Device(number)
-        self._architecture = f"sm_{device.compute_capability}"
+        self._capability = int(device.compute_capability)
         self.multiprocessors: int = device.attributes["MultiProcessorCount"]
 
     def holds(self, value: object) -> bool:
@@ -107,7 +107,8 @@ class CupyDevice:
         return stream
 
     def load(self, source: str, names: Sequence[str]) -> list[Launch]:
-        module = self._cupy.RawModule(path=str(compile_cubin(source, self._architecture).path))
+        cubin = compile_cubin(source, architecture_for(self._capability))
+        module = self._cupy.RawModule(path=str(cubin.path))
         # A `RawKernel` would look its function up again on every launch.
         return [module.get_function(name).kernel for name in names]
 

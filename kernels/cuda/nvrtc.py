@@ -58,6 +58,21 @@ def find_nvrtc() -> tuple[Any, str]:
     return nvrtc, f"{major}.{minor}"
 
 
+def architecture_for(capability: int) -> str:
+    """For a card of compute capability 8.6, given as 86, the newest that NVRTC can compile for."""
+    nvrtc, version = find_nvrtc()
+    known = nvrtc.getSupportedArchs()
+    # A cubin also runs on the later cards of its major version.
+    usable = [each for each in known if each // 10 == capability // 10 and each <= capability]
+    if usable:
+        return f"sm_{max(usable)}"
+    too_old = capability < min(known)
+    raise CudaUnavailableError(
+        f"NVRTC {version} cannot compile for this GPU, of compute capability {capability / 10}. "
+        + ("Use the extra `cuda12`, which serves older cards." if too_old else "Upgrade NVRTC.")
+    )
+
+
 def compile_cubin(source: str, architecture: str) -> Cubin:
     """`architecture` is spelled like "sm_90"."""
     nvrtc, version = find_nvrtc()

@@ -51,3 +51,12 @@ def test_without_nvrtc(monkeypatch):
 def test_a_compile_error_carries_the_log():
     with pytest.raises(cuda.CudaCompileError, match="nonsense"):
         cuda.compile_cubin("__global__ void broken() { nonsense; }", "sm_90")
+
+
+@pytest.mark.usefixtures("compiles_cleanly")
+def test_cards_that_nvrtc_does_not_list():
+    assert [*map(nvrtc.architecture_for, (80, 85, 90))] == ["sm_80", "sm_80", "sm_90"]
+    with pytest.raises(cuda.CudaUnavailableError, match=r"capability 3\.0.*`cuda12`"):
+        nvrtc.architecture_for(30)
+    with pytest.raises(cuda.CudaUnavailableError, match="Upgrade NVRTC"):
+        nvrtc.architecture_for(990)
