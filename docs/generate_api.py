@@ -1,0 +1,135 @@
+"""Writes `api.md` from the public modules: `python docs/generate_api.py`."""
+
+from __future__ import annotations
+
+import enum
+import importlib
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tostatic.runtime.ir.program import Block
+from tostatic.translator.cache import ProgramCache
+from tostatic.translator.static_function import StaticFunction
+
+PAGE = Path(__file__).with_name("api.md")
+
+MODULES = {
+    "tostatic": "See the [tutorial](tutorial.md), [training](training.md) and "
+    "[exchanging tensors](exchange.md).",
+    "tostatic.jit": "See [deploying](deploying.md).",
+    "tostatic.static": "See [Programs by hand](programs.md).",
+    "tostatic.nn": "See [training](training.md).",
+    "tostatic.nn.functional": "These take Tensors and plain arrays.",
+    "tostatic.optimizer": "See [training](training.md).",
+    "tostatic.optimizer.lr": "A new rate recompiles nothing.",
+    "tostatic.inference": "See [deploying](deploying.md).",
+    "tostatic.onnx": "See [deploying](deploying.md).",
+}
+
+_RETURNED = {StaticFunction: "compiled", ProgramCache: "cache", Block: "block"}
+"""Classes whose instances users are handed, and whose names they never need."""
+
+_INTERNAL = {
+    "Block": {"free_variables", "program", "replace_uses", "walk"},
+    "LoDTensor": {"with_values"},
+    "Program": {"make_stage", "revision"},
+    "SelectedRows": {"from_arrays", "handle", "to_arrays"},
+}
+"""Members that other parts of the compiler call, which is why they have no underscore."""
+
+_INTRODUCTION = """\
+# API
+
+This page and the [command line](command-line.md) are the whole public surface. A program that uses
+only these names keeps working in later releases. Everything else is internal, including
+`tostatic.translator`, `tostatic.runtime`, `tostatic.kernels` and `tostatic.cli`. The text of dumps,
+explanations and error messages may change.
+
+`python docs/generate_api.py` writes this page from the code. `help()` has each full description.
+"""
+
+_ATTRIBUTES = """\
+| Object | Also has |
+|---|---|
+| A compiled function | `__wrapped__`, the plain function |
+| What `cache_info()` returns | `hits`, `misses`, `maxsize`, `currsize` |
+| The cache | `len()` and iteration |
+| A block | `ops`, each with its `type` |
+| A variable | `name`, `shape`, `dtype`, `lod_level`, `persistable` |
+| A `Tensor` | The operators, attributes and methods of a NumPy array; `__dlpack__` and \
+`__cuda_array_interface__` |
+| A `Scope` | The methods of a dict |
+| A `TranslationError` | `cause`, `fix` and `location` |
+| A Layer in `nn` | Its parameters, under the names in its `state_dict()` |
+"""
+
+
+def _signature(function: Any, is_method: bool = False) -> str:
+    parameters = list(inspect.signature(function).parameters.values())[is_method:]
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    text = str(inspect.Signature(bare))
+    for parameter in bare:
+        if isinstance(parameter.default, enum.Enum):
+            text = text.replace(repr(parameter.default), str(parameter.default))
+    return text
+
+
+def _row(usage: str, described: Any = None) -> str:
+    # `__doc__`, unlike `inspect.getdoc`, is not inherited.
+    documented = inspect.isroutine(described) or isinstance(described, type | property)
+    text = inspect.cleandoc(described.__doc__ or "") if documented else ""
+    summary = " ".join(text.split("\n\n")[0].split()).replace("|", "\\|")
+    return f"| `{usage}` | {summary} |"
+
+
+def _member_rows(owner: type, label: str) -> Iterator[str]:
+    is_layer = any(base.__name__ == "Layer" for base in owner.__mro__[1:])
+    for name, member in vars(owner).items():
+        if name.startswith("_") or name in _INTERNAL.get(owner.__name__, ()):
+            continue
+        if isinstance(member, classmethod | staticmethod):
+            yield _row(f"{label}.{name}{_signature(getattr(owner, name))}", member.__func__)
+        elif not inspect.isfunction(member):
+            yield _row(f"{label}.{name}", member)
+        elif not (is_layer and name == "forward"):
+            yield _row(f"{label}.{name}{_signature(member, is_method=True)}", member)
+
+
+def _table(rows: list[str]) -> str:
+    return "\n".join(["| Name | Meaning |", "|---|---|", *rows]) + "\n"
+
+
+def _module_section(name: str, seen: set[int]) -> str:
+    module = importlib.import_module(name)
+    rows, repeated = [], []
+    for attribute in sorted(module.__all__, key=lambda text: (text[0].islower(), text.lower())):
+        value = getattr(module, attribute)
+        if inspect.ismodule(value):
+            assert value.__name__ in MODULES, f"{value.__name__} is public, and has no section"
+        elif id(value) in seen:
+            repeated.append(f"`{attribute}`")
+        else:
+            seen.add(id(value))
+            arguments = "" if isinstance(value, enum.EnumType) else _signature(value)
+            rows.append(_row(attribute + arguments, value))
+            if isinstance(value, type):
+                rows.extend(_member_rows(value, attribute))
+    also = f" It also has, from above: {', '.join(repeated)}." if repeated else ""
+    return f"## {name}\n\n{MODULES[name]}{also}\n\n{_table(rows)}"
+
+
+def render() -> str:
+    seen: set[int] = set()
+    sections = [_module_section(name, seen) for name in MODULES]
+    returned = [row for owner, label in _RETURNED.items() for row in _member_rows(owner, label)]
+    heading = (
+        "## Objects that you are given\n\n`compiled` is what `to_static` returns, `cache` what "
+        "`get_program_cache()` returns, and `block` one of a Program's blocks.\n"
+    )
+    return "\n".join([_INTRODUCTION, *sections, heading, _table(returned), _ATTRIBUTES])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
