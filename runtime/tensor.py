@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
@@ -17,8 +18,8 @@ from .errors import TranslationError
 from .places import CPUPlace, CUDAPlace
 from .staging.stage import Stage, active_stage, current_stage
 from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
-from .tape import graph
-from .tape.mode import Recording
+from .tape import conversions, graph
+from .tape.mode import Recording, mode
 from .tape.writes import member
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ class Tensor:
         edge = self._edge()
         if edge is None:
             raise untracked_error()
+        mode.conversion = None
         graph.propagate(
             edge, np.ones_like(self._data) if seed is None else seed._data, retain_graph
         )
@@ -150,6 +152,12 @@ class Tensor:
         if self._track is not None:
             self._track.share()
         return self._data
+
+    def _converted(self) -> Any:
+        """The data, for a function that does not know of Tensors, while it is traced."""
+        if isinstance(self._data, Array) and active_stage() is not None:
+            return staged_tape().converted(self._data)
+        return self._untracked()
 
     # Contents and places
 
@@ -218,6 +226,7 @@ class Tensor:
         return exchange.device_of(self._real("DLPack"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        conversions.note(self._track, sys._getframe(1))
         if hasattr(type(self._data), "get") and copy is not False:
             return np.asarray(self._data.get(), dtype)
         return np.array(self._untracked(), dtype, copy=copy)
@@ -232,6 +241,8 @@ class Tensor:
         return apply(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # It only permits a write, which the tape would not see.
+        kwargs.pop("overwrite_input", None)
         return apply(function, *args, **kwargs)
 
     # NumPy's interface
@@ -284,6 +295,8 @@ class Tensor:
         return int(self._data)
 
     def __float__(self) -> float:
+        if self._track is not None and conversions.is_storing_an_item(sys._getframe(1)):
+            conversions.note(self._track, sys._getframe(1))
         return float(self._untracked())
 
     def __round__(self, digits: int = 0) -> Tensor:

@@ -59,6 +59,11 @@ def _reachable(
     return found
 
 
+def _takes_complex_apart(op: Operation) -> bool:
+    """These are flat on real numbers only."""
+    return op.type in ("imag", "sign") and op.inputs[0].dtype.kind == "c"
+
+
 def _edges(ops: Iterable[Operation]) -> Iterator[tuple[Variable, Variable]]:
     for op in ops:
         for block in op.blocks:
@@ -75,5 +80,5 @@ def _edges(ops: Iterable[Operation]) -> Iterator[tuple[Variable, Variable]]:
         elif op.type in RULES:
             partials = zip(op.inputs, RULES[op.type], strict=True)
             yield from ((x, op.outputs[0]) for x, partial in partials if partial is not None)
-        elif op.type not in FLAT:
+        elif op.type not in FLAT or _takes_complex_apart(op):
             yield from ((x, output) for x in op.inputs for output in op.outputs)

@@ -21,6 +21,7 @@ class Differentiation:
     def __init__(self) -> None:
         self._tape = staged_tape()
         self._tape.is_live = True
+        self._tape.differentiations += 1
         self._watched: list[tuple[Variable, Any]] = []
 
     def watch(self, value: Any) -> Any:
@@ -36,6 +37,7 @@ class Differentiation:
 
     def gradients(self, value: Any) -> tuple[Any, ...]:
         """One for each watched argument, in order."""
+        self._tape.differentiations -= 1
         stage, staged = current_stage(), self._staged(value)
         if staged is None or staged.ndim or staged.dtype.kind == "c":
             raise TypeError(

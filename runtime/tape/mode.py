@@ -6,11 +6,15 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tostatic.runtime.errors import Location
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
     recording = True
+    conversion: Location | None = None
+    """The last line since `backward` at which NumPy took the values of a recorded Tensor."""
 
     def __init__(self) -> None:
         self.outer: list[bool] = []

@@ -13,7 +13,7 @@ import numpy as np
 from tostatic.runtime import tensor as tensors
 from tostatic.runtime.transfers import is_on_device
 
-from . import graph
+from . import conversions, graph
 from .calls import Call
 from .graph import Leaf, Node, Track
 from .memory import Saved, before_write, owner_of
@@ -159,6 +159,11 @@ class _Step:
             Saved(x) if id(x) in operands and x is not unread else _kept(x, x is unread)
             for x in call.inputs
         ]
+        self._conversion = mode.conversion
+        if self._conversion and not any(
+            holds_floats(x) for x in call.inputs if id(x) not in operands
+        ):
+            self._conversion = None
         self._sources: list[int] = []
         self._edges: list[graph.Edge] = []
         for key, source in sources.items():
@@ -181,6 +186,8 @@ class _Step:
             target._own_track().overwrite(target._data, node, result)
 
     def _backward(self, cotangents: list[Any]) -> Sequence[Any]:
+        if self._conversion is not None:
+            conversions.warn(self._conversion)
         given = {k: x for k, x in zip(self._results, cotangents, strict=True) if x is not None}
         inputs = [x.array if isinstance(x, Saved) else x for x in self._inputs]
         return _derivatives().run(

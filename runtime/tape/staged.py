@@ -14,14 +14,14 @@ import numpy as np
 
 from tostatic.runtime import functions, gradients
 from tostatic.runtime import tensor as tensors
-from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.errors import Location, TranslationError, user_location
 from tostatic.runtime.ir.program import Operation, Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.staging.stage import Stage
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Rows, Scalar, snapshot
 
-from . import graph
+from . import conversions, graph
 from .derivatives import call_staged
 from .mode import mode
 from .writes import holds_floats, written_by
@@ -57,7 +57,10 @@ class StagedTape:
         """What a `backward` has been through, which eagerly would have freed it."""
         self.is_live = False
         """Whether any gradient may be taken. Until then, nothing has to stop one."""
+        self.differentiations = 0
+        """How many calls that `grad` has made are being traced."""
         self._carried: set[Variable] = set()
+        self._conversions: list[tuple[Variable, Variable, Location | None]] = []
 
     def adopt(self, tensor: tensors.Tensor) -> tensors.Tensor:
         """The stand-in for a Tensor with real data."""
@@ -108,6 +111,25 @@ class StagedTape:
         if not self.is_live or array.dtype.kind not in "fc":
             return array
         return self._alias(array, self._stopped(array))
+
+    def converted(self, array: Array) -> Array:
+        """Under `grad`, a plain array has a gradient too. On the tape, it has none."""
+        if isinstance(array, Detached) or not mode.recording:
+            return self.untracked(array)
+        if self.differentiations:
+            return array
+        plain = self.untracked(array)
+        if plain is not array:
+            self._conversions.append((array.storage.read(), plain.storage.read(), user_location()))
+        return plain
+
+    def warn_of_conversions(
+        self, dependence: gradients.Dependence, results: list[Variable]
+    ) -> None:
+        upstream = dependence.before(results) if self._conversions else ()
+        for tracked, plain, location in self._conversions:
+            if tracked in dependence.varied and tracked not in self.spent and plain in upstream:
+                conversions.warn(location)
 
     def set_stop_gradient(self, tensor: tensors.Tensor, stops: bool) -> None:
         tensor = self.canonical(tensor)
@@ -164,6 +186,7 @@ class StagedTape:
         if not active:
             raise tensors.untracked_error()
         self._require_whole_graph(active, stand_ins)
+        self.warn_of_conversions(dependence, [result])
         self.stage.builder.constant(0.0)  # a trace that is only trying this out stops here
         found = gradients.gradients(self.stage.builder, {result: seed}, self.versions)
         self.stage.knowledge.forget()

@@ -62,10 +62,12 @@ def written_by(
     position = _written_position(function)
     if position is not None and position < len(args) and args[position] is not None:
         return (args[position],)
+    if function is np.nan_to_num and not kwargs.get("copy", args[1] if args[1:] else True):
+        return (*args[:1],)
     if not kwargs:
         return ()
-    if function is np.nan_to_num and not kwargs.get("copy", True):
-        return (*args[:1],)
+    if position == 0 and not args:
+        return tuple(kwargs[name] for name in ("a", "arr", "dst") if name in kwargs)
     out = kwargs.get("out")
     return () if out is None else out if isinstance(out, tuple) else (out,)
 

@@ -168,6 +168,12 @@ def test_what_where_discards_contributes_nothing():
     assert gradient(np.array([-1.0, 0.0, 4.0])).tolist() == [0, 0, 0.5]
 
 
+def test_an_imaginary_part_is_not_taken_for_a_constant():
+    for way in (by_transform, by_tape, by_compiled_call):
+        with pytest.raises(tostatic.TranslationError, match="complex numbers"):
+            way(lambda x: (np.exp(1j * x).imag + x).sum(), np.ones(2))
+
+
 def test_powers_at_zero():
     polynomial = tostatic.grad(lambda x: (x ** np.arange(3.0)).sum())
     assert polynomial(np.zeros(3)).tolist() == [0, 1, 0]

@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tostatic
 from support.differences import assert_close, by_compiled_call, by_differences, by_tape
@@ -82,6 +83,12 @@ def writing_methods(x):
     return (y * z * x).sum()
 
 
+def target_given_by_keyword(x):
+    y = x * 1
+    np.copyto(dst=y, src=x * x)
+    return np.apply_along_axis(lambda row: row @ row, 0, y)
+
+
 def plain_array_changed_after_use(x):
     scale = np.array([1.0, 2.0, 3.0])
     y = x * scale
@@ -103,6 +110,7 @@ def broadcast_view(x):
         overlapping_assignment,
         out_arguments,
         writing_methods,
+        target_given_by_keyword,
         plain_array_changed_after_use,
         broadcast_view,
     ],
@@ -136,34 +144,76 @@ def switched_off(x):
     return y
 
 
-def through_a_plain_array(x):
-    y = np.zeros(3)
-    y[:] = x
-    return y
-
-
 @pytest.mark.parametrize(
     "cut",
     [
         lambda x: x.detach(),
         lambda x: x.data[None][0],
         lambda x: x.numpy(),
-        lambda x: np.asarray(x)[None] * np.ones((1, 3)),
         lambda x: to_tensor(x),
-        lambda x: np.array([math.fabs(x[0]), np.float64(x[1]), to_tensor([x[2]])[0]]),
+        lambda x: to_tensor([x[0], x[1], x[2]]),
         lambda x: np.array([float(x[0]), x[1].item(), x.tolist()[2]]),
         no_grad()(lambda x: x + 0),
         under_no_grad,
         viewed_under_no_grad,
         merged_with_its_source,
         switched_off,
-        through_a_plain_array,
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_no_gradient_flows_where_the_tape_lets_go(cut):
     x = np.array([1.0, 2.0, 3.0])
     for way in (by_tape, by_compiled_call, by_backward_inside):
         assert_close(way(lambda x: (x * 1 * cut(x)).sum(), x), [x])
+
+
+def through_a_slice(x):
+    y = np.zeros(3)
+    y[:] = x
+    return y
+
+
+def through_elements(x):
+    y = np.zeros(3)
+    for position in range(3):
+        y[position] = x[position]
+    return y
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: np.asarray(x)[None] * np.ones((1, 3)),
+        lambda x: np.array([math.fabs(x[0]), np.float64(x[1]), x[2]]),
+        lambda x: np.eye(3).dot(x),
+        lambda x: scipy.special.logsumexp(x[None], axis=0),
+        through_a_slice,
+        through_elements,
+    ],
+)
+def test_a_gradient_that_a_plain_array_drops_is_warned_of_and_grad_keeps_it(convert):
+    def function(x):
+        return (x * 1 * convert(x)).sum()
+
+    x = np.array([1.0, 2.0, 3.0])
+    for way in (by_tape, by_compiled_call, by_backward_inside):
+        with pytest.warns(RuntimeWarning, match="plain NumPy array of a Tensor") as caught:
+            assert_close(way(function, x), [x])
+        assert {warning.filename for warning in caught} == {__file__}
+    assert_close([tostatic.grad(function)(to_tensor(x)).numpy()], [2 * x])
+
+
+@pytest.mark.filterwarnings("error")
+def test_looking_at_a_tensor_is_not_warned_of():
+    x, history = leaf(1, 2), np.zeros((2, 2))
+    for step in range(2):
+        y = x * x
+        np.testing.assert_allclose(y, [1, 4])
+        loss = (y * np.ones(2)).sum()
+        history[step, 0] = np.asarray(loss)
+        loss.backward()
+        history[step, 1] = loss
+    assert (history == 5).all() and x.grad.tolist() == [4, 8]
 
 
 def test_gradients_accumulate_until_cleared():

@@ -157,6 +157,7 @@ class Boundary:
         tape, block = trace.tape, trace.builder.program.global_block()
         given = {x for x, source in tape.versions.items() if trace.outside.find(source.tensor)}
         dependence = gradients.Dependence(block.ops, given)
+        tape.warn_of_conversions(dependence, [output.variable for output in self._outputs])
         failures: dict[Variable, Callable[[], Exception]] = {}
         for op in block.walk():
             varied = dependence.varied.intersection(op.outputs) - given

@@ -33,7 +33,7 @@ def array_operand(value: Any, tensors: bool = True) -> Any:
     if value is None or isinstance(value, Staged | int | float | str | type | slice | Rows):
         return value
     if isinstance(value, Tensor):
-        return value if tensors else value._untracked()
+        return value if tensors else value._converted()
     if isinstance(value, Variant):
         value._refuse()
     if isinstance(value, StagedRange):

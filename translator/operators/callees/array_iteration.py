@@ -15,6 +15,7 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.staging.values import Array, Scalar, from_index
+from tostatic.runtime.tensor import Tensor, apply
 from tostatic.translator.tracing.regions import Variables
 
 from ..array_calls import array_operand
@@ -163,6 +164,8 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 @handles(np.apply_along_axis)
 def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(arr, Tensor):
+        return apply(_apply_along_axis, func1d, axis, arr, *args, **kwargs)
     array, function = _array(arr), convert_call(func1d)
     axis = conversion.to_axis(axis, array.ndim)
     lines: Any = np.moveaxis(array, axis, -1)
