@@ -147,6 +147,11 @@ class _Functions:
         fields = [parameter.replace("restrict ", "") for parameter in inputs]
         arguments = [*(f"job->{name}" for name in names), "begin", "end - begin"]
         parts = Local("parts", INT64, 1)
+        if not isinstance(kernel.work, int):  # a loop may call it for many short slices
+            results = (f"result{number}" for number in range(len(kernel.results)))
+            whole = ", ".join([*names, "0", writer.index(extent), *results])
+            is_small = f"{writer.index(kernel.work)} < {WORK_WORTH_SHARING}"
+            writer.line(f"if ({is_small}) return {function}({whole});")
         for local, buffer in partials.items():
             item, name = scalar.type_name(local.dtype), writer.name(buffer)
             writer.line(f"{item} {name}[MAXIMUM_PARTS];")

@@ -53,14 +53,22 @@ def call_on_host(
     """
     stage = current_stage()
     packer = stage.packer()
-    make_arguments = packer.pack((tuple(args), dict(kwargs)))
+    make_positional = packer.pack(tuple(args))
+    make_keywords = packer.pack(dict(kwargs))
     stated = [size for result in results for size in result.shape if size is not None]
     size_positions = {symbol: packer.position(symbol) for symbol in variables_in(stated)}
-    location = user_location()
+    location, has_keywords, accepted = user_location(), bool(kwargs), _quick_check(results)
+
+    def make_arguments(values: Sequence[Any]) -> Any:
+        return make_positional(values), make_keywords(values)
 
     def run(*values: Any) -> list[Any]:
-        positional, keywords = make_arguments(values)
-        returned = function(*positional, **keywords)
+        if has_keywords:
+            returned = function(*make_positional(values), **make_keywords(values))
+        else:
+            returned = function(*make_positional(values))
+        if accepted is not None and (outputs := accepted(returned)):
+            return outputs
         sizes: Any = {symbol: int(values[position]) for symbol, position in size_positions.items()}
         return _checked(name, returned, results, sizes, location) if results else []
 
@@ -77,6 +85,27 @@ def call_on_host(
         Array.new(variable) if result.kind == "array" else Scalar(variable, result.kind == "python")
         for variable, result in zip(contents, results, strict=True)
     ]
+
+
+def _quick_check(results: Sequence[Result]) -> Callable[[Sequence[Any]], list[Any] | None] | None:
+    """Passes the usual answer, one number or dense array, at a tenth of the cost of `_checked`."""
+    if len(results) != 1:
+        return None
+    ((dtype, shape, _),) = results
+    scalar_type = dtype.type
+    python_type = {"?": bool, "d": float, "D": complex}.get(dtype.char)
+
+    def number(returned: Sequence[Any]) -> list[Any] | None:
+        kind = type(returned[0]) if len(returned) == 1 else object
+        return [scalar_type(returned[0])] if kind is scalar_type or kind is python_type else None
+
+    def array(returned: Sequence[Any]) -> list[Any] | None:
+        if len(returned) != 1 or type(value := returned[0]) is not np.ndarray:
+            return None
+        fits = value.shape == shape and value.dtype == dtype and value.flags.c_contiguous
+        return [value] if fits else None
+
+    return array if shape else number
 
 
 def _checked(

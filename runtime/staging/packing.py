@@ -51,6 +51,9 @@ class Packer:
             return lambda values: slice(*parts(values))
         if isinstance(value, tuple):
             items, kind = [self.pack(item) for item in value], type(value)
+            if kind is tuple and len(items) == 1:  # the arguments of most host ops
+                (only,) = items
+                return lambda values: (only(values),)
             return lambda values: tuple.__new__(kind, [item(values) for item in items])
         return self.other(value)
 

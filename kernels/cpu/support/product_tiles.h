@@ -165,7 +165,8 @@ static void NAMED(mirror_upper_half)(Item *matrix, Integer size) {
 }
 
 static int NAMED(multiply)(const Single *one) {
-    if (one->rows == 1 && one->left_inner == 1) return NAMED(multiply_vector)(one);
+    if (one->rows == 1)
+        return one->left_inner == 1 ? NAMED(multiply_vector)(one) : NAMED(multiply_strided)(one);
     /* Reading the right matrix takes about as long as multiplying it by a few rows. */
     Integer work = (one->rows + 4) * one->inner * (one->columns + WIDTH) * sizeof(Item) / 4;
     Grid grid = grid_for(one, work, TILE_ROWS, PANEL);

@@ -117,3 +117,16 @@ static int NAMED(multiply_vector)(const Single *one) {
     support->release(partials);
     return !parts;
 }
+
+/* A column of some matrix is first made a row of adjacent items. */
+static int NAMED(multiply_strided)(const Single *one) {
+    Item small[256];
+    Item *row = one->inner <= 256 ? small : support->acquire(one->inner, one->inner, sizeof(Item));
+    TRY(!row);
+    for (Integer k = 0; k < one->inner; k++) row[k] = ((const Item *)one->left)[k * one->left_inner];
+    Single adjacent = *one;
+    adjacent.left = (const char *)row, adjacent.left_inner = 1;
+    int failed = NAMED(multiply_vector)(&adjacent);
+    if (row != small) support->release(row);
+    return failed;
+}

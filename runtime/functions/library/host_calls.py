@@ -89,7 +89,9 @@ class LaidOut:
     """For each written array, where it stands among the leaves of the arguments."""
     orders: list[tuple[int, ...]]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Sequence[Any]:
+        if not self.places and not self._transposed:
+            return self.function(*args, **kwargs)
         written = []
         if self.places:
             real = leaves((args, kwargs))
