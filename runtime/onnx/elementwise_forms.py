@@ -6,6 +6,7 @@ Narrower operands are widened and the result is cast back, which wraps and round
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -204,12 +205,25 @@ def _floor_divide(x: Value, y: Value) -> Value:
 
 @_form("i")
 def _power(x: Value, y: Value) -> Value:
+    """By repeated squaring, since ONNX Runtime's `Pow` rounds to a float."""
+
+    def step(_: Value, result: Value, square: Value, rest: Value) -> list[Value]:
+        return [where((rest & 1).equals(1), result * square, result), square * square, rest / 2]
+
     if y.known is None or y.known.ndim or y.known < 0:
-        raise NoForm("ONNX Runtime rounds integer powers, so the exponent has to be a constant")
+        zeros, bits = x * 0 + y * 0, x.graph.constant(8 * y.dtype.itemsize - 1, INT64)
+        return x.graph.repeat(bits, [zeros + 1, x, y], step)[0]
     result = x * 0 + 1
     for digit in f"{int(y.known):b}":
         result = result * result * x if digit == "1" else result * result
     return result  # type: ignore[no-any-return]
+
+
+@_form("i")
+def _power_overflows(x: Value, y: Value) -> Any:
+    count = y.apply("Max", 0).apply("Min", 64)
+    rounded = x.cast(FLOAT64).apply("Pow", count.cast(FLOAT64))
+    return abs(rounded - _power(x, count).cast(FLOAT64)) > 2.0**62
 
 
 def _power_of_two(count: Value, limit: int) -> Value:
@@ -225,6 +239,12 @@ _define("left_shift", "i", lambda x, y: x.cast(INT64) * _power_of_two(y, 64))
 def _right_shift(x: Value, y: Value) -> Value:
     divisor = _power_of_two(y, 63)
     return where(divisor.equals(0), -(x < 0).cast(INT64), floor_quotient(x.cast(INT64), divisor))
+
+
+@_form("i")
+def _left_shift_overflows(x: Value, y: Value) -> Any:
+    count = y.apply("Max", 0)
+    return ~_right_shift(x * _power_of_two(count, 64), count).equals(x) & _truth(x)
 
 
 # Signs and whole parts
@@ -251,11 +271,42 @@ _define("modf_fraction", "f", lambda x: where(_is_infinite(x), 0, x - _trunc(x))
 # Functions that ONNX lacks, or that ONNX Runtime has only for float32
 
 
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Any:
+    """The constant term comes first."""
+    return functools.reduce(lambda total, each: total * x + each, coefficients[::-1])
+
+
+@functools.cache
+def _erfc_coefficients() -> list[float]:
+    """Of `(1 + 2x) exp(x**2) erfc(x)`, which is nearly flat in `t = (x - 4) / (x + 4)`."""
+    import scipy.special
+
+    chebyshev = np.polynomial.chebyshev
+    t = chebyshev.chebpts1(256)
+    x = 4 * (1 + t) / (1 - t)
+    wanted = (1 + 2 * x) * scipy.special.erfcx(x)
+    fit = chebyshev.chebfit(t, wanted, 23)
+    fit += chebyshev.chebfit(t, wanted - chebyshev.chebval(t, fit), 23)  # the solver's rounding
+    return [*map(float, chebyshev.cheb2poly(fit))]
+
+
+@_form("f")
+def _erfc(x: Value) -> Value:
+    size = abs(x).cast(FLOAT64)
+    size = where(size > 28, 28, size)  # the result has underflowed by then
+    # The square of the leading bits is exact, and `exp` would magnify any rounding.
+    head = _floor(size * 4096) / 4096
+    decay = _exp(-head * head) * _exp((head - size) * (head + size))
+    tail = decay * _polynomial((size - 4) / (size + 4), _erfc_coefficients()) / (1 + 2 * size)
+    return where(x < 0, 2 - tail, tail)
+
+
 @_form("f")
 def _erf(x: Value) -> Value:
-    if x.dtype != FLOAT32:
-        raise NoForm("ONNX Runtime has it only for float32")
-    return x.apply("Erf")
+    if x.dtype == FLOAT32:
+        return x.apply("Erf")
+    series = [(-1) ** n * 2 / (math.pi**0.5 * math.factorial(n) * (2 * n + 1)) for n in range(19)]
+    return where(abs(x) < 1, x * _polynomial(x * x, series), 1 - _erfc(x))
 
 
 @_form("f")

@@ -96,7 +96,7 @@ def element_type(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
-def declare(value: Value, shape: Sequence[int | str | None]) -> Any:
+def declare(value: Value, shape: Sequence[int | str | None] | None) -> Any:
     return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
 
 
@@ -167,6 +167,21 @@ class Graph:
         finally:
             self._nodes.pop()
             self._remembered.pop()
+
+    def repeat(
+        self, count: Value, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
+    ) -> list[Value]:
+        """A `Loop` of `step(counter, *carried)`. Any further results of that are stacked."""
+        parameters = [self.value(INT64), self.value(BOOL), *(self.value(x.dtype) for x in initial)]
+        counter, proceed, *carried = parameters
+        with self.subgraph() as nodes:
+            results = [x.apply("Identity") for x in (proceed, *step(counter, *carried))]
+        inputs = [declare(counter, []), declare(proceed, []), *(declare(x, None) for x in carried)]
+        declared = [declare(x, None) for x in results]
+        body = helper.make_graph(nodes, self.value(BOOL, "step").name, inputs, declared)
+        outputs = [self.value(x.dtype) for x in results[1:]]
+        self.append("Loop", [count, self.constant(True), *initial], outputs, body=body)
+        return outputs
 
     def model(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         graph = helper.make_graph(self._nodes[0], name, inputs, outputs)

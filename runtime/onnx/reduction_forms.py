@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 
-from tostatic.kernels.index import at_least, product
+from tostatic.kernels.index import Index, Shape, at_least, product
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation, Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import identity
 from tostatic.runtime.passes.rewriting import made_by
 
-from .elementwise_forms import FLOAT32, INT32, is_nan, widened
-from .graph import NoForm, Value, where
+from .elementwise_forms import FLOAT32, INT32, apply, is_nan, widened
+from .graph import Value, where
 from .tensors import Tensors
 
 _LONGEST_NARROW_SUM = 4096
@@ -48,7 +48,7 @@ def reduce(tensors: Tensors, op: Operation) -> Value:
     if combine.name == "add":
         return _integer_sum(tensors, op.inputs[0], axes).cast(x.dtype)
     if combine.name not in ("maximum", "minimum"):
-        raise NoForm(f"ONNX cannot reduce integers with `{combine.name}`")
+        return _reduce_in_a_loop(tensors, op)
     op_type, wide = combine.name[:3].title(), widened(x)
     extreme = _fold(f"Reduce{op_type}", wide, axes)
     if x.dtype.kind == "f":
@@ -61,12 +61,33 @@ def _integer_sum(tensors: Tensors, variable: Variable, axes: tuple[int, ...]) ->
     x, cast = tensors.full(variable).cast(INT64), made_by(variable, elementwise.cast)
     if cast is not None and cast.inputs[0].dtype.char in "?bBhH" and variable.dtype == INT64:
         return _fold("ReduceSum", x, axes)
-    kept = [axis for axis in range(variable.ndim) if axis not in axes]
-    outer, inner = (tuple(variable.shape[axis] for axis in each) for each in (kept, axes))
+    matrix, outer, count = _as_rows(tensors, x, variable.shape, axes)
+    ones = tensors.scalar(1).apply("Expand", tensors.vector([count, 1]))
+    return tensors.reshape(matrix.apply("MatMul", ones), (product(outer), 1), outer)
+
+
+def _as_rows(
+    tensors: Tensors, x: Value, shape: Shape, axes: tuple[int, ...]
+) -> tuple[Value, Shape, Index]:
+    """A matrix whose rows run along `axes`, the other axes' sizes, and the length of a row."""
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    outer, inner = (tuple(shape[axis] for axis in each) for each in (kept, axes))
     moved = x.apply("Transpose", perm=[*kept, *axes])
     matrix = tensors.reshape(moved, outer + inner, (product(outer), product(inner)))
-    ones = tensors.scalar(1).apply("Expand", tensors.vector([product(inner), 1]))
-    return tensors.reshape(matrix.apply("MatMul", ones), (product(outer), 1), outer)
+    return matrix, outer, product(inner)
+
+
+def _reduce_in_a_loop(tensors: Tensors, op: Operation) -> Value:
+    (variable,), combine = op.inputs, op.attributes["combine"]
+    x = tensors.full(variable)
+    matrix, outer, count = _as_rows(tensors, x, variable.shape, op.attributes["axes"])
+
+    def step(column: Value, total: Value) -> list[Value]:
+        return [apply(combine.name, [total, matrix.apply("Gather", column, axis=1)], x.dtype)]
+
+    start = x.like(identity(combine, x.dtype)).apply("Expand", tensors.vector([product(outer)]))
+    (total,) = x.graph.repeat(tensors.scalar(count), [start], step)
+    return tensors.reshape(total, (product(outer),), outer)
 
 
 def arg_reduce(tensors: Tensors, op: Operation) -> Value:
@@ -82,9 +103,28 @@ def arg_reduce(tensors: Tensors, op: Operation) -> Value:
 def scan(tensors: Tensors, op: Operation) -> Value:
     x, name = tensors.full(op.inputs[0]), op.attributes["combine"].name
     if name != "add" and not (x.dtype == BOOL and _ON_BOOLS.get(name) == "any"):
-        raise NoForm(f"ONNX cannot accumulate with `{name}`")
+        return _scan_in_a_loop(tensors, op)
     axis = tensors.scalar(op.attributes["axis"])
     return widened(x, ignores_sign=True).apply("CumSum", axis).cast(x.dtype)
+
+
+def _scan_in_a_loop(tensors: Tensors, op: Operation) -> Value:
+    (variable,), axis, name = op.inputs, op.attributes["axis"], op.attributes["combine"].name
+    x, count = tensors.full(variable), variable.shape[axis]
+    others = variable.shape[:axis] + variable.shape[axis + 1 :]
+
+    def step(position: Value, earlier: Value) -> list[Value]:
+        item = x.apply("Gather", position, axis=axis)
+        combined = apply(name, [earlier, item], x.dtype)
+        return [apply("where", [position.equals(0), item, combined], x.dtype)] * 2
+
+    start = x.like(0).apply("Expand", tensors.vector(others))
+    _, stacked = x.graph.repeat(tensors.scalar(count), [start], step)
+    # A loop that never runs does not know the shape of what it would have stacked.
+    stacked = stacked.apply("Reshape", tensors.vector([count, *others]), allowzero=1)
+    return stacked.apply(
+        "Transpose", perm=[*range(1, axis + 1), 0, *range(axis + 1, variable.ndim)]
+    )
 
 
 def matmul(tensors: Tensors, op: Operation) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tostatic.kernels.index import substitute
 from tostatic.runtime.errors import Location, TranslationError
-from tostatic.runtime.functions.library.host_calls import LaidOut
+from tostatic.runtime.functions.library.host_calls import AsComplex, LaidOut
 from tostatic.runtime.functions.library.trees import leaves, map_leaves
 from tostatic.runtime.ir.program import Operation, Variable
 from tostatic.runtime.ops.structure import Failure, HostFunction
@@ -104,6 +104,8 @@ class LibraryCall:
     kwargs: dict[str, Any]
     orders: Sequence[tuple[int, ...]] = ()
     written: Sequence[Sequence[int]] = ()
+    as_complex: bool = False
+    """See `AsComplex`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +130,8 @@ def describe_call(host: Operation) -> LibraryCall:
     if not isinstance(callee, LaidOut):
         return LibraryCall("print" if callee is print else name, args, kwargs)
     written = [[place - skipped for place in same] for same in callee.places]
-    return LibraryCall(name, args[skipped:], kwargs, callee.orders, written)
+    as_complex = isinstance(callee.function, AsComplex)
+    return LibraryCall(name, args[skipped:], kwargs, callee.orders, written, as_complex)
 
 
 def saved_call(
@@ -137,7 +140,8 @@ def saved_call(
     outputs: Sequence[Variable],
     location: Location | None,
 ) -> SavedCall:
-    function = _function_named(call.name)
+    named = _function_named(call.name)
+    function = AsComplex(named) if call.as_complex else named
     count = len(leaves((call.args, call.kwargs)))
     for same in call.written:
         expect(same and all(0 <= place < count for place in same), "no such argument is written")

@@ -258,8 +258,14 @@ class _Reader:
             )
             return named_function(name, settings)
         expect(tag == "library", f"{tag!r:.60} is not a kind of function")
-        name, args, kwargs, orders, written = record(
-            content, name=str, args=list, kwargs=dict, orders=list, written=list
+        name, args, kwargs, orders, written, as_complex = record(
+            content,
+            name=str,
+            args=list,
+            kwargs=dict,
+            orders=list,
+            written=list,
+            as_complex=(bool, False),
         )
         decoder = NestDecoder(op.inputs, self._array)
         call = effects.LibraryCall(
@@ -268,6 +274,7 @@ class _Reader:
             {key: decoder.decode(nest) for key, nest in kwargs.items()},
             [tuple(of_type(axis, int) for axis in order) for order in orders],
             [[of_type(place, int) for place in places] for places in written],
+            as_complex,
         )
         return effects.saved_call(call, op.inputs, op.outputs, op.location)
 

@@ -138,11 +138,12 @@ _NUMPY_FUNCTIONS = """
     histogramdd i0 insert interp intersect1d isin kaiser kron lexsort median nanmedian
     nanpercentile nanquantile packbits pad partition percentile place poly polyadd polyder polydiv
     polyfit polyint polymul polysub polyval put put_along_axis putmask quantile ravel_multi_index
-    real_if_close repeat resize roots searchsorted setdiff1d setxor1d sort sort_complex trapezoid
-    trim_zeros union1d unique unique_all unique_counts unique_inverse unique_values unpackbits
-    unravel_index unwrap vander
+    real_if_close repeat require resize roots searchsorted setdiff1d setxor1d sort sort_complex
+    trapezoid trim_zeros union1d unique unique_all unique_counts unique_inverse unique_values
+    unpackbits unravel_index unwrap vander
 """.split()
 _ARRAY_METHODS = "argpartition byteswap choose partition put searchsorted sort view".split()
+_UFUNC_METHODS = "accumulate at outer reduce reduceat".split()
 _DRAWS = """
     beta binomial chisquare choice dirichlet exponential f gamma geometric gumbel hypergeometric
     laplace logistic lognormal logseries multinomial multivariate_normal negative_binomial
@@ -151,7 +152,9 @@ _DRAWS = """
     standard_exponential standard_gamma standard_normal standard_t triangular uniform vonmises wald
     weibull zipf
 """.split()
-_SCIPY_FUNCTIONS = {
+_LISTED_FUNCTIONS = {
+    "numpy.testing": """assert_allclose assert_almost_equal assert_approx_equal
+        assert_array_almost_equal assert_array_equal assert_array_less assert_equal""".split(),
     "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb".split(),
     "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess".split(),
     "scipy.stats": """rankdata zscore skew kurtosis moment sem variation entropy gmean hmean iqr
@@ -176,8 +179,11 @@ def array_function(name: str) -> Callable[..., Any] | None:
     if module == "numpy":
         found = vars(np).get(short)
         return found if short in _NUMPY_FUNCTIONS or isinstance(found, np.ufunc) else None
-    if short in _SCIPY_FUNCTIONS.get(module, ()):
+    if short in _LISTED_FUNCTIONS.get(module, ()):
         return getattr(importlib.import_module(module), short, None)
+    if short in _UFUNC_METHODS and module.count(".") < 3:
+        ufunc = array_function(module)
+        return getattr(ufunc, short) if isinstance(ufunc, np.ufunc) else None
     package, _, member = module.rpartition(".")
     if package == "scipy.stats" and short in _DISTRIBUTION_METHODS:
         stats = importlib.import_module(package)

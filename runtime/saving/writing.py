@@ -161,6 +161,7 @@ class _Writer:
                 "kwargs": {name: self.nest(nest) for name, nest in call.kwargs.items()},
                 "orders": [[*order] for order in call.orders],
                 "written": [[*places] for places in call.written],
+                **({"as_complex": True} if call.as_complex else {}),
             }
         }
 

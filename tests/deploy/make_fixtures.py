@@ -84,7 +84,9 @@ def resize(image, scores):
     np.put(diagonal, [0], [-1.0])
     scores[1:] -= scores[:-1]
     turned = np.fft.fft(np.roll(image, 2, axis=1)[-5:, 1::2].T, axis=1).real.ravel("K")
-    return halved, np.array(kept), grown, diagonal, turned, np.unique(image), scores + 0
+    np.testing.assert_array_less(np.add.reduceat(scores, [0, 2]), 99)
+    radius = np.abs(np.linalg.eigvals(image[:2, :2] - 3)).max()
+    return halved, np.array(kept), grown, diagonal, turned, np.unique(image), scores + 0, radius
 
 
 def trainer():

@@ -1,5 +1,7 @@
 """Exported functions pass the checker, and ONNX Runtime computes what NumPy does."""
 
+import math
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -87,11 +89,22 @@ def test_workloads(exported, name):
     lambda x: (np.sort(x, axis=1), np.argsort(x, kind="stable"), x.cumsum(axis=0)),
     lambda x: (x.std(axis=(0, 2)), (x > 0).sum(), x.astype(int).sum(axis=1), x.argmin(axis=1)),
     lambda x: (x, 3, len(x), x.astype(int) ** 3),
+    lambda x: (x.cumprod(axis=1), np.minimum.accumulate(x[0, 0]), x[:, :0].cumprod(axis=1)),
+    lambda x: (x.astype(int).prod(axis=(0, 2)), 3 ** np.arange(9 * len(x)), 2 ** len(x) << len(x)),
 )
 def test_array_expressions(exported, function):
     x = numbers(2, 3, 4)
     for spec in (x, InputSpec([None, None, 4], "float64")):
         assert_agrees(exported(function, [spec])(x), function(x))
+
+
+def test_error_functions_in_float64(exported):
+    def both(x):
+        return scipy.special.erf(x), scipy.special.erfc(x)
+
+    x = np.concatenate([np.linspace(-7, 26, 3001), [1e-300, 0, np.inf, -np.inf, np.nan]])
+    for got, wanted in zip(exported(both, [VECTOR])(x), (math.erf, math.erfc), strict=True):
+        np.testing.assert_allclose(got, [*map(wanted, x)], 4e-15)
 
 
 def test_a_long_float32_sum_stays_accurate(exported):
@@ -119,7 +132,6 @@ def test_a_failed_check_fails_the_run_and_names_the_line(exported):
     "function, message",
     [
         (lambda x: scipy.special.gammaln(x), "`lgamma` on float64 has no ONNX form"),
-        (lambda x: np.cumprod(x), "cannot accumulate with `multiply`"),
         (lambda x: np.fft.fft(x).real, "`numpy.fft.fft` has no ONNX form"),
         (lambda x: x * 1j, "no complex numbers"),
         (lambda x: x.fill(0), "it writes to `x`"),

@@ -21,8 +21,8 @@ from tostatic.runtime.saving.reading import decode
 from tostatic.runtime.saving.writing import encode
 
 WITHOUT_ONNX_FORM = """
-    bitwise_count erfc frexp_exponent frexp_mantissa gamma gcd lcm ldexp left_shift_overflows lgamma
-    make_complex nextafter power_overflows segment_reduce segment_spread spacing from_bits to_bits
+    bitwise_count frexp_exponent frexp_mantissa gamma gcd lcm ldexp lgamma make_complex nextafter
+    segment_reduce segment_spread spacing from_bits to_bits
 """.split()
 WITH_ONNX_FORM = [name for name in NAMES if name not in WITHOUT_ONNX_FORM]
 NEVER_READ_WEIGHTS = ("constant", "empty", "index", "bounded")

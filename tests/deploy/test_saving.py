@@ -205,6 +205,10 @@ def test_writes_reach_arguments_and_state(reloaded, path, backend):
     lambda a: scipy.linalg.expm(a / 8),
     lambda a: scipy.stats.norm.cdf(a, scale=9),
     lambda a: np.linalg.inv(a * 0),
+    lambda a: np.linalg.eigvals(a + a.T),
+    lambda a: tuple(np.linalg.eig(a - a.T)),
+    lambda a: np.maximum.reduceat(a, [0, 2]),
+    lambda a: np.testing.assert_allclose(a, a.T),
     lambda a: round(float(a[0, 0]) / 3, 2),
     lambda a: math.comb(int(abs(a[0, 0])) + 5, 2),
 )

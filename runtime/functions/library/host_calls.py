@@ -109,6 +109,18 @@ class LaidOut:
         return [(k, order) for k, order in enumerate(self.orders) if list(order) != sorted(order)]
 
 
+@dataclass(frozen=True)
+class AsComplex:
+    """`function`, giving whether its results are real, then each of them as complex."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        results = leaves(self.function(*args, **kwargs))
+        widened = [each.astype(np.result_type(each.dtype, 1j), order="C") for each in results]
+        return [np.bool_(results[0].dtype.kind != "c"), *widened]
+
+
 def run_on_host(
     name: str,
     function: Callable[..., Sequence[Any]],

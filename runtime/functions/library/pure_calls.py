@@ -66,7 +66,8 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
         sizes = _sizes(name, function, args, kwargs, trial, outcome)
         expected = [Expected(models[k], sizes[k]) for k in computed]
         flat = _returning(name, function, computed, models)
-        values = run_on_host(name, flat, args, kwargs, expected, written, _RAISED_BY_DATA)
+        title = purity.full_name(function)
+        values = run_on_host(title, flat, args, kwargs, expected, written, _RAISED_BY_DATA)
     for k, value in zip(computed, values, strict=True):
         _note_views(value, models[k], pairs)
     by_position = dict(zip(computed, values, strict=True))

@@ -178,6 +178,14 @@ def public_name(function: Any) -> str | None:
     return None
 
 
+def full_name(function: Any) -> str:
+    """Like `pure_name`, but a method of a ufunc also says of which."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{pure_name(owner)}.{function.__name__}"
+    return pure_name(function)
+
+
 def pure_name(function: Any) -> str:
     """The full name of a function that is known to be pure. Anything else is refused."""
     name = public_name(function)

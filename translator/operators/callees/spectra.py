@@ -9,21 +9,14 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import functions
-from tostatic.runtime.functions.library.host_calls import Expected, run_on_host
-from tostatic.runtime.functions.library.trees import leaves, map_leaves
+from tostatic.runtime.functions.library.host_calls import AsComplex, Expected, run_on_host
+from tostatic.runtime.functions.library.trees import map_leaves
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing.branches import branch
 from tostatic.translator.tracing.trace import current_trace
 
 from ..array_calls import array_operand, call_array_function
 from .table import handles
-
-
-def _as_complex(function: Callable[..., Any], values: Any) -> list[Any]:
-    """Whether the results are real, then each of them as complex."""
-    results = leaves(function(values))
-    widened = [each.astype(np.result_type(each.dtype, 1j), order="C") for each in results]
-    return [np.bool_(results[0].dtype.kind != "c"), *widened]
 
 
 def _real_or_complex(function: Callable[..., Any], rank: int, /, *args: Any, **kwargs: Any) -> Any:
@@ -33,19 +26,18 @@ def _real_or_complex(function: Callable[..., Any], rank: int, /, *args: Any, **k
     array = functions.as_array(array_operand(args[0])) if is_plain else None
     if (
         array is None
-        or trace.exporting  # a saved Program names only the library's own functions
         or array.ndim != rank
         or array.dtype.kind == "c"
         or trace.knowledge.known(array.read()) is not None
     ):
         return call_array_function(function, args, kwargs)
     model = function(np.ones((2,) * rank, array.dtype))
-    flag, *models = _as_complex(lambda _: model, None)
+    flag, *models = AsComplex(lambda: model)()
     size = None if function is np.roots else array.sizes[0]
     expected = [Expected(flag, ()), *(Expected(each, (size,) * each.ndim) for each in models)]
     is_real, *results = run_on_host(
         f"{function.__module__}.{function.__name__}",
-        functools.partial(_as_complex, function),
+        AsComplex(function),
         (array,),
         {},
         expected,
