@@ -56,7 +56,6 @@ _NOTES = """\
 | `searchsorted`, `interp` | Unsorted points are refused (not by `searchsorted` of one key). |
 | `broadcast_arrays`, `as_strided` | A write to a view whose items may overlap is refused. |
 | `as_strided` | The array has no gaps, and the view stays inside it. |
-| `real`, `imag`, `view(dtype)` | Reading the view after a write to the original is refused. |
 | `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
 | `matrix_power` | An exponent that comes from the data is refused if it is negative. |
 | `split` | The number of pieces is known while tracing. |

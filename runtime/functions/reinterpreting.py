@@ -1,56 +1,83 @@
 """Views whose items have another dtype than their memory: `.real`, `.imag` and `.view(dtype)`.
 
-A storage has one dtype, so each of these is a copy that passes writes on to the original.
+A storage has one dtype, so each of these has one of its own that mirrors the original.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tostatic.kernels.index import Shape, contiguous_strides
 from tostatic.kernels.ir import DType
+from tostatic.runtime.errors import Location
 from tostatic.runtime.ir.program import AXES, Variable
+from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Scalar, Staged
+from tostatic.runtime.staging.values import Array, Scalar, Staged, View
 
 from .assignment import assign
 from .casting import is_weak, scalar, supported_dtype
 from .checks import is_equal, require
 from .conversion import as_array
-from .layout import Layout, alias, layout_like, reindexed, transposed
+from .layout import Layout, alias, is_contiguous, layout_like, reindexed, transposed
 from .operators import to_int
 from .registry import NoLowering, implements, method, property_of
 from .ufuncs import call_ufunc
 from .variables import apply, cast, integer, literal, positions
 
 
-class _Mirror(Storage):
-    """After a write to the original, reading this is refused, as for any other alias."""
+class Mirror(Storage):
+    """Keeps no contents: each read derives them from the original, and each write goes to it."""
 
-    def __init__(self, variable: Variable, store: Callable[[Variable], None]) -> None:
-        super().__init__(variable)
-        self._store = store
+    def __init__(
+        self,
+        original: Array,
+        load: Callable[[], Variable],
+        store: Callable[[Variable], None],
+        take: Callable[[Any], Any],
+        strides: Shape | None,
+    ) -> None:
+        super().__init__(load(), strides)
+        self.original = original
+        self.take = take
+        """Gives the real view from the real original."""
+        self._load, self._store = load, store
+
+    def version(self) -> Variable:
+        return self._load()
 
     def write(self, variable: Variable) -> None:
         self._store(variable)
-        self.stage.journal.write(self.spoiled, None)
-        self.advance(variable)
         self.written = True
+
+    def spoil(self, write: Location | None) -> None:
+        """Whatever spoils this is an alias of the original too, and spoils that."""
 
 
 def _mirror(
     original: Array,
     layout: Layout,
-    there: Callable[[Variable], Variable],
-    back: Callable[[Variable], Variable],
+    strides: Shape | None,
+    convert: Callable[[Variable], Variable],
+    store: Callable[[Array, Variable], None],
+    take: Callable[[Any], Any],
 ) -> Array:
     stored = transposed(original, layout.order)
-    copy = layout.new(there(stored.read()))
-    storage = _Mirror(copy.storage.read(), lambda variable: stored.write(back(variable)))
+    storage = Mirror(
+        original,
+        lambda: convert(stored.read()),
+        lambda variable: store(stored, variable),
+        take,
+        strides and layout.arrange(strides),
+    )
     storage.may_alias(original.storage)
-    return Array(storage, copy.window, original.writeable)
+    window = dataclasses.replace(View.whole(storage.type.shape, layout.order), strides=strides)
+    return Array(storage, window, original.writeable)
 
 
 def _part(name: str, value: Any) -> Any:
@@ -68,12 +95,18 @@ def _part(name: str, value: Any) -> Any:
         zeros.writeable = False
         return zeros
 
-    def with_part(new: Variable) -> Variable:
-        old = layout.read(value)
-        parts = (new if each == name else apply(each, old) for each in ("real", "imag"))
-        return apply("make_complex", *parts)
+    def store(target: Array, new: Variable) -> None:
+        op = new.producer
+        if op and op.primitive is structure.write and op.inputs[0] is apply(name, target.read()):
+            # A write to one item must not cost a pass over all of them.
+            target = reindexed(target, op.attributes["shape"], op.attributes["map"])
+            new = op.inputs[1]
+        parts = (new if each == name else apply(each, target.read()) for each in ("real", "imag"))
+        target.write(apply("make_complex", *parts))
 
-    return _mirror(value, layout, lambda variable: apply(name, variable), with_part)
+    strides = value.window.strides and tuple(2 * stride for stride in value.window.strides)
+    take = operator.attrgetter(name)
+    return _mirror(value, layout, strides, lambda whole: apply(name, whole), store, take)
 
 
 def set_part(array: Array, name: str, value: Any) -> None:
@@ -170,23 +203,31 @@ def _view(value: Staged, dtype: Any = None) -> Array:
     if dtype.kind == "b":
         raise NoLowering("a bool view could hold bytes other than 0 and 1", "use `astype(bool)`")
     layout = layout_like(array)
+    strides = array.window.strides
     if source.itemsize != dtype.itemsize or "c" in source.kind + dtype.kind:
-        layout = _with_last_axis_contiguous(array, dtype, layout)
+        strides = _resized_strides(array, dtype, layout)
 
-    def back(variable: Variable) -> Variable:
+    def store(target: Array, variable: Variable) -> None:
         if source.kind == "b":
             raise NoLowering("this writes to a bool array through a view", "write to the array")
         restored = Array.new(_reinterpreted(variable, source))
-        return reindexed(restored, layout.arrange(array.sizes), AXES[: array.ndim]).read()
+        target.write(reindexed(restored, target.sizes, AXES[: array.ndim]).read())
 
-    return _mirror(array, layout, lambda variable: _reinterpreted(variable, dtype), back)
+    take = operator.methodcaller("view", dtype)
+    return _mirror(array, layout, strides, lambda whole: _reinterpreted(whole, dtype), store, take)
 
 
-def _with_last_axis_contiguous(array: Array, dtype: DType, layout: Layout) -> Layout:
+def _resized_strides(array: Array, dtype: DType, layout: Layout) -> Shape | None:
+    """Those of a view whose last axis has another length; None if they may not be whole items."""
     strides = array.window.strides
     if not array.ndim or strides is None or strides[-1] != 1 or layout.order[-1] != array.ndim - 1:
         raise NoLowering
     size = array.sizes[-1] * array.dtype.itemsize
     message = "When changing to a larger dtype, its size must divide that of the last axis."
     require(is_equal(size % dtype.itemsize, 0), ValueError, message)
-    return layout
+    distances = [stride * array.dtype.itemsize for stride in strides[:-1]]
+    if is_contiguous(array):
+        return contiguous_strides((*array.sizes[:-1], size // dtype.itemsize))
+    if any(distance % dtype.itemsize != 0 for distance in distances):
+        return None
+    return (*(distance // dtype.itemsize for distance in distances), 1)

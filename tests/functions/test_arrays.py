@@ -109,3 +109,12 @@ def test_view_or_copy(function, arrange):
         result += np.arange(result.size).reshape(result.shape)
 
     assert_agrees(write_to_result, numbers(2, 3, 4), run_time_sizes=False)
+
+
+@each(
+    lambda x: (np.float64 == x.dtype, float != x.dtype, np.float32 == x.dtype),
+    lambda x: (x.dtype in (np.float32, np.float64), [int, float].index(x.dtype)),
+    lambda x: ((x > 9).any() is np.False_, (x < 9).all() is np.True_, (x < 9).all() is True),
+)
+def test_dtypes_and_bools_compare_from_either_side(function):
+    assert_agrees(function, np.arange(3.0))

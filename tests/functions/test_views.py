@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.agreement import assert_agrees, compiled, host_ops_of
+from support.agreement import assert_agrees, assert_same, compiled, host_ops_of
 from support.samples import DTYPES, each, numbers
 
 
@@ -43,8 +43,42 @@ def write_bits(z):
     return bits.copy()
 
 
+def leapfrog(z):
+    real, imaginary, bits = z.real, z.imag, z.view(np.int64)
+    for k in range(6):
+        real[1:] -= imaginary[:-1]
+        imaginary[1, k] += real[0, k]
+        z *= 0.5
+    return real + imaginary, bits >> 62
+
+
+def write_copies_of_parts(z):
+    np.ascontiguousarray(z.real)[0] = 1
+    z.imag.ravel()[0] = 2
+    z.real.reshape(-1)[1] = 3
+    return z.real.strides, z.view(np.uint8).strides
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_views_see_later_writes(backend):
+    assert_agrees(leapfrog, numbers(3, 6, dtype="c16"), backend=backend)
+
+
+def test_returned_views_share_memory():
+    def views(z):
+        doubled = 2 * z
+        return z.imag[1:, ::2], z.view(float).T, doubled, doubled.real
+
+    z = numbers(3, 6, dtype="c16")
+    part, pairs, doubled, real = compiled(views)(z)
+    z += 1 + 2j
+    doubled += 1
+    assert_same((part, pairs, real), (z.imag[1:, ::2], z.view(float).T, doubled.real))
+
+
 @each(
     lambda z: write_parts(z),
+    lambda z: write_copies_of_parts(z),
     lambda z: write_bits(z),
     lambda z: z.T.view(np.float64),
     lambda z: z.view(np.uint8)[:, :3].view(np.uint16),

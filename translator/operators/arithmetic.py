@@ -107,7 +107,9 @@ def _builtin_binary(name: str, left: Any, right: Any) -> Any:
             raise _unsupported(name, left, right)
         return name == "ne" if result is NotImplemented else result
     equality: Any = type(left).__eq__
-    if name in ("eq", "ne") and not hasattr(left, "__len__") and equality is object.__eq__:
+    by_identity = equality is object.__eq__ and not hasattr(left, "__len__")
+    # Python asks the right operand next, and a dtype equals the type that it stands for.
+    if name in ("eq", "ne") and by_identity and not isinstance(right, np.dtype | np.generic):
         return identical(left, right, name == "eq")
     for operand in (left, right):
         require_understood(operand, "an operand")
@@ -167,7 +169,12 @@ def _all_of(tests: list[Any]) -> Truth:
 def identical(left: Any, right: Any, expected: bool = True) -> Truth:
     """`(left is right) == expected`."""
     for flag, other in ((left, right), (right, left)):
-        if isinstance(flag, Scalar) and flag.python_type is bool and python_type(other) is bool:
+        # Python and NumPy each have one True and one False.
+        if (
+            isinstance(flag, Scalar)
+            and flag.dtype == bool
+            and python_type(other) is flag.python_type
+        ):
             return truth(functions.binary("eq" if expected else "ne", flag, other))
     if left is right:
         return expected

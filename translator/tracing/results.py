@@ -14,6 +14,8 @@ import numpy as np
 from tostatic.kernels.index import Index, substitute
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.layout import memory_order, transposed
+from tostatic.runtime.functions.reinterpreting import Mirror
 from tostatic.runtime.ir.program import variables_in
 from tostatic.runtime.staging.packing import Maker, Packer
 from tostatic.runtime.staging.storage import Storage
@@ -190,7 +192,7 @@ class ResultPacker(TracePacker):
         self._reached = reached
         self._references = collections.Counter(map(id, reached))
         arrays = {id(each): each for each in reached if isinstance(each, Array)}
-        self._windows = collections.Counter(array.storage for array in arrays.values())
+        self._windows = collections.Counter(_memory(array) for array in arrays.values())
         self._shared: dict[int, Maker] = {}
         self._handed_out: set[Any] = set()
         self.spare_slots = 0
@@ -247,7 +249,9 @@ class ResultPacker(TracePacker):
         storage = array.storage
         entry: ArrayInput | None = storage.outside
         order = array.window.order(storage.type.shape)
-        if entry is not None and array.window.strides is not None:
+        if isinstance(storage, Mirror):
+            make = self._mirrored(array, storage)
+        elif entry is not None and array.window.strides is not None:
             owner = self.trace.outside.fetcher(entry.source, entry.real)
             make = self._view(owner, array, array.offset() - entry.array.offset())
         elif self._windows[storage] > 1 and array.window.strides is not None:
@@ -260,6 +264,17 @@ class ResultPacker(TracePacker):
         if storage.origins is not None and order is not None:
             make = self._unless_outside(make, array)
         return make if array.writeable else lambda values: _read_only(make(values))
+
+    def _mirrored(self, array: Array, mirror: Mirror) -> Maker:
+        """Such as `z.real`. If nobody can tell, it is an array of its own, which spares `z`."""
+        shared = _memory(array)
+        is_seen = shared.outside is not None or self._windows[shared] > 1
+        if not is_seen or array.window.strides is None:
+            order = memory_order(array)
+            stored, axes = self._own(transposed(array, order)), np.argsort(order).tolist()
+            return lambda values: stored(values).transpose(axes)
+        original, take = self.array(mirror.original), mirror.take
+        return self._view(lambda values: take(original(values)), array, array.offset())
 
     def _unless_outside(self, make: Maker, array: Array) -> Maker:
         assert array.storage.origins is not None
@@ -292,6 +307,11 @@ class ResultPacker(TracePacker):
             )
 
         return make
+
+
+def _memory(array: Array) -> Storage:
+    storage = array.storage
+    return _memory(storage.original) if isinstance(storage, Mirror) else storage
 
 
 def reaches_the_caller(value: Any, trace: Trace) -> bool:
