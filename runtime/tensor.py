@@ -134,6 +134,10 @@ class Tensor:
     def data(self) -> Tensor:
         return self.detach()
 
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.set_value(value)
+
     def _is_tracked(self) -> bool:
         return self._track is not None and self._track.node is not None
 

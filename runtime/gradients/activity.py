@@ -26,7 +26,7 @@ class Dependence:
         self._later: dict[Variable, list[Variable]] = defaultdict(list)
         self._earlier: dict[Variable, list[Variable]] = defaultdict(list)
         self._sources = frozenset(sources)
-        for cause, effect in _edges(ops):
+        for cause, effect in edges(ops):
             is_smooth = cause.dtype.kind in "fc" and effect.dtype.kind in "fc"
             if is_smooth and effect not in self._sources:
                 self._later[cause].append(effect)
@@ -64,10 +64,10 @@ def _takes_complex_apart(op: Operation) -> bool:
     return op.type in ("imag", "sign") and op.inputs[0].dtype.kind == "c"
 
 
-def _edges(ops: Iterable[Operation]) -> Iterator[tuple[Variable, Variable]]:
+def edges(ops: Iterable[Operation]) -> Iterator[tuple[Variable, Variable]]:
     for op in ops:
         for block in op.blocks:
-            yield from _edges(block.ops)
+            yield from edges(block.ops)
         if op.primitive is structure.cond:
             for block in op.blocks:
                 yield from zip(block.results, op.outputs, strict=True)

@@ -236,7 +236,7 @@ class InLoop(OutOfScope):
         self._step = self.block.parameters[0]
         limit = op.attributes["count"]
         self._is_counted = limit is not None and all(
-            map(_is_true, (op.inputs[0], self.block.results[0]))
+            map(is_true, (op.inputs[0], self.block.results[0]))
         )
         if self._is_counted:
             self._rows_so_far = self._rows = maximum(limit, 0)
@@ -340,6 +340,6 @@ def _flat_map(offset: Index, shape: Shape) -> Shape:
     return (offset + dot(contiguous_strides(shape), AXES[: len(shape)]),)
 
 
-def _is_true(variable: Variable) -> bool:
+def is_true(variable: Variable) -> bool:
     op = variable.producer
     return op is not None and op.primitive is structure.constant and bool(op.attributes["value"])

@@ -188,7 +188,10 @@ class StagedTape:
         self._require_whole_graph(active, stand_ins)
         self.warn_of_conversions(dependence, [result])
         self.stage.builder.constant(0.0)  # a trace that is only trying this out stops here
-        found = gradients.gradients(self.stage.builder, {result: seed}, self.versions)
+        builder = self.stage.builder
+        blocks = gradients.open_blocks(builder)
+        (arrivals,) = gradients.arrivals(builder, blocks, [result], self.versions)
+        found = gradients.gradients(builder, {result: seed}, self.versions)
         self.stage.knowledge.forget()
         upstream = dependence.before([result])
         self._carried |= {x for loop in self.stage.loops for x in loop.parameters & upstream}
@@ -198,11 +201,13 @@ class StagedTape:
             source = self.versions[version]
             whole = Storage(self.stage.emit(elementwise.stop_gradient, total))
             gradient = tensors.Tensor._wrap(Array.new(Array(whole, source.array.window).read()))
-            earlier = self.read_grad(source.tensor)
-            self.write_grad(source.tensor, self._accumulated(earlier, gradient))
+            self._deliver(source.tensor, gradient, arrivals[version])
 
-    def _accumulated(self, earlier: Any, gradient: tensors.Tensor) -> Any:
-        return gradient if earlier is None else earlier + gradient
+    def _deliver(
+        self, leaf: tensors.Tensor, gradient: tensors.Tensor, arrival: gradients.Arrival
+    ) -> None:
+        """It may have to branch, which only the translator's tape can."""
+        raise NotImplementedError
 
     def _require_whole_graph(self, active: set[Variable], stand_ins: set[Variable]) -> None:
         if not active.isdisjoint(stand_ins):

@@ -21,11 +21,7 @@ State = tuple[Any, ...]
 
 
 class Optimizer:
-    """A parameter that has no gradient is updated as if that were zero.
-
-    So a step is the same whether or not it is compiled, where a branch on the data that skips a
-    parameter gives it zeros. To freeze a parameter, set its `stop_gradient`.
-    """
+    """The base of the optimizers. A step leaves alone a parameter that has no gradient."""
 
     _is_plain_descent = False
 
@@ -90,8 +86,9 @@ class Optimizer:
                 if isinstance(parameter, SparseParameter):
                     sparse.step(self, parameter, state, rate)
                     continue
-                gradient = np.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                values, following = self._update(parameter, gradient, state, rate)
+                if parameter.grad is None:
+                    continue
+                values, following = self._update(parameter, parameter.grad, state, rate)
                 parameter[...] = values
                 for old, new in zip(state, following, strict=True):
                     old[...] = new

@@ -146,7 +146,13 @@ class Boundary:
                 if trace.outside.find(source.tensor)
             }
             results = [output.variable for output in self._outputs]
+            block = program.global_block()
+            arrivals = gradients.arrivals(trace.builder, [block], results, sources)
             self._backward = gradients.split(program, results, sources)
+            self._arrivals = [
+                [_positions(block.results, each[source]) for each in arrivals]
+                for source in self._backward.sources
+            ]
             self._sources = [
                 self._fetcher(trace, tape.versions[version].tensor)
                 for version in self._backward.sources
@@ -209,16 +215,26 @@ class Boundary:
             return
         edges, inputs = begun
         read = {slot.position for slot in self._backward.slots if slot.kind == "output"}
+        reaches = [
+            [marks is None or any(values[k] for k in marks) for marks in each]
+            for each in self._arrivals
+        ]
         saved = {"input": inputs, "output": {k: _kept(values[k], True) for k in read}}
         arrays = [output.make(values)._data for output in self._outputs]
         zeros = [functools.partial(module_of(x).zeros, x.shape, x.dtype) for x in arrays]
-        node = graph.Node(functools.partial(self._run_backward, saved, zeros), edges, len(zeros))
+        backward = functools.partial(self._run_backward, saved, zeros, reaches)
+        node = graph.Node(backward, edges, len(zeros))
         for result, output in enumerate(self._outputs):
             _attach(output, values, node, result)
 
     def _run_backward(
-        self, saved: dict[str, Any], zeros: list[Callable[[], Any]], cotangents: list[Any]
+        self,
+        saved: dict[str, Any],
+        zeros: list[Callable[[], Any]],
+        reaches: list[list[bool]],
+        cotangents: list[Any],
     ) -> list[Any]:
+        """`reaches` tells, for each source, which outputs were computed from it in this run."""
         assert self._backward is not None
         given = [zero() if x is None else x for x, zero in zip(cotangents, zeros, strict=True)]
         inputs = []
@@ -226,7 +242,19 @@ class Boundary:
             value = given[position] if kind == "cotangent" else saved[kind][position]
             value = value.array if isinstance(value, Saved) else value
             inputs.append(as_program_input(value if axis is None else value.shape[axis]))
-        return [as_cotangent(x, is_on_device(given[0])) for x in self._runner(*inputs)]
+        asked = [position for position, x in enumerate(cotangents) if x is not None]
+        return [
+            as_cotangent(x, is_on_device(given[0])) if any(each[k] for k in asked) else None
+            for x, each in zip(self._runner(*inputs), reaches, strict=True)
+        ]
+
+
+def _positions(results: list[Variable], arrival: gradients.Arrival) -> list[int] | None:
+    """Of its bools among the results, to which they are added if need be."""
+    if arrival is None:
+        return None
+    results += [mark for mark in sorted(arrival, key=lambda x: x.order) if mark not in results]
+    return [results.index(mark) for mark in arrival]
 
 
 def _kept(value: Any, is_watched: bool) -> Any:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import any_of
+from tostatic.runtime.gradients import Arrival
 from tostatic.runtime.ir.program import Variable
+from tostatic.runtime.sparse.parameters import SparseParameter
 from tostatic.runtime.staging.values import Array
 from tostatic.runtime.tape import graph
 from tostatic.runtime.tape.mode import mode
@@ -55,10 +58,20 @@ class TracedTape(StagedTape):
     def write_grad(self, tensor: Tensor, gradient: Any) -> None:
         self.trace.write(self._grad_place(tensor), gradient)
 
-    def _accumulated(self, earlier: Any, gradient: Tensor) -> Any:
-        from tostatic.translator.tracing.branches import dispatch
+    def _deliver(self, leaf: Tensor, gradient: Tensor, arrival: Arrival) -> None:
+        from tostatic.translator.tracing.branches import branch, dispatch
 
-        return dispatch(super()._accumulated, earlier, gradient)
+        def added(earlier: Any) -> Any:
+            return gradient if earlier is None else earlier + gradient
+
+        earlier = self.read_grad(leaf)
+        # The rows of a sparse gradient tell for themselves where it has arrived.
+        if arrival is None or isinstance(earlier, Tensor) or isinstance(leaf, SparseParameter):
+            self.write_grad(leaf, dispatch(added, earlier))
+        elif isinstance(arrives := any_of(*sorted(arrival, key=lambda x: x.order)), Variable):
+            self.write_grad(
+                leaf, branch(arrives, lambda: dispatch(added, earlier), lambda: earlier)
+            )
 
     def set_stop_gradient(self, tensor: Tensor, stops: bool) -> None:
         tensor = self.canonical(tensor)

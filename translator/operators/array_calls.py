@@ -16,6 +16,7 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import unless_none
 from tostatic.translator.tracing.devices import is_cupy_function
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.objects import is_plain_object
@@ -35,7 +36,7 @@ def array_operand(value: Any, tensors: bool = True) -> Any:
     if isinstance(value, Tensor):
         return value if tensors else value._converted()
     if isinstance(value, Variant):
-        value._refuse()
+        return array_operand(unless_none(value), tensors)
     if isinstance(value, StagedRange):
         return functions.call(np.arange, (value.start, value.stop, value.step), {})
     if isinstance(value, Deferred):

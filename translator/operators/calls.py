@@ -11,7 +11,7 @@ from typing import Any
 from tostatic.runtime import functions
 from tostatic.translator.syntax import NoSource, convert, is_converted
 from tostatic.translator.syntax.conversion import Conversion
-from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.branches import dispatch, unless_none
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.ownership import (
     is_traced_library_function,
@@ -59,8 +59,15 @@ def convert_call(callee: Any) -> Callable[..., Any]:
     if isinstance(callee, functions.BoundMethod) or functions.is_array_function(callee):
         return on_each_option(lambda *args, **kwargs: call_array_function(callee, args, kwargs))
     if is_ours(callee):
-        return on_each_option(callee)
+        return on_each_option(lambda *args, **kwargs: callee(*map(_settled, args), **kwargs))
     return callees.unknown(callee)
+
+
+def _settled(argument: Any) -> Any:
+    """A list for `stack` or `concat` may hold gradients, which are None where none has arrived."""
+    if type(argument) in (list, tuple) and any(type(item) is Variant for item in argument):
+        return [unless_none(item) if type(item) is Variant else item for item in argument]
+    return argument
 
 
 def on_each_option(function: Callable[..., Any]) -> Callable[..., Any]:

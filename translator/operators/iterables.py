@@ -14,7 +14,7 @@ from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, from_index
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
-from tostatic.translator.tracing.branches import for_each_option
+from tostatic.translator.tracing.branches import for_each_option, unless_none
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.trace import current_trace
 
@@ -149,7 +149,7 @@ def own_iterator(value: Any) -> Any:
 def iterate(value: Any) -> Iterator[Any]:
     """`iter(value)`, giving its items one by one while tracing."""
     if isinstance(value, Variant):
-        value._refuse()
+        value = unless_none(value)
     if method := user_method(value, "__iter__"):
         result = method()
         return _advance(result) if user_method(result, "__next__") else iterate(result)

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tostatic.runtime.functions import checks
 from tostatic.runtime.ir.program import Block, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.storage import Spoiled, Storage
@@ -127,6 +128,19 @@ def for_each_option(
         return branch(condition, lambda: run(numbers[0]), lambda: chain(numbers[1:]), variables)
 
     return chain([*variant.options])
+
+
+def unless_none(variant: Variant) -> Any:
+    """For a use that None does not have: the only other option, which each run checks for."""
+    others = [number for number, option in variant.options.items() if option is not None]
+    if len(others) != 1:
+        variant._refuse()
+    checks.refuse_unless(
+        has_tag(current_trace(), variant, others[0]),
+        "this value is None in this run, and it is used where an array or a sequence is needed",
+        "test it with `is None` first",
+    )
+    return variant.options[others[0]]
 
 
 def dispatch(function: Callable[..., Any], *operands: Any) -> Any:
