@@ -38,7 +38,7 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
     """`target` is a function, a method or a Layer, compiled or not, or a loaded function."""
     if isinstance(target, LoadedFunction):
         if input_spec is not None:
-            raise TypeError("a loaded function keeps its inputs, so it takes no `input_spec`")
+            _require_same_inputs(target, input_spec)
         return target._model
     if not callable(target) or isinstance(target, type):
         raise TypeError(f"expected a function, a method or a Layer, not {target!r:.80}")
@@ -51,7 +51,7 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
     plain = entry.__wrapped__ if isinstance(entry, StaticFunction | BoundStaticFunction) else entry
     specs = _recorded_specs(entry, plain) if input_spec is None else input_spec
     try:
-        inspect.signature(plain, follow_wrapped=False).bind(*specs)
+        specs = _with_defaults(inspect.signature(plain, follow_wrapped=False), specs)
     except TypeError as error:
         raise TypeError(
             f"give `input_spec` one item for each argument of {name}: {error}"
@@ -96,6 +96,29 @@ def package(target: Any, input_spec: Sequence[Any] | None = None) -> Model:
     drop_unused_weights(model)
     _rename_weights(model)
     return model
+
+
+def _require_same_inputs(loaded: LoadedFunction, input_spec: Sequence[Any]) -> None:
+    given = [leaf for _, leaf in nests.leaves(input_spec) if isinstance(leaf, InputSpec)]
+    inputs = loaded._model.inputs
+    if len(given) != len(inputs) or any(
+        spec.name not in (None, variable.name)
+        or spec.dtype != variable.dtype
+        or [*spec.shape] != [size if isinstance(size, int) else None for size in variable.shape]
+        for spec, variable in zip(given, inputs, strict=True)
+    ):
+        raise TypeError(f"{loaded!r} keeps the inputs that it was saved with: omit `input_spec`")
+
+
+def _with_defaults(signature: inspect.Signature, specs: Sequence[Any]) -> list[Any]:
+    """So that a caller who passes another value for a default is told that it is a constant."""
+    bound, completed = signature.bind(*specs), [*specs]
+    for parameter in [*signature.parameters.values()][len(bound.arguments) :]:
+        is_constant = type(parameter.default) in (type(None), bool, int, float, str)
+        if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or not is_constant:
+            break
+        completed.append(parameter.default)
+    return completed
 
 
 def _entry_point(target: Any) -> Any:

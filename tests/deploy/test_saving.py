@@ -142,6 +142,21 @@ def test_arguments_keep_their_containers_names_and_constants(reloaded):
         loaded(batch, pair)
 
 
+def test_a_default_is_saved_as_a_constant(reloaded):
+    loaded = reloaded(lambda x, scale=2.0, shift=WEIGHTS[0]: x * scale + shift, [VECTOR])
+    x = numbers(3)
+    assert_same([loaded(x), loaded(x, scale=2.0)], [x * 2 + WEIGHTS[0]] * 2)
+    with pytest.raises(ValueError, match="`scale` was saved as the constant 2.0"):
+        loaded(x, 3.0)
+
+
+def test_a_loaded_function_is_saved_again_with_its_own_inputs(reloaded):
+    loaded = reloaded(lambda x: -x, [VECTOR])
+    assert_same(reloaded(loaded, [VECTOR])(np.ones(2)), -np.ones(2))
+    with pytest.raises(TypeError, match="keeps the inputs that it was saved with"):
+        reloaded(loaded, [MATRIX])
+
+
 def test_wrong_arrays_are_named(reloaded):
     loaded = reloaded(lambda x, n: x * n, [InputSpec([None, 2]), InputSpec([], "int64")])
     assert_same(loaded([[1, 2.5]], 2), np.array([[2.0, 5.0]]))
