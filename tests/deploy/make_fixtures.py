@@ -111,10 +111,12 @@ def trainer():
 
 
 def op_samples():
-    """Complex infinities are left out, since NumPy's results for them vary by platform."""
+    """Without what varies by platform: complex infinities, `1 // 0` and negative shifts."""
     for name in NAMES:
+        is_partial = name in ("reciprocal", "left_shift_overflows")
         for plain, extreme in zip(samples(name), samples(name, special=True), strict=True):
-            yield plain if any(x.dtype.kind == "c" for x in plain.inputs) else extreme
+            is_complex = any(x.dtype.kind == "c" for x in plain.inputs)
+            yield plain if is_partial or is_complex else extreme
 
 
 def embedder():

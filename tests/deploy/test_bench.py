@@ -13,7 +13,7 @@ from tostatic import InputSpec, py_func
 
 def layer(x, scale):
     print("noise")
-    return np.tanh(x @ x.T * scale + 1)
+    return np.tanh(x @ x.T * scale + 1), x[0, 0] if x[0, 0] > 9 else 0
 
 def unstable(x):
     return py_func(os.getpid, out=InputSpec([], "int64"))

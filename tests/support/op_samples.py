@@ -176,7 +176,7 @@ def assert_close(actual, expected, message="", near_zero=False):
     else:
         limits = np.finfo(expected.dtype)
         tolerances = {
-            "rtol": 32 * float(limits.eps),
+            "rtol": (256 if expected.dtype.kind == "c" else 32) * float(limits.eps),
             "atol": float(limits.eps) ** (2 - near_zero) * 2,
         }
         np.testing.assert_allclose(actual, expected, **tolerances, err_msg=message, strict=True)

@@ -214,7 +214,7 @@ def _numbers_in(value: Any) -> list[Any]:
     if isinstance(value, tostatic.Tensor):
         value = value.numpy()
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return [np.asarray(value)]
+        return [value]
     if transfers.is_on_device(value):
         return [value.get()]
     items = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
@@ -232,6 +232,11 @@ def _largest_error(
         raise disagree(f"it gives {len(found)} arrays and numbers, not {len(expected)}")
     largest = 0.0
     for position, (got, wanted) in enumerate(zip(found, expected, strict=True)):
+        # A Python number that control flow merges with a NumPy scalar comes back as one.
+        is_untyped = not isinstance(wanted, np.ndarray | np.generic)
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        if is_untyped and np.can_cast(wanted.dtype, got.dtype, "same_kind"):
+            wanted = wanted.astype(got.dtype)
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             types = [f"{x.dtype}{list(x.shape)}" for x in (got, wanted)]
             raise disagree(f"value {position} is {types[0]}, not {types[1]}")
