@@ -21,6 +21,7 @@ from tostatic.kernels.index import (
 from tostatic.kernels.ir import Apply, If, IndexValue, Let, Load, Local, Loop, Statement, walk
 
 from .accumulators import compute
+from .phases import in_phases
 from .reductions import partial_of
 from .rewriting import (
     INT64,
@@ -31,11 +32,12 @@ from .rewriting import (
     free_locals,
     has_loops,
     new_axis,
+    operands_of,
     quotients_in,
     replace_atoms,
     written_in,
 )
-from .versions import either, is_positive, skipping_masked_blocks, with_moderate_angles
+from .versions import either, is_positive, skipping_masked_blocks, with_moderate_operands
 
 _SHORTEST = 16
 _GUESSED_SIZE = 512
@@ -43,24 +45,26 @@ _Rule = Callable[[Loop], list[Statement]]
 
 
 def prepare_innermost_loops(statements: Sequence[Statement]) -> list[Statement]:
-    rules = _with_edges_apart, _with_quotients_first, skipping_masked_blocks, with_moderate_angles
-    for rule in (*rules, _hoisted):
+    statements = _applied(in_phases, statements, also_ordered=True)
+    rules = _with_edges_apart, _with_quotients_first, skipping_masked_blocks, with_moderate_operands
+    for rule in (*rules, _hoisted, _with_vector_forms):
         statements = _applied(rule, statements)
     return list(statements)
 
 
-def _applied(rule: _Rule, statements: Sequence[Statement]) -> list[Statement]:
+def _applied(
+    rule: _Rule, statements: Sequence[Statement], also_ordered: bool = False
+) -> list[Statement]:
     result: list[Statement] = []
     for each in statements:
         if isinstance(each, If):
-            result.append(
-                If(each.condition, *(_applied(rule, x) for x in (each.then, each.otherwise)))
-            )
+            branches = (_applied(rule, x, also_ordered) for x in (each.then, each.otherwise))
+            result.append(If(each.condition, *branches))
         elif not isinstance(each, Loop):
             result.append(each)
         elif has_loops(each.body):
-            result.append(replace(each, body=_applied(rule, each.body)))
-        elif each.axes and not each.ordered and not each.private:
+            result.append(replace(each, body=_applied(rule, each.body, also_ordered)))
+        elif each.axes and (also_ordered or not each.ordered) and not each.private:
             result += rule(each)
         else:
             result.append(each)
@@ -77,6 +81,27 @@ def _along_last_axis(loop: Loop, rule: _Rule) -> list[Statement]:
         return [loop]
     pairs = zip(loop.reductions, row.reductions, strict=True)
     return [Loop(outer, body, [replace(whole, value=part.target) for whole, part in pairs])]
+
+
+def _with_vector_forms(loop: Loop) -> list[Statement]:
+    """Spells some functions in ways that are slower for one item, but keep the loop in vectors.
+
+    A choice between subscripts becomes a mask. gcc would make it a branch, so as to reuse a load.
+    """
+    offsets = [access.offset for access in map(access_of, loop.body) if access]
+    addressing = set(symbols_in(offsets))
+    body = []
+    for statement in reversed(loop.body):
+        if isinstance(statement, Let) and isinstance(call := statement.value, Apply):
+            code = call.function.code.replace("_to_i64(", "_to_i64_by_halves(")
+            if statement.target in addressing:
+                addressing.update(operands_of(statement))
+                if call.function.name == "where" and call.function.result == INT64:
+                    code = "({2} ^ (({1} ^ {2}) & -(ts_i64){0}))"
+            value = Apply(replace(call.function, code=code), call.operands)
+            statement = replace(statement, value=value)
+        body.append(statement)
+    return [replace(loop, body=body[::-1])]
 
 
 def _hoisted(loop: Loop) -> list[Statement]:

@@ -39,6 +39,7 @@ from tostatic.kernels.scalar import suffix
 from .accumulators import Accumulator, compute, is_float_sum
 from .rewriting import (
     INT64,
+    assigned_in,
     bind,
     defined_in,
     has_loops,
@@ -50,6 +51,8 @@ from .rewriting import (
 _BLOCK_BYTES = 2048
 """With AVX-512, each lane of a fold then adds 8 items; each of NumPy's adds 16."""
 _FEW = 16
+_SEARCHED_BLOCK = 1024
+_BOOL = np.dtype(bool)
 
 
 def with_real_sums(loop: Loop) -> list[Statement]:
@@ -110,15 +113,49 @@ def split_last_axis(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
     return outer, start, block
 
 
-def _over_blocks(loop: Loop, outer: Loop, start: Index, block: Loop) -> list[Statement]:
-    """Combines the results of `block`, which `outer` computes, into those of `loop`."""
+def over_blocks(loop: Loop, outer: Loop, block: Loop) -> list[Statement]:
+    """Reduces the results of `block`, which `outer` computes, into those of `loop`."""
+    pairs = zip(loop.reductions, block.reductions, strict=True)
+    return [replace(outer, reductions=[replace(x, value=part.target) for x, part in pairs])]
+
+
+def _accumulated_over_blocks(loop: Loop, outer: Loop, start: Index, block: Loop) -> list[Statement]:
+    """Like `over_blocks`, but it leaves no reduction, and also finds positions."""
     reductions, places = [], list[Operand | None]()
     for whole, part in zip(loop.reductions, block.reductions, strict=True):
         reductions.append(replace(whole, value=part.target))
         places.append(place := part.position and Local("position", INT64))
         if place is not None and part.position is not None:
             outer.body.append(Let(place, IndexValue(start + part.position)))
-    return accumulated(replace(outer, reductions=reductions, ordered=True), places)
+    statements = accumulated(replace(outer, reductions=reductions, ordered=True), places)
+    if _may_stop_early(loop):
+        _skip_once_decided(statements)
+    return statements
+
+
+def _may_stop_early(loop: Loop) -> bool:
+    """Whether it only searches, as `any`, `all` and the `argmax` of a mask do."""
+    return (
+        bool(loop.reductions)
+        and all(x.target.dtype == np.bool_ and "xor" not in x.combine.name for x in loop.reductions)
+        and not written_in(loop.body)
+        and not assigned_in(loop.body)
+        and not at_least(2 * _SEARCHED_BLOCK, points(loop))
+    )
+
+
+def _skip_once_decided(statements: Sequence[Statement]) -> None:
+    """A logical total that has left its identity never changes again."""
+    (blocks,) = (x for x in statements if isinstance(x, Loop))
+    tests: list[Statement] = []
+    is_open: Operand = Constant.of(False, _BOOL)
+    for let in statements[: statements.index(blocks)]:
+        assert isinstance(let, Let) and isinstance(let.value, Constant)
+        if let.target.dtype != INT64:  # which is a position
+            is_open = compute(
+                "{0} | ({1} == {2})", _BOOL, is_open, let.target, let.value, into=tests
+            )
+    blocks.body = [*tests, If(is_open, blocks.body)]
 
 
 def accumulated_in_blocks(loop: Loop) -> list[Statement]:
@@ -126,7 +163,7 @@ def accumulated_in_blocks(loop: Loop) -> list[Statement]:
     if at_least(_FEW, points(loop)) or not any(map(is_float_sum, loop.reductions)):
         return accumulated(loop)
     outer, start, block = split_last_axis(loop, _FEW)
-    return _over_blocks(loop, Loop(outer, accumulated(block)), start, block)
+    return _accumulated_over_blocks(loop, Loop(outer, accumulated(block)), start, block)
 
 
 def _suits_a_fold(reduction: Reduction) -> bool:
@@ -174,7 +211,9 @@ def _folded(loop: Loop) -> list[Statement]:
     stores = [Store(buffer, axis.counter, value) for value, buffer in scratch.items()]
     others = [reduction for reduction in block.reductions if not _suits_a_fold(reduction)]
     body = accumulated(replace(block, body=[*block.body, *stores], reductions=others)) + folds
-    return _over_blocks(loop, Loop(outer, body, private=list(scratch.values())), start, block)
+    return _accumulated_over_blocks(
+        loop, Loop(outer, body, private=list(scratch.values())), start, block
+    )
 
 
 def _widened_byte(loop: Loop, reduction: Reduction) -> Operand | None:
@@ -204,7 +243,7 @@ def _counted_in_blocks(loop: Loop) -> list[Statement]:
             each = Reduction(total, add, Constant.of(0, narrow), value)
         reductions.append(each)
     body = accumulated(replace(block, reductions=reductions)) + after
-    return _over_blocks(loop, Loop(outer, body), start, block)
+    return _accumulated_over_blocks(loop, Loop(outer, body), start, block)
 
 
 def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
@@ -224,6 +263,10 @@ def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
             lowered += accumulated(replace(statement, body=lower_reductions(statement.body)))
         elif any(map(_suits_a_fold, statement.reductions)):
             lowered += _folded(statement)
+        elif _may_stop_early(statement):
+            outer, start, block = split_last_axis(statement, _SEARCHED_BLOCK)
+            blocks = Loop(outer, accumulated(block))
+            lowered += _accumulated_over_blocks(statement, blocks, start, block)
         elif any(_widened_byte(statement, x) for x in statement.reductions):
             lowered += _counted_in_blocks(statement)
         else:

@@ -38,6 +38,7 @@ from .rewriting import (
     free_locals,
     has_loops,
     new_axis,
+    results_of,
     written_in,
 )
 
@@ -54,7 +55,8 @@ def tile_loops(statements: Sequence[Statement]) -> list[Statement]:
             branches = map(tile_loops, (statement.then, statement.otherwise))
             statement = If(statement.condition, *branches)
         elif isinstance(statement, Loop):
-            if axis := _axis_for_lanes(statement):
+            axis = _axis_for_lanes(statement)
+            if axis and not _is_better_inside(statement, axis):
                 statement = _tiled(statement, axis)
             else:
                 statement = replace(statement, body=tile_loops(statement.body))
@@ -62,10 +64,22 @@ def tile_loops(statements: Sequence[Statement]) -> list[Statement]:
     return tiled
 
 
+def _moving_with(counter: Local, loop: Loop) -> set[Local]:
+    """The locals of the loop's body that may differ where only `counter` does."""
+    moving, written = {counter} | assigned_in(loop.body), written_in(loop.body)
+    for statement in walk(loop.body):
+        if isinstance(statement, Loop):
+            moving.update(results_of(statement))
+        elif isinstance(statement, Let):
+            is_stored = isinstance(statement.value, Load) and statement.value.buffer in written
+            if is_stored or not moving.isdisjoint(free_locals([statement])):
+                moving.add(statement.target)
+    return moving - {counter}
+
+
 def _jumps(loop: Loop, counter: Local, inner: Loop) -> int:
     """How many accesses of `inner` are neither adjacent nor repeated along `counter`."""
-    computed = defined_in(inner.body if inner.axes[-1].counter is counter else loop.body)
-    computed -= {axis.counter for x in walk(loop.body) if isinstance(x, Loop) for axis in x.axes}
+    computed = _moving_with(counter, inner if inner.axes[-1].counter is counter else loop)
     return sum(
         stride_of(access.offset, counter) not in (-1, 0, 1)
         or not computed.isdisjoint(symbols_in([access.offset]))
@@ -74,9 +88,25 @@ def _jumps(loop: Loop, counter: Local, inner: Loop) -> int:
     )
 
 
+def _innermost_in(loop: Loop) -> list[Loop]:
+    return [x for x in walk(loop.body) if isinstance(x, Loop) and x.axes and not has_loops(x.body)]
+
+
+def _is_better_inside(loop: Loop, axis: Axis) -> bool:
+    """Whether a loop further in has lanes that jump less than those along `axis` would."""
+    for middle in loop.body:
+        if isinstance(middle, Loop) and (other := _axis_for_lanes(middle)):
+            nested = _innermost_in(middle)
+            ours = sum(_jumps(loop, axis.counter, x) for x in nested)
+            theirs = sum(_jumps(middle, other.counter, x) for x in nested)
+            if theirs < ours and not at_least(_LONGEST_SHORT_ROW, other.extent):
+                return True
+    return False
+
+
 def _axis_for_lanes(loop: Loop) -> Axis | None:
     inner = [x for x in walk(loop.body) if isinstance(x, Loop)]
-    innermost = [x for x in inner if x.axes and not has_loops(x.body)]
+    innermost = _innermost_in(loop)
     if loop.ordered or not innermost or any(x.position for x in loop.reductions):
         return None
     sizes = [axis.extent for x in inner for axis in x.axes]
@@ -102,7 +132,18 @@ def _slides(loop: Loop, innermost: Sequence[Loop]) -> bool:
         not at_least(_NARROWEST_TILE - 1, last.extent)
         and not loop.private
         and all(x.reductions and not _jumps(loop, last.counter, x) for x in innermost)
-        and all(at_least(_LONGEST_WINDOW, x.axes[-1].extent) for x in innermost)
+        and all(
+            at_least(_LONGEST_WINDOW, x.axes[-1].extent) or _has_window(x, last.counter)
+            for x in innermost
+        )
+    )
+
+
+def _has_window(inner: Loop, counter: Local) -> bool:
+    """Whether it reads one array along both axes, so that a tile's items stay in the cache."""
+    return any(
+        all(stride_of(access.offset, x) in (-1, 1) for x in (counter, inner.axes[-1].counter))
+        for access in filter(None, map(access_of, inner.body))
     )
 
 

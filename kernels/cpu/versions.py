@@ -28,7 +28,7 @@ from tostatic.kernels.ir import (
 )
 
 from .accumulators import compute
-from .reductions import partial_of, split_last_axis
+from .reductions import over_blocks, partial_of, split_last_axis
 from .rewriting import (
     INT64,
     access_of,
@@ -45,10 +45,12 @@ _BOOL = np.dtype(bool)
 _FALSE, _TRUE = Constant.of(False, _BOOL), Constant.of(True, _BOOL)
 _OR = ScalarFunction("logical_or", (_BOOL, _BOOL), _BOOL, "({0} | {1})")
 
-_MASKED_BLOCK, _ANGLE_BLOCK = 32, 256
+_MASKED_BLOCK, _MODERATE_BLOCK = 32, 256
 _SMALLEST_SAVING = 4
 """Skipping a block must save so many times the work of testing it."""
-_TURNING = re.compile(r"\bts_((?:sin|cos|tan)(?=_f)|exp(?=_c))_([fc]\d+)\(")
+_BRANCHING = re.compile(
+    r"\bts_((?:sin|cos|tan|fmod|remainder|floor_divide)(?=_f)|exp(?=_c))_([fc]\d+)\("
+)
 
 
 def either(condition: Operand, loop: Loop, first: Loop, second: Loop | None) -> list[Statement]:
@@ -114,11 +116,6 @@ def _flag_loop(block: Loop, tests: Sequence[Statement], flag: Local) -> Loop | N
     return bind(Loop(block.axes, needed, [found]), {})
 
 
-def _by_blocks(loop: Loop, outer: Loop, block: Loop) -> list[Statement]:
-    pairs = zip(loop.reductions, block.reductions, strict=True)
-    return [replace(outer, reductions=[replace(x, value=part.target) for x, part in pairs])]
-
-
 def _can_be_guarded(loop: Loop) -> bool:
     return not (loop.private or any(x.position for x in loop.reductions) or has_loops(loop.body))
 
@@ -137,7 +134,7 @@ def skipping_masked_blocks(loop: Loop) -> list[Statement]:
             search = _flag_loop(block, tests, busy)
             if search and _SMALLEST_SAVING * work_of_one_item(search) <= work_of_one_item(block):
                 body = [search, *either(search.reductions[0].target, block, block, None)]
-                return _by_blocks(loop, Loop(outer, body), block)
+                return over_blocks(loop, Loop(outer, body), block)
     return [loop]
 
 
@@ -186,30 +183,32 @@ def _decided(function: ScalarFunction, operands: Sequence[Operand]) -> Operand |
     return None
 
 
-def with_moderate_angles(loop: Loop) -> list[Statement]:
-    """Sines and their like branch on a huge angle. Blocks without one get code that vectorises."""
-    if not _can_be_guarded(loop) or not any(_turning(loop.body)):
+def with_moderate_operands(loop: Loop) -> list[Statement]:
+    """Sines branch on a huge angle, and remainders on a huge quotient. Blocks without one get code
+    that vectorises."""
+    if not _can_be_guarded(loop) or not any(_branching(loop.body)):
         return [loop]
-    outer, _, block = split_last_axis(loop, _ANGLE_BLOCK)
+    outer, _, block = split_last_axis(loop, _MODERATE_BLOCK)
     quick = bind(block, {})
     tests: list[Statement] = []
     huge: Operand = _FALSE
-    for let, call, suffix in _turning(quick.body):
+    for let, call, suffix in _branching(quick.body):
+        test = "ts_is_huge_T({1})" if len(call.operands) == 1 else "ts_is_huge_quotient_T({1}, {2})"
         huge = compute(
-            f"{{0}} | ts_is_huge_{suffix}({{1}})", _BOOL, huge, *call.operands, into=tests
+            f"{{0}} | {test.replace('T', suffix)}", _BOOL, huge, *call.operands, into=tests
         )
-        code = _TURNING.sub(r"ts_\1_moderate_\2(", call.function.code)
+        code = _BRANCHING.sub(r"ts_\1_moderate_\2(", call.function.code)
         let.value = Apply(replace(call.function, code=code), call.operands)
     assert isinstance(huge, Local)
     if (search := _flag_loop(quick, tests, huge)) is None:
         return [loop]
     exact = replace(block, ordered=True)
     body = [search, *either(search.reductions[0].target, block, exact, quick)]
-    return _by_blocks(loop, Loop(outer, body), block)
+    return over_blocks(loop, Loop(outer, body), block)
 
 
-def _turning(statements: Sequence[Statement]) -> Iterator[tuple[Let, Apply, str]]:
+def _branching(statements: Sequence[Statement]) -> Iterator[tuple[Let, Apply, str]]:
     for let in statements:
         if isinstance(let, Let) and isinstance(let.value, Apply):
-            if found := _TURNING.search(let.value.function.code):
+            if found := _BRANCHING.search(let.value.function.code):
                 yield let, let.value, found[2]

@@ -100,6 +100,9 @@ def test_symmetric_and_thin_products():
             a @ a.T,
             v @ a,
             a[:, :3].T @ v,
+            a[:, 5] @ a[:, 6:],
+            a[:40, 5] @ a[:40],
+            a.T @ a[:, 0],
             a[:, :3] @ a[:3, :3],
             np.convolve(v, a[0, :31]),
         )
@@ -118,3 +121,55 @@ def test_results_that_take_their_memory_along_stay_apart():
     first, second = grow(np.ones(50_000)), grow(np.full(50_000, 3.0))
     first[0][:] = 0
     assert [set(x.tolist()) for x in first + second] == [{0}, {16}, {12}, {12}]
+
+
+def test_scalar_steps_are_taken_apart_from_vector_ones():
+    def mixed(x, bins):
+        totals = np.zeros(5)
+        np.add.at(totals, bins, np.exp(x[0]))
+        roots = np.log(np.cbrt(np.exp(x)) + x)
+        x[0] = np.cumsum(np.sin(x[0]))
+        return totals, roots, roots.sum(), np.exp(bins // (bins + 1) + x[1]).max()
+
+    calls = [(noise(2, n), np.arange(n) % 5) for n in (1, 128, 301)]
+    schedule = schedule_that_agrees(mixed, *calls, spec=any_size(*calls[0]), rtol=1e-13)
+    assert "[128];" in cpu.render(schedule)
+
+
+def test_searches_stop_early_with_the_same_answer():
+    def search(x):
+        return (x > 0).any(), (x == 0).all(), (x > 0).argmax(), (x == 0).argmin(1), (x > 0).any(1)
+
+    calls = [(np.zeros((2, 5000)),) for _ in range(5)]
+    for (x,), place in zip(calls, (0, 1023, 1024, 9999), strict=False):
+        x.flat[place::2500] = 1
+    schedule_that_agrees(search, *calls)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_remainders_and_truncation_in_vector_code(dtype):
+    def divide(x, y):
+        return x % y, x // y, np.fmod(x, y), (x * y).astype(np.int64)
+
+    rng = np.random.default_rng(0)
+    x, y = (rng.standard_normal((2, 1024)) * 10.0 ** rng.integers(-2, 3, (2, 1024))).astype(dtype)
+    x[:4], y[:4] = (1, -1, -0.0, 6), (0.1, 0.1, 3, -3)
+    x[300:307], y[300:307] = (
+        (1e30, np.inf, np.nan, 1, -1, 2**31, -(2**62)),
+        (3, 2, 1, 0, 1e38, 1, 1),
+    )
+    schedule_that_agrees(divide, (x, y), (x * 2**20, y.clip(-1e3, 1e3) * 2**20))
+
+
+def test_gathered_rows_are_summed_along_their_items():
+    table, rows = noise(50, 64), np.arange(700).reshape(70, 10) % 50
+    schedule = schedule_that_agrees(lambda a, b: a[b].sum(1), (table, rows), rtol=1e-14)
+    assert "[320]" not in cpu.render(schedule)
+
+
+def test_the_ends_of_a_long_convolution():
+    def smooth(x, v):
+        return np.convolve(x, v), np.correlate(v[:4], x, "same"), np.convolve(x, v[:1], "same")
+
+    x, v = noise(1300), noise(300)
+    schedule_that_agrees(smooth, (x, v), (x, np.where(v == v[1], np.inf, v)), rtol=1e-13)

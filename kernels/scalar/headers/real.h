@@ -57,20 +57,23 @@ TS_HELPER ts_T ts_heaviside_T(ts_T x, ts_T at_zero) {
 
 // The result has the sign of the divisor, even when it is zero.
 // for T in real
-TS_HELPER ts_T ts_remainder_T(ts_T a, ts_T b) {
-    ts_T rest = ts_fmod_T(a, b);
-    return rest == 0 ? ts_copysign_T(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+TS_HELPER ts_T ts_remainder_from_rest_T(ts_T a, ts_T b, ts_T rest) {
+    ts_T wrapped = (rest < 0) != (b < 0) ? rest + b : rest;
+    return rest == 0 ? ts_copysign_T(0, b) : wrapped;
 }
 
 // floor(a / b) would be one too large where the quotient rounds up to an integer: 1 // 0.1 is 9.
 // for T in real
-TS_HELPER ts_T ts_floor_divide_T(ts_T a, ts_T b) {
-    ts_T rest = ts_fmod_T(a, b);
+TS_HELPER ts_T ts_floor_divide_from_rest_T(ts_T a, ts_T b, ts_T rest) {
     ts_T near = (a - rest) / b - (((rest != 0) & ((rest < 0) != (b < 0))) ? 1 : 0);
     ts_T whole = ts_floor_T(near);
     whole = near - whole > (ts_T)0.5 ? whole + 1 : whole;
-    return b == 0 ? a / b : near == 0 ? ts_copysign_T(0, a / b) : whole;
+    return b == 0 ? a / b : ts_copysign_T(whole, a / b);
 }
+
+// for T in real
+// for F in remainder floor_divide
+TS_HELPER ts_T ts_F_T(ts_T a, ts_T b) { return ts_F_from_rest_T(a, b, ts_fmod_T(a, b)); }
 
 // Equal arguments are set apart because the difference of two infinities is NaN.
 // for T in real

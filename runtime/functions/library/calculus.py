@@ -188,6 +188,9 @@ implements(np.cumulative_sum)(_cumulative(np.cumsum, 0))
 implements(np.cumulative_prod)(_cumulative(np.cumprod, 1))
 
 
+_SHORTEST_SPLIT = 1024
+
+
 def _sliding_products(signal: Any, kernel: Any, start: Index, count: Index) -> Any:
     """Items `start` to `start + count` of the full convolution."""
     (length,), (width,) = signal.sizes, kernel.sizes
@@ -196,6 +199,19 @@ def _sliding_products(signal: Any, kernel: Any, start: Index, count: Index) -> A
     if at_least(start, width - 1) and at_least(length, start + count):
         windows = remapped(signal, (count, width), (start + AXES[0] - AXES[1],))
         return sum_of_products(windows, kernel)
+    is_long = at_least(length, max(4 * width, _SHORTEST_SPLIT)) if isinstance(width, int) else False
+    if not (is_long and at_least(width - 1, start) and at_least(start + count, length)):
+        return _products_at_the_ends(signal, kernel, start, count)
+    # Of a long signal, only the two ends need padding.
+    inside = _sliding_products(signal, kernel, width - 1, length - width + 1)
+    head = _products_at_the_ends(part(signal, 0, 0, width), kernel, start, width - 1 - start)
+    last = part(signal, 0, length - width, width)
+    tail = _products_at_the_ends(last, kernel, width, start + count - length)
+    return np.concatenate([head, inside, tail])
+
+
+def _products_at_the_ends(signal: Any, kernel: Any, start: Index, count: Index) -> Any:
+    (length,), (width,) = signal.sizes, kernel.sizes
     padded = pad(signal, from_index(maximum(width - 1, 0)))
     position = start + AXES[0] - AXES[1]
     windows = remapped(padded, (count, width), (position + width - 1,))

@@ -23,7 +23,7 @@ from .repetition import repeated
 def _sorts_before(left: Any, right: Any) -> Any:
     if left.dtype.kind != "f":
         return left < right
-    return (left < right) | (np.isnan(right) & ~np.isnan(left))
+    return ~(left >= right) & (left == left)
 
 
 def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) -> Any:
@@ -69,7 +69,9 @@ def places_among(items: Any, keys: Any, side: str = "left") -> Any:
     items, keys = operand(items, dtype), operand(keys, dtype)
 
     def precedes(item: Any) -> Any:
-        return _sorts_before(item, keys) if side == "left" else ~_sorts_before(keys, item)
+        if side == "left":
+            return _sorts_before(item, keys)
+        return (item <= keys) | np.isnan(keys) if dtype.kind == "f" else item <= keys
 
     if keys.ndim:
         return _count_leading(items, keys, precedes).copy()

@@ -10,7 +10,7 @@ from tostatic.kernels.index import maximum
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 
-from .operands import common_dtype, flag, make, operand, positions, remapped, reshaped
+from .operands import common_dtype, flag, gathered, make, operand, positions, remapped, reshaped
 from .searching import places_among
 
 _LARGEST_COMPARED_IN_FULL = 16
@@ -90,6 +90,8 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
         found = np.any(values[..., None] == members, -1)
     else:
         members = np.sort(members)
-        found = places_among(members, values, "right") > places_among(members, values)
-        found = found & (values == values)
+        # With an item after the last, every place can be read, even among no members.
+        places = places_among(members, values)
+        padded = np.concatenate([members, make(np.zeros, 1, members.dtype)])
+        found = (gathered(padded, places) == values) & (places < members.shape[0])
     return operand(~found if flag(invert, "`invert`") else found).copy()

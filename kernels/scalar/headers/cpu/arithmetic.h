@@ -72,16 +72,46 @@ TS_HELPER ts_f64 ts_hypot_f64(ts_f64 x, ts_f64 y) {
     return ts_isinf_f64(x) ? ts_infinity_f64() : ts_isinf_f64(y) ? ts_infinity_f64() : length;
 }
 
-// The library divides bit by bit. While the quotient is an exact integer, one product suffices:
-// rounding can only have made the quotient one too large.
+// The library divides bit by bit. That is left for the quotients that may not be exact integers.
+// for T in real
+TS_HELPER ts_bool ts_is_huge_quotient_T(ts_T x, ts_T y) {
+#ifdef TS_HAS_FMA
+    ts_T a = ts_fabs_T(x), b = ts_fabs_T(y);
+    return !((a < b * TS_EITHER_T(0x1p22, 0x1p51)) & (b < ts_infinity_T()));
+#else
+    return 1;
+#endif
+}
+
+// One product suffices: rounding can only have made the quotient one too large.
+// for T in real
+TS_HELPER ts_T ts_fmod_moderate_T(ts_T x, ts_T y) {
+    ts_T a = ts_fabs_T(x), b = ts_fabs_T(y), quotient = ts_trunc_T(a / b);
+    quotient -= ts_fma_T(-quotient, b, a) < 0 ? 1 : 0;
+    return ts_copysign_T(ts_fma_T(-quotient, b, a), x);
+}
+
 // for T in real
 TS_LARGE_HELPER ts_T ts_fmod_T(ts_T x, ts_T y) {
-#ifdef TS_HAS_FMA
-    ts_T a = ts_fabs_T(x), b = ts_fabs_T(y), quotient = ts_trunc_T(a / b);
-    if (quotient < TS_EITHER_T(0x1p23, 0x1p52) && b < ts_infinity_T()) {
-        ts_T rest = ts_fma_T(-quotient, b, a);
-        return ts_copysign_T(rest < 0 ? ts_fma_T(1 - quotient, b, a) : rest, x);
-    }
+    return ts_is_huge_quotient_T(x, y) ? TS_LIBM_T(fmod)(x, y) : ts_fmod_moderate_T(x, y);
+}
+
+// for T in real
+// for F in remainder floor_divide
+TS_HELPER ts_T ts_F_moderate_T(ts_T a, ts_T b) {
+    return ts_F_from_rest_T(a, b, ts_fmod_moderate_T(a, b));
+}
+
+// `ts_T_to_i64` for vector code, where x86 has no such instruction before AVX-512. Adding 1.5 2^52
+// leaves a small integer in the low bits.
+// for T in real
+TS_HELPER ts_i64 ts_T_to_i64_by_halves(ts_T x) {
+#if defined(__x86_64__) && !defined(__AVX512DQ__)
+    ts_f64 whole = ts_trunc_f64(ts_fabs_T(x) < (ts_T)0x1p63 ? x : (ts_T)-0x1p63);
+    ts_f64 high = whole * 0x1p-32 + 0x1.8p52;
+    ts_f64 low = (whole - (high - 0x1.8p52) * 0x1p32) + 0x1.8p52;
+    return (ts_i64)((ts_bits_f64(high) << 32) + (ts_bits_f64(low) - ts_bits_f64(0x1.8p52)));
+#else
+    return ts_T_to_i64(x);
 #endif
-    return TS_LIBM_T(fmod)(x, y);
 }

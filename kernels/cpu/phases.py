@@ -1,0 +1,122 @@
+"""Keeps the steps that must run item by item from holding back the vector code around them.
+
+for i in order:                     for block in order:
+    total += exp(x[i])        ->        for i: values[i] = exp(x[block * B + i])
+    y[i] = total                        for i in order: total += values[i]; y[...] = total
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tostatic.kernels.index import at_least
+from tostatic.kernels.ir import Apply, Assign, Buffer, Let, Load, Local, Loop, Statement, Store
+
+from .reductions import over_blocks, split_last_axis
+from .rewriting import access_of, assigned_in, bind, free_locals, operands_of, written_in
+
+_BLOCK = 128
+_SHORTEST = 16
+_WORTH_A_PHASE = 12
+"""The cost of arithmetic whose vector form repays a trip through memory."""
+_MOST_PASSED = 12
+
+_LIBRARY_CALLS = frozenset(
+    "cbrt erfc gamma lgamma nextafter ldexp frexp_mantissa frexp_exponent".split()
+)
+_ON_SINGLE_INTEGERS = frozenset("floor_divide remainder fmod power gcd lcm".split())
+
+
+def in_phases(loop: Loop) -> list[Statement]:
+    """For a loop with none inside it."""
+    if not _can_be_split(loop) or len(_phases(loop)) < 2:
+        return [loop]
+    outer, _, block = split_last_axis(loop, _BLOCK)
+    (axis,) = block.axes
+    parts = [Loop([axis], body) for body in _phases(block)]
+    parts[-1].ordered, parts[-1].reductions = loop.ordered, block.reductions
+    makers = {x.target: x for x in block.body if isinstance(x, Let)}
+    homes = {x: part for part in parts for x in part.body}
+    passed: dict[Local, Buffer] = {}
+    for part in reversed(parts):
+        for local in free_locals([part]):
+            if local in makers:
+                if local not in passed:
+                    passed[local] = Buffer(local.name, local.dtype, "private", (_BLOCK,))
+                    homes[makers[local]].body.append(Store(passed[local], axis.counter, local))
+                part.body.insert(0, Let(local, Load(passed[local], axis.counter)))
+    if len(passed) > _MOST_PASSED or any(local.dtype == np.float16 for local in passed):
+        return [loop]
+    body: list[Statement] = [bind(part, {}) for part in parts]
+    blocks = Loop(outer, body, private=list(passed.values()), ordered=loop.ordered)
+    return over_blocks(loop, blocks, block)
+
+
+def _can_be_split(loop: Loop) -> bool:
+    if not loop.axes or loop.private or any(x.position for x in loop.reductions):
+        return False
+    if at_least(_SHORTEST - 1, loop.axes[-1].extent):
+        return False
+    stored = set()
+    for statement in loop.body:
+        match statement:
+            case Store(buffer):
+                stored.add(buffer)
+            case Let(_, Load(buffer), False) if buffer in stored and not loop.ordered:
+                return False  # the stores all move to the end
+            case Let(_, _, False):
+                pass
+            case Assign() if loop.ordered:
+                pass
+            case _:
+                return False
+    return True
+
+
+def _phases(loop: Loop) -> list[list[Statement]]:
+    """What can precede the scalar steps, those steps, and what can follow them."""
+    changing, written = assigned_in(loop.body), written_in(loop.body)
+    before: list[Statement] = []
+    rest: list[Statement] = []
+    for statement in loop.body:
+        access = access_of(statement)
+        is_early = (
+            isinstance(statement, Let)
+            and not _is_scalar(statement)
+            and not (loop.ordered and access and access.buffer in written)
+            and changing.isdisjoint(free_locals([statement]))
+        )
+        (before if is_early else rest).append(statement)
+        if not is_early and isinstance(statement, Let):
+            changing.add(statement.target)
+    if loop.ordered:
+        return [before, rest] if _cost(before) >= _WORTH_A_PHASE else [loop.body]
+    scalar: list[Statement] = []
+    needed: set[Local] = set()
+    for statement in reversed(rest):
+        if isinstance(statement, Let) and (_is_scalar(statement) or statement.target in needed):
+            scalar.insert(0, statement)
+            needed.update(free_locals([statement]))
+    if not scalar:
+        return [loop.body]
+    after = [x for x in rest if x not in scalar]
+    if _cost(before) < _WORTH_A_PHASE:
+        before, scalar = [], before + scalar
+    if _cost(after) < _WORTH_A_PHASE:
+        scalar, after = scalar + after, []
+    return [phase for phase in (before, scalar, after) if phase]
+
+
+def _is_scalar(let: Let) -> bool:
+    if not isinstance(let.value, Apply) or not operands_of(let):
+        return False
+    name, kind = let.value.function.name, let.target.dtype.kind
+    return name in _LIBRARY_CALLS or (name in _ON_SINGLE_INTEGERS and kind in "iu")
+
+
+def _cost(statements: Sequence[Statement]) -> int:
+    """Only of the dear functions, since a processor hides cheap ones behind the scalar steps."""
+    values = (x.value for x in statements if isinstance(x, Let))
+    return sum(x.function.cost for x in values if isinstance(x, Apply) and x.function.cost > 1)
