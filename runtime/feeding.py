@@ -10,7 +10,7 @@ import numpy as np
 from . import exchange, transfers
 from .authoring.programs import default_main_program
 from .authoring.variables import resolve
-from .ir.program import Block, Variable, variables_in
+from .ir.program import Block, Variable, undescribed, variables_in
 from .lod.tensor import LoDTensor, create_lod_tensor, data_of, require_matching
 from .places import CPUPlace, CUDAPlace, require_place
 from .scope import Scope
@@ -168,14 +168,14 @@ class DataFeeder:
 
 
 def _input_for(given: Any) -> Variable:
-    variable = given
-    if not isinstance(given, Variable):
+    variable = undescribed(given)
+    if not isinstance(variable, Variable):
         program = (
             given.stage.builder.program if isinstance(given, Staged) else default_main_program()
         )
         array = resolve(program, given, "an item of `feed_list`")
         variable = array.storage.outside if isinstance(array, Staged) and array.ndim else None
-        variable = variable or program.global_block().vars[array.name]
+        variable = variable or program.global_block().defined[array.name]
     if variable.producer is not None or variable.persistable:
         raise ValueError(f"{variable.name!r} cannot be fed: list the variables that `data` gave")
     found: Variable = variable

@@ -9,7 +9,7 @@ from tostatic.kernels.index import Index, Shape
 
 from .authoring.variables import NamedArray, NamedTable
 from .ir.builder import Builder
-from .ir.program import Program, Variable, counterpart, substitute_in, variables_in
+from .ir.program import Program, Variable, counterpart, substitute_in, undescribed, variables_in
 from .lod.levels import levels_of
 from .lod.tensor import data_of
 from .ops import structure
@@ -24,7 +24,7 @@ class Fetch(NamedTuple):
 
     @staticmethod
     def of(given: Any) -> Fetch:
-        given = data_of(given)
+        given = data_of(undescribed(given))
         if isinstance(given, NamedTable) or isinstance(given, NamedArray) and not given._has_value:
             return Fetch(given.name)
         if isinstance(given, str | Variable):
@@ -48,7 +48,7 @@ class Results(NamedTuple):
 
 def set_results(program: Program, fetches: Sequence[Fetch], with_offsets: bool) -> Results:
     block, builder = program.global_block(), Builder(program)
-    variables = block.vars
+    variables = block.defined
     latest = {x.home: x for x in variables.values() if x.home is not None}
 
     def find(wanted: str | Variable) -> Variable:

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from .authoring.programs import eagerly
+from .ir.program import BOOL, Type
+from .ops import structure
 from .staging.host import Result, call_on_host
 from .staging.stage import active_stage
+from .staging.values import Scalar, Staged
 from .tape.windows import module_of
 from .tensor import Tensor, apply, unwrapped
 
@@ -87,6 +90,20 @@ def integers(low: Any, high: Any, shape: Any, dtype: Any) -> Any:
 
 def permutation(count: Any, dtype: Any) -> Any:
     return _draw("randperm", lambda source, size: source.permutation(int(*size)), [count], dtype)
+
+
+def unless_testing(dropped: Any, kept: Any) -> Any:
+    """`dropped`, except in a clone for testing of a Program that is handed out or built by hand."""
+    data = dropped._data if isinstance(dropped, Tensor) else dropped
+    if not (isinstance(data, Staged) and getattr(data.stage, "exporting", False)):
+        return dropped
+    stage = data.stage
+    with stage.active():
+        training = stage.builder.variable(Type(BOOL), "training")
+        stage.builder.append(structure.constant, [], [training], value=np.array(True))
+        stage.builder.block.ops[-1].tells_training = True
+        stage.knowledge.opaque.add(training)
+        return np.where(Scalar(training), dropped, kept)
 
 
 def keep_mask(like: Any, probability: Any) -> Any:

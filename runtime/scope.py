@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+from .lod.tensor import Holder
+
 
 class Scope(MutableMapping[str, Any]):
     """Arrays by variable name. A startup Program fills it, and other Programs read and write it."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+
+    def find_var(self, name: str) -> Any:
+        """None, or as in Paddle, what has `get_tensor()` or `get_selected_rows()`."""
+        return Holder(self[name]) if name in self else None
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]

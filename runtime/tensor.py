@@ -23,7 +23,7 @@ from .tape.mode import Recording, mode
 from .tape.writes import member
 
 if TYPE_CHECKING:
-    from .lod.tensor import LoDTensor
+    from .lod.tensor import Holder
     from .tape.staged import StagedTape
 
 _DESCRIPTIONS = frozenset("shape ndim size dtype itemsize nbytes strides device".split())
@@ -74,7 +74,10 @@ class Tensor:
             raise TypeError(f"only a Tensor of floats can have a gradient, not of {self.dtype}")
         if active_stage() is not None:
             staged_tape().set_stop_gradient(self, stops)
-        elif stops == self._is_tracked():
+        if isinstance(self._data, Array):
+            if stops and self._data.stage.is_by_hand:
+                self._data.stop_gradient = True
+        elif active_stage() is None and stops == self._is_tracked():
             if self._track is not None:
                 self._track.share()
             leaf = graph.Leaf(functools.partial(_deliver, weakref.ref(self)))
@@ -217,10 +220,12 @@ class Tensor:
 
     # Exchange
 
-    def value(self) -> _Value:
+    def value(self) -> Holder:
         """`value().get_tensor()` is the `LoDTensor` on the same memory."""
+        from .lod.tensor import Holder
+
         self._real("`value()`")
-        return _Value(self._untracked())
+        return Holder(self._untracked())
 
     def __dlpack__(self, **options: Any) -> Any:
         self._real("DLPack")
@@ -386,16 +391,6 @@ def move(tensor: Tensor, place: CPUPlace | CUDAPlace) -> None:
         tensor._data, tensor._track = places.moved_to(tensor._data, place), None
         tensor.stop_gradient = stops
         tensor._grad = None if tensor._grad is None else tensor._grad.to(place)
-
-
-class _Value:
-    def __init__(self, data: Any) -> None:
-        self._data = data
-
-    def get_tensor(self) -> LoDTensor:
-        from .lod.tensor import LoDTensor
-
-        return LoDTensor(self._data)
 
 
 def _restore(kind: type[Tensor], data: Any, is_leaf: bool, gradient: Any) -> Tensor:

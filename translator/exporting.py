@@ -91,6 +91,8 @@ def _stage_for(program: Program) -> Trace:
     """For a Program that is built by hand, so that converted functions can add to it too."""
     trace = Trace(program, exporting=True)
     trace.started = True
+    # `minimize` may follow, whether or not any Tensor has a gradient.
+    trace.tape.is_live = True
     return trace
 
 

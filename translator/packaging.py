@@ -213,7 +213,7 @@ def _raise_certain_failure(block: Block, function: Any) -> None:
 
 def _rename_weights(model: Model) -> None:
     """The number that keeps names apart in a shared Scope would make every save differ."""
-    taken = {name for block in model.program.blocks for name in block.vars}
+    taken = {name for block in model.program.blocks for name in block.defined}
     for variable in model.program.global_block().parameters:
         if variable.persistable:
             name = re.sub(r"_\d+$", "", variable.name)

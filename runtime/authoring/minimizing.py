@@ -20,7 +20,7 @@ from tostatic.runtime.tensor import Tensor
 
 from .inputs import add_input
 from .parameters import add_parameter
-from .programs import default_main_program, is_by_hand, stage_of
+from .programs import default_main_program, stage_of
 from .variables import NamedArray, NamedTable, input_named, resolve, variable_named
 
 SparseStep = Callable[[Any, Any, Any, Any], None]
@@ -30,7 +30,7 @@ def is_variable(value: Any) -> bool:
     """Whether it belongs to a Program that is built by hand, and not to a function's trace."""
     value = data_of(value)
     if isinstance(value, Staged | NamedTable):
-        return is_by_hand(value.stage)
+        return value.stage.is_by_hand
     return isinstance(value, Variable)
 
 
@@ -152,5 +152,5 @@ class _Step:
             )
         else:
             made = add_parameter(program, first.shape, first.dtype, name, first, VarType.LOD_TENSOR)
-        program.global_block().vars[name].trainable = False
+        program.global_block().defined[name].trainable = False
         return made

@@ -62,7 +62,7 @@ def add_parameter(
     parameter = create_var(program, name, sizes, dtype, 0, True, type)
     if type is not VarType.SELECTED_ROWS:
         parameter._become_input()
-    variable = program.global_block().vars[name]
+    variable = program.global_block().defined[name]
     variable.trainable = dtype.kind == "f"
     initialize(stage.startup, variable, *contents)
     return parameter

@@ -58,21 +58,17 @@ def stage_of(program: Program) -> Any:
     return program.stage
 
 
-def is_by_hand(stage: Stage) -> bool:
-    return stage.builder.program.stage is stage
-
-
 def eagerly() -> contextlib.AbstractContextManager[None]:
     """For making weights, which under `program_guard` must be real: drawn once, not on each run."""
     stage = active_stage()
-    return no_stage() if stage is not None and is_by_hand(stage) else contextlib.nullcontext()
+    return no_stage() if stage is not None and stage.is_by_hand else contextlib.nullcontext()
 
 
 def program_in_progress(caller: str) -> Program:
     stage = active_stage()
     if stage is None:
         return _building.main
-    if not is_by_hand(stage):
+    if not stage.is_by_hand:
         raise TranslationError(
             f"`{caller}` adds to a Program that is built by hand, not to a compiled function",
             "make the array outside the function, and pass it in",

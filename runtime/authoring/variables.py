@@ -9,11 +9,12 @@ import numpy as np
 
 from tostatic.kernels.ir import DType
 from tostatic.runtime import functions
-from tostatic.runtime.ir.program import Program, Type, Variable, VarType, counterpart
+from tostatic.runtime.ir.program import Program, Type, Variable, VarType, counterpart, undescribed
 from tostatic.runtime.lod.levels import levels_of
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.staging.stage import Stage
-from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.staging.storage import Storage
+from tostatic.runtime.staging.values import Array, Scalar, Staged, View
 from tostatic.runtime.tensor import Tensor
 
 from .inputs import (
@@ -31,7 +32,7 @@ _numbers = itertools.count()
 
 
 class Declaration(Variable):
-    """Stands in `Block.vars` for a variable with no value. Clones share it, so it never changes."""
+    """Stands in its Block for a variable with no value. Clones share it, so it never changes."""
 
     def __init__(
         self, name: str, sizes: Sizes | None, dtype: DType, levels: int, persistable: bool
@@ -111,7 +112,7 @@ class NamedArray(Array):
             source, variable = variable, builder.variable(variable.type)
             builder.append(elementwise.copy, [source], [variable])
         if self._block.declared.pop(self._name, None) is None:
-            earlier = self._block.vars[self._name]
+            earlier = self._block.defined[self._name]
             earlier.persistable = False
             builder.rename(earlier, f"{self._name}_before")
         builder.release(self._name)
@@ -148,11 +149,45 @@ class NamedTable:
         self.stage, self.variable, self.name = stage, variable, variable.name
         self.dtype, self.shape = variable.table
 
+    @property
+    def stop_gradient(self) -> bool:
+        return not self.variable.trainable
+
+    @stop_gradient.setter
+    def stop_gradient(self, stops: bool) -> None:
+        self.variable.trainable = not stops
+
     def __repr__(self) -> str:
         return f"<variable {self.name!r}: selected_rows {self.variable.table}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError(f"{self.name!r} is a sparse table: read it with `lookup_sparse_table`")
+
+
+def _parameter_of(value: Staged) -> Variable | None:
+    stored = value.storage.outside if isinstance(value, NamedArray) else None
+    return stored if isinstance(stored, Variable) and stored.persistable else None
+
+
+def stops_gradient(value: Staged) -> bool:
+    if parameter := _parameter_of(value):
+        return not parameter.trainable
+    with value.stage.active():
+        producer = value.read().producer
+    return producer is None or producer.primitive is elementwise.stop_gradient
+
+
+def set_stop_gradient(value: Staged, stops: bool) -> None:
+    """As with a Tensor, the ops that have used a computed value already keep their gradient."""
+    if parameter := _parameter_of(value):
+        parameter.trainable = not stops and parameter.dtype.kind == "f"
+    elif stops and value.dtype.kind == "f" and not stops_gradient(value):
+        with value.stage.active():
+            stopped = value.stage.emit(elementwise.stop_gradient, value.read())
+            if isinstance(value, Scalar):
+                value.expression = stopped
+            elif isinstance(value, Array):
+                value.storage, value.window = Storage(stopped), View.whole(stopped.shape)
 
 
 def free_name(program: Program, name: Any, stem: str) -> str:
@@ -227,9 +262,9 @@ def variable_named(program: Program, name: str) -> Any:
     named = stage.builder.named
     if name in named:
         return named[name]
-    variable = block.vars.get(name)
+    variable = block.defined.get(name)
     if variable is None:
-        known = [x.name for x in block.vars.values() if not x.is_temporary]
+        known = [x.name for x in block.defined.values() if not x.is_temporary]
         raise ValueError(
             f"the Program has no variable named {name!r}: make it with `create_var`, or use one "
             f"of {known!s:.200}"
@@ -257,6 +292,7 @@ def input_named(stage: Stage, parameter: Variable) -> Array:
 
 def resolve(program: Program, given: Any, role: str) -> Any:
     """A staged value or a table of `program`, from whatever stands for one."""
+    given = undescribed(given)
     given = given._data if isinstance(given, Tensor) and isinstance(given._data, Staged) else given
     if isinstance(given, str):
         return variable_named(program, given)
@@ -267,8 +303,8 @@ def resolve(program: Program, given: Any, role: str) -> Any:
     name = given.name
     original = given
     if not isinstance(given, Variable):
-        original = given.stage.builder.program.global_block().vars[name]
-    found = counterpart(original, program.global_block().vars)
+        original = given.stage.builder.program.global_block().defined[name]
+    found = counterpart(original, program.global_block().defined)
     if found is None:
         raise ValueError(f"{role}, {name!r}, is a variable of another Program")
     return variable_named(program, found.name)

@@ -39,7 +39,7 @@ def insert_engines(
     top = program.global_block()
     symbols = set[Variable]().union(*(op.symbols() for op in top.walk()))
     for block in program.blocks:
-        symbols |= variables_in([size for x in block.vars.values() for size in x.shape])
+        symbols |= variables_in([size for x in block.defined.values() for size in x.shape])
 
     def is_convertible(op: Operation) -> bool:
         # Sizes and subscripts are needed by name, on both sides.

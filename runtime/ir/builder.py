@@ -27,7 +27,7 @@ class Builder:
         self.program = program
         self._blocks = [program.global_block()]
         self._emitted: list[dict[Hashable, Operation]] = [{}]
-        self._names = {name for block in program.blocks for name in block.vars}
+        self._names = {name for block in program.blocks for name in block.defined}
         self._numbers = itertools.count()
         self._location: Location | None = None
         self.named: dict[str | Variable, Any] = {}

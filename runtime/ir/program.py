@@ -83,10 +83,6 @@ class Variable(Symbol):
         """Its name was generated, and says nothing about a Variable of that name elsewhere."""
 
     @property
-    def kind(self) -> VarType:
-        return VarType.LOD_TENSOR if self.table is None else VarType.SELECTED_ROWS
-
-    @property
     def lod_level(self) -> int:
         return len(self.lod)
 
@@ -97,6 +93,24 @@ class Variable(Symbol):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+class Description:
+    """A Variable as Paddle shows one. It can be fetched, fed, and given to `append_op`."""
+
+    def __init__(self, variable: Variable) -> None:
+        self._variable, self.name = variable, variable.name
+        self.dtype, shape = variable.table or variable.type
+        self.shape = tuple(size if isinstance(size, int) else -1 for size in shape)
+        self.type = VarType.LOD_TENSOR if variable.table is None else VarType.SELECTED_ROWS
+        self.lod_level, self.persistable = variable.lod_level, variable.persistable
+
+    def __repr__(self) -> str:
+        return f"<variable {self.name!r}: {self.type.value} {Type(self.dtype, self.shape)}>"
+
+
+def undescribed(given: Any) -> Any:
+    return given._variable if isinstance(given, Description) else given
 
 
 @dataclass(eq=False, repr=False)
@@ -112,6 +126,8 @@ class Operation:
     """An effect that keeps its place in the chain, but may go if none of its results is used."""
     trains: bool = False
     """It computes a gradient or updates a parameter, so a clone for testing leaves it out."""
+    tells_training: bool = False
+    """It is the constant True, which a clone for testing makes False."""
 
     def __repr__(self) -> str:
         return f"<{self.type} op>"
@@ -159,10 +175,15 @@ class Block:
     """Set for a global block, the only kind that is built by hand."""
 
     @property
-    def vars(self) -> dict[str, Variable]:
-        """The Variables that this block defines, by name."""
+    def defined(self) -> dict[str, Variable]:
+        """The Variables that this block defines, by name. Internal."""
         defined = self.parameters + [output for op in self.ops for output in op.outputs]
         return {**self.declared, **{variable.name: variable for variable in defined}}
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        """By name, the `name`, `shape`, `dtype`, `type`, `lod_level` and `persistable` of each."""
+        return {name: Description(variable) for name, variable in self.defined.items()}
 
     def create_var(
         self,
@@ -280,7 +301,7 @@ class Program:
     def clone(self, for_test: bool = False) -> Program:
         """A copy that shares no Variable or op with this Program, under the same names.
 
-        With `for_test`, it leaves out what `minimize` added, and its lookups add no rows.
+        With `for_test`, it lacks what `minimize` added, drops nothing out, and adds no rows.
         """
         copy, revision = Program(), self.revision()
         copy._block = _Cloner().block(self._block)
@@ -345,6 +366,8 @@ def _drop_training(block: Block) -> None:
             current.update({home: output for output, home in written.items()})
     block.results = [earlier.get(x, x) for x in block.results if x in earlier or x not in dropped]
     for op in block.walk():
+        if op.tells_training:
+            op.attributes["value"] = np.array(False)
         function: Any = op.attributes.get("function")
         if "is_test" in getattr(function, "settings", ()):
             op.attributes["function"] = function.with_settings(is_test=True)

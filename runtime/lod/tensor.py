@@ -127,6 +127,25 @@ class LoDTensor:
         return f"LoDTensor({self._values!r}, lod={[*self._offsets] if is_staged else self.lod()})"
 
 
+class Holder:
+    """What Paddle keeps a tensor or a table in."""
+
+    def __init__(self, contents: Any) -> None:
+        self._contents = contents
+
+    def get_tensor(self) -> LoDTensor:
+        """On the same memory."""
+        if hasattr(self._contents, "get_tensor"):
+            raise TypeError("this is a sparse table: call `get_selected_rows()`")
+        contents = self._contents
+        return contents if isinstance(contents, LoDTensor) else LoDTensor(contents)
+
+    def get_selected_rows(self) -> Any:
+        if not hasattr(self._contents, "get_tensor"):
+            raise TypeError("this is no sparse table: call `get_tensor()`")
+        return self._contents
+
+
 def data_of(values: Any) -> Any:
     return values._data if isinstance(values, Tensor) else values
 

@@ -72,7 +72,7 @@ def _sweep(block: Block, live: set[_Item]) -> bool:
             for nested in op.blocks:
                 nested.results = _select(nested.results, kept)
                 changed |= _sweep(nested, live)
-    for variable in block.vars.values():
+    for variable in block.defined.values():
         variable.lower = _surviving(variable.lower, live)
         variable.upper = _surviving(variable.upper, live)
     return changed

@@ -92,7 +92,7 @@ def _check_block(block: Block, visible: set[Variable]) -> None:
         for nested in op.blocks:
             visible.update(nested.parameters)
             _check_block(nested, visible)
-            visible.difference_update(nested.vars.values())
+            visible.difference_update(nested.defined.values())
         visible.update(op.outputs)
         _check_bounds(op.outputs, visible)
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from tostatic.kernels.ir import DType
 from tostatic.runtime import functions, transfers
-from tostatic.runtime.authoring.programs import is_by_hand
 from tostatic.runtime.authoring.variables import NamedTable, resolve
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import Variable
@@ -137,7 +136,7 @@ def reference_to(table: Any) -> TableReference:
             "`create_parameter(..., type=VarType.SELECTED_ROWS)`"
         )
     stage = active_stage()
-    if stage is not None and not is_by_hand(stage):
+    if stage is not None and not stage.is_by_hand:
         raise TranslationError(
             "a SelectedRows that is made in compiled code cannot be looked up",
             "make it outside the function, and pass it in",

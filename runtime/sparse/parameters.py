@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import functions, places, transfers
-from tostatic.runtime.authoring.programs import is_by_hand
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import require
 from tostatic.runtime.ir.named_functions import HostOp
@@ -33,7 +32,7 @@ class SparseParameter(Parameter):
     _is_table = False
 
     def __init__(self, data: Any, table: Table | None = None) -> None:
-        if (stage := active_stage()) is not None and not is_by_hand(stage):
+        if (stage := active_stage()) is not None and not stage.is_by_hand:
             raise TranslationError(
                 "a layer with a sparse weight cannot be made in compiled code",
                 "make it before the call",

@@ -59,6 +59,11 @@ class Stage:
         """Whether any list may hold `Rows`. Until then, lists need not be searched for them."""
         self._clock = itertools.count(1)
 
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether it builds a Program of `tostatic.static`, and is not a function's trace."""
+        return self.builder.program.stage is self
+
     def tick(self) -> int:
         return next(self._clock)
 

@@ -33,6 +33,14 @@ def _functions() -> Any:
     return functions
 
 
+def _authoring(variable: Staged) -> Any:
+    if not variable.stage.is_by_hand:
+        raise AttributeError("stop_gradient")
+    from tostatic.runtime.authoring import variables
+
+    return variables
+
+
 class Staged:
     """A value that exists only when the Program runs.
 
@@ -64,7 +72,19 @@ class Staged:
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        if active_stage() is None and self.stage.is_by_hand and self.stage is not Stage.default:
+            # Once its `program_guard` has ended, a variable is only looked at.
+            return tuple(size if isinstance(size, int) else -1 for size in self.sizes)
         return tuple(from_index(size) for size in self.sizes)
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Of a variable of a Program that is built by hand: `minimize` takes it for a constant."""
+        return bool(_authoring(self).stops_gradient(self))
+
+    @stop_gradient.setter
+    def stop_gradient(self, stops: bool) -> None:
+        _authoring(self).set_stop_gradient(self, stops)
 
     @property
     def name(self) -> str:
@@ -107,10 +127,10 @@ class Staged:
     def __bool__(self) -> bool:
         truth = _functions().truth(self)
         if isinstance(truth, Staged):
-            truth = truth.concrete(
-                "a branch in code that is not translated",
-                "branch in a function whose source file can be read, outside any generator",
-            )
+            fix = "branch in a function whose source file can be read, outside any generator"
+            if truth.stage.is_by_hand:
+                fix = "branch in a function, and call `to_static(function)` on the variables"
+            truth = truth.concrete("a branch in code that is not translated", fix)
         return bool(truth)
 
     def __index__(self) -> int:

@@ -229,7 +229,7 @@ class StagedTape:
     def hidden(self, ops: Iterable[Operation]) -> set[Variable]:
         """The versions of leaves that exist only inside finished branches and loops."""
         blocks = (x for op in ops for outer in op.blocks for x in (outer, *_blocks_in(outer)))
-        return {x for block in blocks for x in block.vars.values() if x in self.versions}
+        return {x for block in blocks for x in block.defined.values() if x in self.versions}
 
     def require_detached_carries(self) -> None:
         """Eagerly, the second iteration's `backward` would run into the freed first one."""

@@ -22,7 +22,7 @@ def runner_for(program: Program) -> Runner:
     block = program.global_block()
     if any(op.blocks or op.has_effect or op.symbols() for op in block.ops):
         return functools.partial(reference.run, program)
-    slots = {variable: position for position, variable in enumerate(block.vars.values())}
+    slots = {variable: position for position, variable in enumerate(block.defined.values())}
     steps = [(_function_of(op), [slots[x] for x in op.inputs]) for op in block.ops]
     results = [slots[variable] for variable in block.results]
 

@@ -168,10 +168,49 @@ def test_a_clone_keeps_every_kind_of_variable(session):
         clone = session.main.clone(for_test)
         variables = clone.global_block().vars
         assert str(clone) == str(session.main) and set(variables) == set(session.block.vars)
-        assert variables["table"].kind is static.VarType.SELECTED_ROWS
+        assert variables["table"].type is static.VarType.SELECTED_ROWS
+        assert (variables["table"].shape, variables["table"].dtype) == ((100, 8), np.float32)
+        assert variables["words"].shape == (-1, 1)
         assert variables["dense"].persistable and variables["table"].persistable
         assert [variables[name].lod_level for name in ("words", "later", "table")] == [2, 1, 0]
     assert "table: selected_rows float32[100, 8] persistable" in str(session.main)
+
+
+def test_variables_are_looked_at_after_the_guard():
+    with static.program_guard(main := static.Program(), startup := static.Program()):
+        y = static.data("x", [None, 2]) * static.create_parameter([2], name="w", initializer=1)
+    assert y.shape == (-1, 2)
+    executor, described = static.Executor(backend="reference"), main.global_block().vars
+    feed = static.DataFeeder([described["x"]]).feed([([1, 2],)])
+    scopes = static.Scope(), static.Scope()
+    for scope, expected in zip(scopes, ([[3, 8]], [[1, 2]]), strict=True):
+        executor.run(startup, scope=scope)
+        scopes[0].find_var("w").get_tensor().set(np.float32([3, 4]))
+        assert executor.run(main, feed, [described[y.name]], scope)[0].tolist() == expected
+    assert scope.find_var("v") is None
+
+
+def test_stop_gradient_holds_for_minimize(session):
+    frozen, w = (static.create_parameter([1], initializer=1) for _ in range(2))
+    array, tensor = w * 2, tostatic.add(w, w * 2)
+    twin, scalar, recorded = w * 2, w.sum(), tostatic.add(w, w)
+    with tostatic.no_grad():
+        unrecorded = recorded * 2
+    assert not frozen.stop_gradient
+    frozen.stop_gradient = array.stop_gradient = tensor.stop_gradient = scalar.stop_gradient = True
+    assert frozen.stop_gradient and array.stop_gradient and not twin.stop_gradient
+    tostatic.optimizer.SGD(1.0).minimize((array + tensor + frozen + unrecorded + scalar) * w + twin)
+    session.start()
+    assert [x.item() for x in session.run({}, frozen, w)] == [1, 1 - (2 + 3 + 1 + 4 + 1 + 2)]
+
+
+def test_a_clone_for_testing_drops_nothing_out(each_session):
+    y = tostatic.nn.Dropout(0.5)(static.data("x", [None]))
+    feed = {"x": np.ones(100, np.float32)}
+    for for_test, expected in ((True, {1}), (False, {0, 2})):
+        assert {
+            *each_session.run(feed, y, program=each_session.main.clone(for_test))[0]
+        } == expected
 
 
 def test_a_clone_is_built_on_apart_from_its_original(session):
