@@ -17,6 +17,7 @@ from tostatic.runtime.ir.program import FLOAT64, INT64, Variable
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
+from . import long_integers
 from .bounds import SMALLEST, interval, lowest
 from .casting import is_weak
 from .checks import (
@@ -32,7 +33,7 @@ from .checks import (
 )
 from .conversion import to_index
 from .integers import OVERFLOW, arithmetic
-from .operators import as_number, to_int
+from .operators import as_number, to_float, to_int
 from .python_numbers import (
     COMPLEX128,
     finite_power,
@@ -52,7 +53,7 @@ _DOMAIN, _RANGE = "math domain error", "math range error"
 
 def _real(value: Any) -> Variable:
     if isinstance(value, Staged):
-        return cast(as_number(float, value), FLOAT64)
+        return to_float(value).read()
     return literal(math.copysign(value, value), FLOAT64)  # unlike float(), this takes no text
 
 
@@ -316,9 +317,7 @@ def _lcm(*numbers: Any) -> Any:
 def _factorial(n: Any, /) -> Any:
     index = to_index(n)
     require_at_least(index, 0, ValueError, "factorial() not defined for negative values")
-    require_at_least(20, index, OverflowError, OVERFLOW)
-    table = Array.new(literal([math.factorial(k) for k in range(21)], INT64))
-    return from_index(bounded(table[Scalar(bounded(index, 0, 20))].read(), 1, None))
+    return long_integers.factorial(index)
 
 
 def _define_complex(function: Any, op: str, overflows: bool) -> None:

@@ -16,7 +16,7 @@ from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import COMPARISONS, Array, Scalar, Staged, from_index
 from tostatic.runtime.tensor import Tensor
 
-from . import integers, python_numbers
+from . import integers, long_integers, python_numbers
 from .bounds import fits
 from .casting import converted, is_weak, quietly, result_type, scalar
 from .checks import require_at_least, require_equal
@@ -38,6 +38,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
             return _with_other_object(name, one, other)
     if name == "pow":
         right = preferred_exponent(right)
+    left, right = long_integers.beside_floats(name, left, right)
     if _is_complex_with_float64(name, left, right):
         right = Scalar(right.read(), weak=True) if isinstance(right, Scalar) else float(right)
     if is_weak(left) and is_weak(right):
@@ -131,6 +132,7 @@ def in_place(name: str, left: Any, right: Any) -> Any:
         return _with_other_object(name, left, right)
     if name == "matmul":
         return matmul(left, right, out=left)
+    left, right = long_integers.beside_floats(name, left, right)
     ufunc, operands = _ufunc_for(name, left, preferred_exponent(right) if name == "pow" else right)
     return call_ufunc(ufunc, *operands, out=left)
 
@@ -205,7 +207,7 @@ def to_int(value: Any, /, base: Any = None) -> Any:
 
 
 def to_float(value: Staged, /) -> Scalar:
-    return Scalar(cast(as_number(float, value), FLOAT64), weak=True)
+    return Scalar(cast(as_number(float, long_integers.as_float(value)), FLOAT64), weak=True)
 
 
 def _to_complex(real: Any = 0, imag: Any = None) -> Any:

@@ -13,7 +13,7 @@ from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import COMPARISONS, Scalar, from_index
 
-from . import integers
+from . import integers, long_integers
 from .bounds import LARGEST, SMALLEST, fits, interval, is_small, lowest, proves
 from .casting import require_integer, scalar
 from .checks import Condition, all_of, any_of, is_equal, negated, refuse_unless, require
@@ -114,7 +114,13 @@ def binary(name: str, left: Any, right: Any) -> Any:
         variables = variable_of(left, BOOL), variable_of(right, BOOL)
         return Scalar(apply(UFUNCS[name].__name__, *variables), weak=True)
     if kind is int and not (name == "pow" and _is_negative_exponent(int_index(right))):
+        long = long_integers.arithmetic(name, left, right)
+        if long is not None:
+            return long
         return from_index(integers.arithmetic(name, int_index(left), int_index(right)))
+    if name == "truediv" and kinds == (int, int):
+        if (ratio := long_integers.quotient(left, right)) is not None:
+            return ratio
     dtype = COMPLEX128 if kind is complex else FLOAT64
     first, second = variable_of(left, dtype), variable_of(right, dtype)
     if name == "pow":

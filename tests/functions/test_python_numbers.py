@@ -87,3 +87,43 @@ def test_an_int_to_the_power_of_a_negated_argument():
     static = compiled(lambda k: 10**-k)
     results = [static(k) for k in (1, 2, 3, 0, -2)]
     assert_same(results, [0.1, 0.01, 0.001, 1, 100])
+
+
+def mixed_bits(h):
+    h ^= h >> 16
+    h = h * 0x85EBCA6B & 0xFFFFFFFF
+    h *= 0xC2B2AE35
+    h += 0x9E3779B97F4A7C15
+    h ^= h << 45
+    return h % 2**32, (0x5DEECE66D * h + 11) & ((1 << 48) - 1), (h * 3) ** 2 & 255
+
+
+def series(x):
+    total = np.zeros(3)
+    for k in range(70):
+        total[0] += (-1) ** k * x ** (2 * k) / math.factorial(2 * k)
+        total[1] += 2**k / (math.factorial(k) * math.factorial(k + 1)) + 1 / (4**k + 1)
+        total[2] += math.sqrt(1 << k) / float(3**k)
+    return total
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_long_ints_whose_low_bits_or_nearest_float_are_enough(backend):
+    assert_agrees_on(mixed_bits, [(h,) for h in (1, 2, 2**32 - 1, -5, 2**62)], backend=backend)
+    assert_agrees(series, 1.5, backend=backend)
+
+
+@each(
+    lambda h: h * 2**40,
+    lambda h: ((product := h * 2**40) & 1, product),
+    lambda h: (h * 2**40 & 1, h * 2**40 >> 3),
+    lambda h: h * 2**40 & -2,
+    lambda h: h * 2**40 % 7,
+    lambda h: h ^ 2**70,
+    lambda h: 1 << h > 0,
+    lambda h: math.factorial(h) // 2,
+    lambda h: (3**h - 3**h) * 1.0,
+)
+def test_any_other_use_of_a_long_int_raises(function):
+    with pytest.raises(OverflowError):
+        compiled(lambda h: function(h.item()))(np.array(2**30))

@@ -1,0 +1,261 @@
+"""Python ints that may pass 64 bits on the way to a result that does not need the rest.
+
+`h * 2654435761 & 0xFFFFFFFF` needs only the low bits, and `x / math.factorial(k)` only the nearest
+float. So the check for overflow is staged switched off, and any other use switches it on.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tostatic.kernels.index import Index, minimum
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation, Variable
+from tostatic.runtime.ops import structure
+from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import Scalar, Staged, from_index
+
+from .bounds import LARGEST, SMALLEST, Interval, fits, interval, is_small, proves
+from .checks import Condition, all_of, is_at_least, negated, require, require_at_least
+from .integers import OVERFLOW
+from .variables import apply, bounded, cast, integer, literal
+
+_RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
+_BITWISE = {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
+_LARGEST_STRIDE = 2**20
+"""A product with a smaller constant is likely to be an index, which is best kept an expression."""
+_NEGLIGIBLE = 2**48
+"""Adding this much to what passes 64 bits cancels none of its leading digits."""
+_LARGEST_FACTORIAL, _LARGEST_FLOAT_FACTORIAL = 20, 170
+
+Checks = dict[Operation, Variable]
+"""Checks that are switched off, each with its real condition."""
+
+
+class LongInt(Scalar):
+    def __init__(self, exact: Index, low: Variable, checks: Checks, rough: Variable | None) -> None:
+        super().__init__(exact, weak=True)
+        self.low_bits = low
+        self.checks = checks
+        self.rough = rough
+        """The value within rounding, as a float."""
+
+    @property
+    def expression(self) -> Index:
+        for check, holds in self.checks.items():
+            check.inputs[0] = holds
+        return self.unchecked
+
+    @expression.setter
+    def expression(self, exact: Index) -> None:
+        self.unchecked = exact
+        """The value, with its bounds, as long as the checks hold."""
+
+
+def _long(
+    exact: Index | Interval, low: Variable, holds: Condition, rough: Variable | None, *operands: Any
+) -> LongInt:
+    """`exact` is the value as an expression, or else its bounds, once `holds` is checked."""
+    checks = {op: condition for each in operands for op, condition in _checks(each).items()}
+    if holds is not True:
+        condition = literal(False, BOOL) if holds is False else holds
+        error = structure.Failure.with_message(OverflowError, OVERFLOW)
+        op = current_stage().builder.append(structure.check, [literal(True, BOOL)], [], error=error)
+        checks[op] = condition
+    if isinstance(exact, tuple):
+        least, most = exact
+        exact = bounded(low, least if least > SMALLEST else None, most if most < LARGEST else None)
+    return LongInt(exact, low, checks, rough)
+
+
+def _checks(number: Any) -> Checks:
+    return number.checks if isinstance(number, LongInt) else {}
+
+
+def _unchecked(number: Any) -> Index:
+    if isinstance(number, LongInt):
+        return number.unchecked
+    if not isinstance(number, Scalar):
+        return int(number)
+    return number.expression if number.dtype == INT64 else bounded(cast(number.read(), INT64), 0, 1)
+
+
+def _is_huge(number: Any) -> bool:
+    return isinstance(number, int) and not fits(number)
+
+
+def _low_bits(number: Any) -> Variable:
+    if isinstance(number, LongInt):
+        return number.low_bits
+    return integer(_wrapped(number) if isinstance(number, int) else _unchecked(number))
+
+
+def _wrapped(number: int) -> int:
+    return (number - SMALLEST) % 2**64 + SMALLEST
+
+
+def _rough(number: Any) -> Variable | None:
+    if isinstance(number, LongInt):
+        return number.rough
+    if isinstance(number, int):
+        return literal(float(number), FLOAT64) if number.bit_length() < 1000 else None
+    return cast(number.read(), FLOAT64)
+
+
+def _clamped(index: Index) -> list[int]:
+    return [max(SMALLEST, min(end, LARGEST)) for end in interval(index)]
+
+
+def arithmetic(name: str, left: Any, right: Any) -> Any:
+    """The result of an operator on two Python ints; None to leave it to checked arithmetic."""
+    is_long = isinstance(left, LongInt) or isinstance(right, LongInt)
+    is_power_of_two = isinstance(right, int) and right > 0 and right.bit_count() == 1
+    if name == "mod" and is_long and is_power_of_two:
+        name, right = "and_", right - 1
+    if name in _BITWISE:
+        starts = name != "and_" and (_is_huge(left) or _is_huge(right))
+        return _bitwise(name, left, right) if is_long or starts else None
+    if name in _RING:
+        constants = [abs(side) for side in (left, right) if isinstance(side, int)]
+        starts = max(constants, default=0) > (_LARGEST_STRIDE if name == "mul" else LARGEST)
+        return _ring(name, left, right) if is_long or starts else None
+    if name in ("pow", "lshift") and not _is_huge(right):
+        return _scaled(name, left, right)
+    return None
+
+
+def _bitwise(name: str, left: Any, right: Any) -> Any:
+    low = apply(_BITWISE[name], _low_bits(left), _low_bits(right))
+    sides = [_unchecked(side) for side in (left, right)]
+    natural = [proves(side, 0) for side in sides]
+    for number, side, is_natural in zip((left, right), sides, natural, strict=True):
+        if name == "and_" and is_natural and not isinstance(number, LongInt) and fits(side):
+            return from_index(bounded(low, 0, interval(side)[1]))
+    # With a constant beyond 64 bits, the low bits are the whole of it only in one case.
+    holds = not any(map(_is_huge, (left, right))) or (
+        name == "and_" and all_of(*(is_at_least(_low_or_itself(side), 0) for side in (left, right)))
+    )
+    most = max(_clamped(side)[1].bit_length() for side in sides)
+    return _long((0, 2**most - 1) if all(natural) else low, low, holds, None, left, right)
+
+
+def _low_or_itself(number: Any) -> Index:
+    return number if isinstance(number, int) else _low_bits(number)
+
+
+def _ring(name: str, left: Any, right: Any) -> Any:
+    function, op = getattr(operator, name), _RING[name]
+    first, second = _unchecked(left), _unchecked(right)
+    corners = [function(one, other) for one in _clamped(first) for other in _clamped(second)]
+    exact, is_huge = function(first, second), _is_huge(left) or _is_huge(right)
+    is_safe = not is_huge and (SMALLEST <= min(corners) and max(corners) <= LARGEST or fits(exact))
+    if is_safe and not (_checks(left) or _checks(right)):
+        return None
+    lows = _low_bits(left), _low_bits(right)
+    low = apply(op, *lows)
+    holds = is_safe or (not is_huge and negated(apply(f"{op}_overflows", *lows)))
+    if is_huge or not is_small(exact):
+        exact = low if is_huge else (min(corners), max(corners))
+    keeps_digits = name == "mul" or any(
+        not isinstance(number, LongInt) and max(map(abs, interval(side))) < _NEGLIGIBLE
+        for number, side in ((left, first), (right, second))
+    )
+    one, other = _rough(left), _rough(right)
+    rough = None if one is None or other is None or not keeps_digits else apply(op, one, other)
+    return _long(exact, low, holds, rough, left, right)
+
+
+def _scaled(name: str, number: Any, times: Any) -> Any:
+    """`number ** times` or `number << times`."""
+    if _is_huge(number) or (name == "pow" and isinstance(times, int) and times <= 3):
+        return _small_power(number, times) if isinstance(number, LongInt) else None
+    base = _unchecked(number)
+    count = times.expression if isinstance(times, LongInt) else _unchecked(times)
+    fewest, most = (max(0, min(end, 64)) for end in interval(count))
+    if name == "pow":
+        high = max(1, *map(abs, interval(base))) ** most
+        lowest = 1 if proves(base, 1) else 0 if proves(base, 0) else -high
+    else:
+        corners = [end << bits for end in interval(base) for bits in (fewest, most)]
+        lowest, high = min(corners), max(corners)
+    is_safe = SMALLEST <= lowest and high <= LARGEST
+    if (is_safe and not _checks(number)) or (name == "pow" and not proves(count, 0)):
+        return None
+    require_at_least(count, 0, ValueError, "negative shift count")
+    op = "power" if name == "pow" else "left_shift"
+    operands = _low_bits(number), integer(count)
+    low, rough = apply(op, *operands), _rough(number)
+    if rough is not None:
+        exponent = cast(operands[1], FLOAT64)
+        if name == "pow":
+            rough = apply("power", rough, exponent)
+        else:
+            rough = apply("multiply", rough, apply("exp2", exponent))
+    holds = is_safe or negated(apply(f"{op}_overflows", *operands))
+    return _long((lowest, high), low, holds, rough, number)
+
+
+def _small_power(base: LongInt, exponent: int) -> Any:
+    if exponent < 1:
+        return None
+    return base if exponent == 1 else _ring("mul", base, _small_power(base, exponent - 1))
+
+
+def factorial(number: Index) -> LongInt:
+    """Of a number that is not negative."""
+    values = [math.factorial(k) for k in range(_LARGEST_FLOAT_FACTORIAL + 1)]
+    position = integer(minimum(bounded(number, 0, None), len(values)))
+    low, rough = (
+        current_stage().emit(structure.gather, literal(table, dtype), position)
+        for table, dtype in (([*map(_wrapped, values), 0], INT64), ([*values, math.inf], FLOAT64))
+    )
+    return _long((1, LARGEST), low, is_at_least(_LARGEST_FACTORIAL, number), rough)
+
+
+def as_float(value: Any) -> Any:
+    """The Python float of a long int. Anything else is left as it is."""
+    if not isinstance(value, LongInt) or value.rough is None:
+        return value
+    nearest = apply("where", _holds(value), cast(value.low_bits, FLOAT64), value.rough)
+    require(apply("isfinite", nearest), OverflowError, "int too large to convert to float")
+    return Scalar(nearest, weak=True)
+
+
+def _holds(*numbers: Any) -> Variable:
+    holds = all_of(*(condition for each in numbers for condition in _checks(each).values()))
+    return literal(holds, BOOL) if isinstance(holds, bool) else holds
+
+
+def quotient(dividend: Any, divisor: Any) -> Scalar | None:
+    """`/` on two Python ints, of which one is long. It is rounded once while both fit."""
+    sides = dividend, divisor
+    if not any(map(_checks, sides)) or any(_is_huge(x) or _rough(x) is None for x in sides):
+        return None
+    top, bottom = (
+        cast(as_float(x).read(), FLOAT64) if isinstance(x, Scalar) else literal(float(x), FLOAT64)
+        for x in sides
+    )
+    require(cast(bottom, BOOL), ZeroDivisionError, "division by zero")
+    holds = _holds(*sides)
+    exact = apply(
+        "divide_exactly", _low_bits(dividend), apply("where", holds, _low_bits(divisor), integer(1))
+    )
+    return Scalar(apply("where", holds, exact, apply("divide", top, bottom)), weak=True)
+
+
+def beside_floats(name: str, left: Any, right: Any) -> tuple[Any, Any]:
+    """The operands of an operator, where Python and NumPy would make a float of the int."""
+    if name not in ("add", "sub", "mul", "truediv"):
+        return left, right
+    if any(_is_inexact(side) for side in (left, right)):
+        return as_float(left), as_float(right)
+    return left, right
+
+
+def _is_inexact(value: Any) -> bool:
+    if isinstance(value, Staged | np.ndarray | np.generic):
+        return value.dtype.kind in "fc"
+    return isinstance(value, float | complex)
