@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from report import machine_text, table, with_section
+from report import machine_text, table, write_section
 from run import describe_machine, run_script
 
 ROOT = Path(__file__).parents[1]
@@ -179,8 +179,7 @@ def main() -> int:
     text = markdown(results)
     print(text)
     if options.write:
-        page = ROOT / "docs" / "performance.md"
-        page.write_text(with_section(page.read_text(), "gpt2", text))
+        write_section("gpt2", text)
     return 0
 
 

@@ -145,6 +145,10 @@ def with_section(page: str, name: str, text: str) -> str:
     return page
 
 
+def write_section(name: str, text: str) -> None:
+    PAGE.write_text(with_section(PAGE.read_text(encoding="utf-8"), name, text), encoding="utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="a file for each size")

@@ -11,11 +11,12 @@ import importlib.util
 import itertools
 import json
 import os
-import subprocess
 import sys
 import time
 
 import numpy as np
+from report import machine_text, table, write_section
+from run import describe_machine, run_script
 
 LISTS, LONGEST, BATCHES, RATE = 4096, 40, 8, 0.01
 SMALL = 100_000
@@ -123,49 +124,64 @@ def with_torch(stored, width, like_torch):
 
 
 def measured(contender, stored, width, like_torch=False):
+    print(f"Timing {contender} with {stored:,} rows of {width}", file=sys.stderr)
     arguments = json.dumps([contender, stored, width, like_torch])
-    command = [sys.executable, __file__, "--measure", arguments]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    figures = run_script("sparse_tables.py", "--measure", arguments)
+    if "failed" in figures:
+        sys.exit(f"{contender} failed: {figures['failed']}")
+    return figures
 
 
-def print_growth(large, width=16):
-    print(f"| rows stored, {width} wide | SGD step | Adam step | memory | bytes a row |")
-    print("|---:|---:|---:|---:|---:|")
-    results = [measured("tostatic", stored, width) for stored in (SMALL, large)]
-    for stored, each in zip((SMALL, large), results, strict=True):
-        memory = f"{each['memory'] / 2**20:.0f} MiB | {each['memory'] / stored:.0f}"
-        print(f"| {stored:,} | {each['sgd']:.2f} ms | {each['adam']:.2f} ms | {memory} |")
-    ratios = (f"{results[1][name] / results[0][name]:.2f}x" for name in ("sgd", "adam", "memory"))
-    print(f"| {large / SMALL:.0f}x | {' | '.join(ratios)} | |\n")
+def growth(large, width=16):
+    results = {stored: measured("tostatic", stored, width) for stored in (SMALL, large)}
+    rows = [
+        [
+            f"{stored:,}",
+            *(f"{each[name]:.2f}" for name in ("sgd", "adam")),
+            f"{each['memory'] / 2**20:.0f}",
+            f"{each['memory'] / stored:.0f}",
+        ]
+        for stored, each in results.items()
+    ]
+    ratios = (results[large][name] / results[SMALL][name] for name in ("sgd", "adam", "memory"))
+    rows.append([f"{large / SMALL:.0f}x", *(f"{ratio:.2f}x" for ratio in ratios), ""])
+    heading = ["SGD step, ms", "Adam step, ms", "Memory, MiB", "Bytes a row"]
+    return table([f"Rows stored, {width} wide", *heading], rows)
 
 
-def print_against_torch():
+def against_torch():
     tasks = {"forward": "lookup and pooling", "sgd": "SGD step", "adam": "Adam step"}
-    print("| rows x width | task | tostatic | torch | torch / tostatic |\n|---|---|---:|---:|---:|")
+    rows = []
     for stored, width in ((SMALL, 16), (1_000_000, 64)):
         ours, theirs = (measured(name, stored, width, True) for name in ("tostatic", "torch"))
         for name in ("sgd loss", "adam loss"):
             if not np.isclose(ours[name], theirs[name], rtol=1e-3):
                 sys.exit(f"the results differ: {name} is {ours[name]}, and torch's {theirs[name]}")
         for name, task in tasks.items():
-            times = f"{ours[name]:.2f} ms | {theirs[name]:.2f} ms"
-            print(f"| {stored:,} x {width} | {task} | {times} | {theirs[name] / ours[name]:.2f}x |")
+            times = (f"{each[name]:.2f}" for each in (ours, theirs))
+            rows.append(
+                [f"{stored:,} x {width}, {task}", *times, f"{theirs[name] / ours[name]:.2f}x"]
+            )
+    return table(["Rows x width, task", "tostatic, ms", "torch, ms", "Against torch"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the large table")
+    parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         contender, *arguments = json.loads(options.measure)
         print(json.dumps({"tostatic": with_tostatic, "torch": with_torch}[contender](*arguments)))
         return
-    print_growth(options.rows)
-    if importlib.util.find_spec("torch"):
-        print_against_torch()
-    else:
-        print("Install torch, which the `bench` extra has, to compare with it.")
+    if not importlib.util.find_spec("torch"):
+        sys.exit("this compares with torch, which the `bench` extra has")
+    machine = machine_text(describe_machine(["numpy", "torch"]))
+    text = "\n\n".join([growth(options.rows), against_torch(), machine])
+    print(text)
+    if options.write:
+        write_section("sparse", text)
 
 
 if __name__ == "__main__":

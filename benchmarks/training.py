@@ -1,14 +1,13 @@
 """Times one training step (forward, backward, Adam) of an MLP and of an LSTM.
 
 Every contender starts from the same weights, runs in a process of its own, and must reach the same
-losses. Prints a Markdown table. Needs the `peers` extra.
+losses. Prints Markdown tables. Needs the `peers` extra.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -16,6 +15,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from report import machine_text, table, write_section
+from run import describe_machine, run_script
 
 RATE = 1e-3
 MLP_WIDTHS, MLP_BATCH = (784, 256, 128, 10), 64
@@ -175,9 +176,10 @@ def jax_step(model: str, contender: str) -> Step:
     return step
 
 
-def measure(contender: str) -> None:
-    """Prints a line for each model. The time is the median of the steps in one second."""
+def measure(contender: str) -> dict[str, Any]:
+    """By model. The time is the median of the steps in one second."""
     make = {"tor": torch_step, "tos": tostatic_step, "jax": jax_step}[contender[:3]]
+    results = {}
     for model in TITLES:
         step = make(model, contender)
         if step is None:
@@ -188,46 +190,48 @@ def measure(contender: str) -> None:
             start = time.perf_counter()
             losses.append(step())
             times.append(time.perf_counter() - start)
-        figures = {"first": times[0], "warm": float(np.median(times[1:])), "losses": losses[:5]}
-        print(json.dumps({model: figures}), flush=True)
+        warm = float(np.median(times[1:]))
+        results[model] = {"first": times[0], "warm": warm, "losses": losses[:5]}
+    return results
 
 
-def run_apart(contender: str, limit: float) -> dict[str, Any]:
-    command = [sys.executable, __file__, "--measure", contender]
-    try:
-        output = subprocess.run(command, stdout=subprocess.PIPE, timeout=limit, check=True).stdout
-    except subprocess.TimeoutExpired as expired:
-        print(f"{contender} was stopped after {limit:.0f} s", file=sys.stderr)
-        output = expired.stdout or b""
-    return {model: x for line in output.splitlines() for model, x in json.loads(line).items()}
+def markdown(results: dict[str, Any]) -> str:
+    parts = []
+    for model, title in TITLES.items():
+        baseline, rows = results["torch"][model], []
+        for contender in (name for name in results if model in results[name]):
+            first, warm, losses = results[contender][model].values()
+            if not np.allclose(losses, baseline["losses"], rtol=2e-3):
+                sys.exit(f"the losses of {contender} differ from torch's on {title}: {losses}")
+            ratio = baseline["warm"] / warm
+            rows.append([contender, f"{1e3 * warm:.2f}", f"{ratio:.2f}x", f"{first:.1f}"])
+        parts.append(table([title, "Step, ms", "Against eager torch", "First step, s"], rows))
+    packages = ["numpy", "torch", *["jax"] * ("jax.jit" in results)]
+    return "\n\n".join([*parts, machine_text(describe_machine(packages))])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contenders", nargs="*", metavar="CONTENDER", help=", ".join(CONTENDERS))
-    parser.add_argument("--limit", type=float, default=70, help="seconds for each contender")
+    parser.add_argument("--limit", type=float, default=300, help="seconds for each contender")
+    parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
     parser.add_argument("--measure", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        measure(options.measure)
+        print(json.dumps(measure(options.measure)))
         return
     if unknown := set(options.contenders) - set(CONTENDERS):
         parser.error(f"unknown contenders: {', '.join(sorted(unknown))}")
-    chosen = [x for x in CONTENDERS if x in ("torch", *(options.contenders or CONTENDERS))]
-    results = {contender: run_apart(contender, options.limit) for contender in chosen}
-    if results["torch"].keys() != TITLES.keys():
-        sys.exit("eager torch, which the others are compared with, did not finish")
-
-    print("| Model | Contender | First step (s) | Step (ms) | Speed against eager torch |")
-    print("|---|---|--:|--:|--:|")
-    for model, title in TITLES.items():
-        baseline = results["torch"][model]
-        for contender in (each for each in chosen if model in results[each]):
-            first, warm, losses = results[contender][model].values()
-            if not np.allclose(losses, baseline["losses"], rtol=2e-3):
-                sys.exit(f"the losses of {contender} differ from torch's on {title}: {losses}")
-            ratio = baseline["warm"] / warm
-            print(f"| {title} | {contender} | {first:.2f} | {warm * 1e3:.2f} | {ratio:.2f}x |")
+    results = {}
+    for name in (x for x in CONTENDERS if x in ("torch", *(options.contenders or CONTENDERS))):
+        print(f"Timing {name}", file=sys.stderr)
+        results[name] = run_script("training.py", "--measure", name, timeout=options.limit)
+        if "failed" in results[name]:
+            sys.exit(f"{name} failed: {results[name]['failed']}")
+    text = markdown(results)
+    print(text)
+    if options.write:
+        write_section("training", text)
 
 
 if __name__ == "__main__":
