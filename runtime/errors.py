@@ -104,6 +104,8 @@ def hide_own_frames(error: BaseException) -> None:
     """
     if isinstance(error, TranslationError):
         error.__class__ = TranslationError  # its subclasses steer the tracer, and are internal
+        if error.__suppress_context__:
+            error.__context__ = None  # it holds the whole trace, which Dask would try to pickle
     entries = []
     entry = error.__traceback__
     while entry is not None:

@@ -20,7 +20,7 @@ from tostatic.runtime.saving.model import Model, drop_unused_weights
 from tostatic.runtime.saving.running import ModelRunner
 from tostatic.runtime.scope import Scope
 
-from .partitioning import insert_engines
+from .partitioning import insert_engines, is_frozen
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -46,6 +46,9 @@ class Predictor:
     def __init__(self, path: Path, engines: EngineOptions | None, backend: str | None) -> None:
         self._made_from = (path, engines, backend)
         model = flattened(load_model(path))
+        self._has_state = not all(
+            is_frozen(x) for x in model.program.global_block().parameters if x.persistable
+        )
         self._inputs, self._outputs = model.inputs, model.result
         self._size_ranges = _size_ranges(model.inputs, engines)
         self._program, self._runner = prepare(model, engines, backend)
@@ -94,7 +97,23 @@ class Predictor:
                     )
 
     def __reduce__(self) -> Any:
-        return type(self), self._made_from
+        return type(self) if self._has_state else _unpickle, self._made_from
+
+
+_arrivals: dict[str, tuple[Any, Predictor]] = {}
+"""By what made it, with the status of its file. Dask unpickles a predictor for every task."""
+_MOST_ARRIVALS = 8
+
+
+def _unpickle(path: Path, engines: EngineOptions | None, backend: str | None) -> Predictor:
+    status, key = path.stat(), repr((path, engines, backend))
+    version = status.st_ino, status.st_size, status.st_mtime_ns
+    found = _arrivals.get(key)
+    if found is None or found[0] != version:
+        if len(_arrivals) >= _MOST_ARRIVALS:
+            _arrivals.clear()
+        found = _arrivals[key] = version, Predictor(path, engines, backend)
+    return found[1]
 
 
 def _with_program(model: Model, program: Program) -> Model:

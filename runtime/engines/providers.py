@@ -27,7 +27,7 @@ class Provider:
     on_device = False
 
     def accepts(self, op: Operation) -> bool:
-        return has_form(op)
+        return has_form(op, loops=False)  # a step of a `Loop` costs more than a kernel of ours
 
     def settings(self, inputs: Mapping[str, Variable]) -> dict[str, str]:
         """All that the engine depends on besides its graph and weights."""
@@ -65,7 +65,8 @@ class TensorRTProvider(Provider):
 
     def accepts(self, op: Operation) -> bool:
         # TensorRT would compute these as float32.
-        return has_form(op) and all(x.dtype != np.float64 for x in (*op.inputs, *op.outputs))
+        is_narrow = all(x.dtype != np.float64 for x in (*op.inputs, *op.outputs))
+        return is_narrow and super().accepts(op)
 
     def settings(self, inputs: Mapping[str, Variable]) -> dict[str, str]:
         import cupy

@@ -61,8 +61,8 @@ def _compute(tensors: Tensors, op: Operation) -> None:
     tensors.bind(op.outputs[0], form(tensors, op))
 
 
-def has_form(op: Operation) -> bool:
-    """Whether this op, taken alone, is pure and can be written in ONNX."""
+def has_form(op: Operation, loops: bool = True) -> bool:
+    """Whether this op, taken alone, is pure and can be written in ONNX, with `loops` or not."""
     if op.blocks or op.has_effect:
         return False
     tensors = Tensors({})
@@ -76,7 +76,7 @@ def has_form(op: Operation) -> bool:
         _compute(tensors, op)
     except NoForm:
         return False
-    return True
+    return loops or not tensors.graph.repeats
 
 
 class _Converter:

@@ -106,6 +106,8 @@ class Graph:
     def __init__(self) -> None:
         self.label = ""
         """Starts the names of new nodes, which is how a runtime's errors point at the source."""
+        self.repeats = False
+        """Whether an op has needed a `Loop` of its own."""
         self._nodes: list[list[Any]] = [[]]
         self._remembered: list[dict[Hashable, Any]] = [{}]
         self._constants: dict[str, Any] = {}
@@ -172,6 +174,7 @@ class Graph:
         self, count: Value, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
     ) -> list[Value]:
         """A `Loop` of `step(counter, *carried)`. Any further results of that are stacked."""
+        self.repeats = True
         parameters = [self.value(INT64), self.value(BOOL), *(self.value(x.dtype) for x in initial)]
         counter, proceed, *carried = parameters
         with self.subgraph() as nodes:

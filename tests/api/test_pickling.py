@@ -2,13 +2,15 @@ import copy
 import pickle
 import re
 from pathlib import Path
+from types import FunctionType
 
 import cloudpickle
 import numpy as np
 import pytest
 
+from support.agreement import defined
 from support.processes import output_of, run_python
-from tostatic import InputSpec, to_static
+from tostatic import InputSpec, TranslationError, to_static
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 X = np.array([1.0, -3.0])
@@ -63,6 +65,38 @@ def test_a_closure_arrives_with_what_it_captures_now():
     assert [pickle.loads(sent)(X).tolist() for _ in range(2)] == [[2, -2]] * 2
     offset[:] = 10
     assert pickle.loads(cloudpickle.dumps(shift))(X).tolist() == [12, 8]
+
+
+def copy_of(source, **names):
+    """A function of a script, as cloudpickle delivers it: with new code and new globals."""
+    made = defined(source, ["x"], names)
+    return lambda **others: FunctionType(made.__code__.replace(), made.__globals__ | others)
+
+
+def test_copies_of_a_callback_share_a_program_but_not_their_globals():
+    compiled = to_static(lambda x, step: step(x), backend="reference")
+    new = copy_of("x * scale + len(mode)", scale=np.ones(2), mode="a")
+    assert compiled(X, new()).tolist() == [2, -2]
+    assert compiled(X, new(scale=np.zeros(2))).tolist() == [1, 1]
+    assert compiled.cache_info().misses == 1
+    assert compiled(X, new(mode="abc")).tolist() == [4, 0]
+    assert compiled(X, copy_of("x - 1")()).tolist() == [0, -4]
+
+
+def test_copies_that_write_or_hand_out_their_globals_stay_apart():
+    both = to_static(lambda x, first, then: (first(x), then(x))[1], backend="reference")
+    write, read = copy_of("globals().__setitem__('k', 5)", k=1), copy_of("x * k", k=1)()
+    assert both(X, write(), read).tolist() == [1, -3]
+    assert both(X, FunctionType(write().__code__, read.__globals__), read).tolist() == [5, -15]
+    call, closing = to_static(lambda f: f(0), backend="reference"), copy_of("lambda: k")
+    assert [call(closing(k=k))() for k in (1, 2)] == [1, 2]
+
+
+def test_a_refusal_pickles_without_its_trace():
+    with pytest.raises(TranslationError) as caught:
+        to_static(lambda x: np.load("file") + x)(X)
+    assert caught.value.__context__ is None
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
 def test_a_script_s_function_runs_where_the_script_is_missing(tmp_path):

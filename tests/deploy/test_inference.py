@@ -62,7 +62,9 @@ def test_without_engines_lists_go_in_and_out(configured):
         ["y", "n_0", "n_1"],
     )
     assert not engines_of(predictor)
-    assert_close(pickle.loads(pickle.dumps(predictor)).run([X]), layer(X), X.sum(), 2)
+    sent = pickle.dumps(predictor)
+    assert_close(pickle.loads(sent).run([X]), layer(X), X.sum(), 2)
+    assert pickle.loads(sent) is pickle.loads(sent)
     with pytest.raises(TypeError, match=r"one array for each of \['x'\]"):
         predictor.run(X)
 

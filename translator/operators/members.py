@@ -221,6 +221,8 @@ def own_names(owner: Any) -> list[str]:
     real = found.real if found else owner
     lister: Any = list if type(owner) is dict else places.own_attribute_names
     names: list[str] = lister(real)
+    if type(owner) is dict:
+        outside.functions.pin()
     if found is not None or isinstance(owner, type) or type(owner) is dict:
         source, path = found.source if found else (constant(owner), "a namespace")
         outside.guards.require(

@@ -33,6 +33,7 @@ from tostatic.runtime.tensor import Tensor
 from tostatic.translator.input_spec import InputSpec, check_against, is_supported
 
 from . import calls_in_progress, memory, places
+from .function_guards import FunctionGuards
 from .guards import Source, spelling
 from .kinds import BY_VALUE, RANDOM_STATE, is_fixed_by_identity
 from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Variant
@@ -66,6 +67,7 @@ class Write(NamedTuple):
 class Outside:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.guards = trace, trace.guards
+        self.functions = FunctionGuards(trace.guards)
         self.specs: dict[str, InputSpec] = {}
         self.objects: dict[str, Any] = {}
         """What runs need of the caller's objects, by the guard function's expression for it."""
@@ -247,11 +249,7 @@ class Outside:
             self.require_identity(source, value)
             return Environment()
         if isinstance(value, FunctionType):
-            code, namespace = (self.guards.constant(x) for x in (value.__code__, value.__globals__))
-            self.guards.require(
-                f"{source}.__code__ is {code} and {source}.__globals__ is {namespace}",
-                f"{source.path} is the function {value.__qualname__}",
-            )
+            self.functions.require(value, source)
         elif isinstance(value, RANDOM_STATE):
             return HostObject(type(value), self.fetcher(source, value))
         elif isinstance(value, enum.Enum):
@@ -357,7 +355,7 @@ class Outside:
         return self.member(wrapper, found.source, "__wrapped__")
 
     def global_place(self, namespace: dict[str, Any], name: str) -> Overlay:
-        owner = Source(self.guards.constant(namespace), str(namespace.get("__name__")))
+        owner = self.functions.source_of(namespace)
         read = f"{owner}.get({name!r}, {self.guards.constant(UNBOUND)})"
         real = functools.partial(namespace.get, name, UNBOUND)
         return self._overlay(namespace, owner, name, read, real, places.set_entry)
@@ -447,6 +445,7 @@ class Outside:
                 for write in self._writes.values()
             ]
         owners = {self._writes[place].owner for place in self._touched}
+        self.functions.note_writes(owners)
         found = self._by_real.values()
         kinds = {
             type(each.real)

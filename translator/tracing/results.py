@@ -143,6 +143,7 @@ class TracePacker(Packer):
                 return lambda values: fixed
             return self._cell(original)
 
+        self.trace.outside.functions.pin()
         cells = [cell(each) for each in function.__closure__ or ()]
         defaults = self.pack((function.__defaults__, function.__kwdefaults__))
         code, namespace, name = function.__code__, function.__globals__, function.__name__

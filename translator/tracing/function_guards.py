@@ -1,0 +1,61 @@
+"""Guards on the caller's functions, and the sources through which their globals are read.
+
+cloudpickle makes a new copy of a script's function, with new globals, for every task that carries
+it. So a function whose globals are no module's is known by equal code, and its globals are read
+through it, unless the Program comes to depend on which dict they are.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Container
+from types import CodeType, FunctionType
+from typing import Any
+
+from .guards import Guards, Source
+
+
+def _is_copy(function: FunctionType, code: CodeType, module: Any) -> bool:
+    found = function.__code__
+    is_equal = found is code or (found == code and found.co_filename == code.co_filename)
+    return is_equal and function.__globals__.get("__name__") == module
+
+
+class FunctionGuards:
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+        self._sources: dict[int, tuple[dict[str, Any], Source]] = {}
+        self._is_pinned = False
+
+    def require(self, function: FunctionType, source: Source) -> None:
+        guards, namespace = self._guards, function.__globals__
+        code, module = guards.constant(function.__code__), namespace.get("__name__")
+        description = f"{source.path} is the function {function.__qualname__}"
+        if self._is_pinned or getattr(sys.modules.get(str(module)), "__dict__", None) is namespace:
+            same_globals = f"{source}.__globals__ is {guards.constant(namespace)}"
+            guards.require(f"{source}.__code__ is {code} and {same_globals}", description)
+            return
+        arguments = f"{source}, {code}, {guards.constant(module)}"
+        guards.require(f"{guards.constant(_is_copy)}({arguments})", description)
+        own = guards.source(f"{source}.__globals__", str(module))
+        _, first = self._sources.setdefault(id(namespace), (namespace, own))
+        if first != own:
+            guards.require(f"{own} is {first}", description)
+
+    def source_of(self, namespace: dict[str, Any]) -> Source:
+        if id(namespace) not in self._sources:
+            fixed = Source(self._guards.constant(namespace), str(namespace.get("__name__")))
+            self._sources[id(namespace)] = namespace, fixed
+        return self._sources[id(namespace)][1]
+
+    def note_writes(self, owners: Container[Source]) -> None:
+        """Two dicts that were distinct in the trace could be one in a call."""
+        if any(source in owners for _, source in self._sources.values()):
+            self.pin()
+
+    def pin(self) -> None:
+        """The Program writes to globals, lists them, or hands out a function that has them."""
+        self._is_pinned = True
+        for namespace, source in self._sources.values():
+            if source.local != (fixed := self._guards.constant(namespace)):
+                self._guards.require(f"{source} is {fixed}", f"{source.path} has the same globals")
