@@ -38,7 +38,7 @@ def run_script(name: str, *arguments: object, timeout: float | None = None) -> F
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            start_new_session=True,
+            process_group=0,
         )
         try:
             output, errors = child.communicate(timeout=timeout)
