@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from tostatic.kernels import scalar
 from tostatic.kernels.index import Index, at_least
 from tostatic.kernels.ir import (
+    Apply,
     Buffer,
+    Constant,
     IndexValue,
     Let,
     Local,
@@ -40,6 +42,8 @@ _ENOUGH_TO_SHARE = 32
 _VECTOR_GRANULE = 64
 """Threads that split the innermost axis get whole cache lines and whole vectors."""
 _INLINED_WORK = 1000
+_MOST_CONSTANTS = 8
+"""So many are passed in registers."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,24 @@ class Kernel:
     results: list[Local]
     """The reductions' results, then the outer locals that the kernel assigns."""
     work: Index
+
+
+def with_constants_outside(loop: Loop) -> tuple[list[Statement], Loop]:
+    """Kernels that differ only in their coefficients, as unrolled steps do, then compile once."""
+    lets: list[Statement] = []
+
+    def named(operand: Operand) -> Operand:
+        if not isinstance(operand, Constant) or operand.dtype.char not in "fd":
+            return operand
+        lets.append(Let(local := Local("constant", operand.dtype), operand))
+        return local
+
+    copy = bind(loop, {})
+    for statement in walk([copy]):
+        if isinstance(statement, Let) and isinstance(call := statement.value, Apply):
+            if call.function.name in ("multiply", "divide") and len(lets) < _MOST_CONSTANTS:
+                statement.value = Apply(call.function, tuple(map(named, call.operands)))
+    return lets, copy
 
 
 def define_kernel(loop: Loop, definitions: dict[str, str]) -> Kernel:

@@ -31,7 +31,7 @@ from tostatic.kernels.ir import (
 )
 
 from .axes import simplify_axes
-from .kernel import define_kernel
+from .kernel import define_kernel, with_constants_outside
 from .rewriting import access_of, results_of
 from .versions import without_stretching
 from .writer import Writer
@@ -176,6 +176,8 @@ class _RunWriter(Writer):
             self.line(f"TRY(support->put_scalar(call, {position}, {_type(item.dtype)}, &{cell}));")
 
     def _kernel(self, loop: Loop) -> None:
+        constants, loop = with_constants_outside(loop)
+        self.statements(constants)
         kernel = define_kernel(loop, self.definitions)
         self._spend(kernel.work)
         for local in results_of(loop):

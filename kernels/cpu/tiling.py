@@ -43,6 +43,7 @@ from .rewriting import (
 )
 
 _NARROWEST_TILE, _WIDEST_TILE = 64, 512
+_TILE_BYTES = 12 * 1024
 _TILE_WITH_PRIVATE_BUFFERS = 32
 _LONGEST_SHORT_ROW = 15
 _LONGEST_WINDOW = 256
@@ -171,7 +172,18 @@ def _tile_width(loop: Loop, extent: Index) -> int:
 
 
 def _tiled(loop: Loop, axis: Axis) -> Loop:
+    """With tiles narrow enough for their arrays to stay in the first-level cache."""
     width = _tile_width(loop, axis.extent)
+    tiled = _in_tiles(loop, axis, width)
+    if loop.private or width <= _NARROWEST_TILE:
+        return tiled
+    lane_bytes, narrower = sum(buffer.dtype.itemsize for buffer in tiled.private), width
+    while narrower * lane_bytes > _TILE_BYTES and narrower > _NARROWEST_TILE:
+        narrower //= 2
+    return tiled if narrower == width else _in_tiles(loop, axis, narrower)
+
+
+def _in_tiles(loop: Loop, axis: Axis, width: int) -> Loop:
     outer = [other for other in loop.axes if other is not axis]
     start: Index = 0
     if axis.extent != width:

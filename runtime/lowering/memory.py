@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tostatic.kernels import ir
 from tostatic.kernels.footprint import footprint
-from tostatic.kernels.index import at_least, product, symbols_in
+from tostatic.kernels.index import at_least, product, stride_of, symbols_in
 
 from .estimates import estimate_size
+
+_MOST_RESERVED = 1 << 26
+"""In items. An exception may end the loop long before it needs them."""
 
 
 def plan_memory(schedule: ir.Schedule) -> None:
@@ -108,6 +111,7 @@ def _hoist_allocations(statements: list[ir.Statement]) -> list[ir.Statement]:
             swaps = (each for each in ir.walk(body) if isinstance(each, ir.Swap))
             swapped = {buffer.slot for each in swaps for buffer in (each.first, each.second)}
             statement.body = []
+            result += _room_for_all_iterations(statement, body, swapped)
             for each in body:
                 fixed = (
                     isinstance(each, ir.Allocate)
@@ -119,3 +123,17 @@ def _hoist_allocations(statements: list[ir.Statement]) -> list[ir.Statement]:
                 (result if fixed else statement.body).append(each)
         result.append(statement)
     return result
+
+
+def _room_for_all_iterations(
+    loop: ir.While, body: Sequence[ir.Statement], swapped: set[int]
+) -> Iterator[ir.Allocate]:
+    """A list that gains an item in each of a known number of iterations need not grow in steps."""
+    if loop.proceed is not None or not isinstance(loop.count, int):
+        return
+    for each in body:
+        if isinstance(each, ir.Allocate) and each.keep and each.buffer.slot not in swapped:
+            lengths = symbols_in([each.size])
+            step = stride_of(each.size, *lengths) if len(lengths) == 1 else None
+            if isinstance(step, int) and 0 < step * loop.count <= _MOST_RESERVED:
+                yield ir.Allocate(each.buffer, step * loop.count, keep=True)

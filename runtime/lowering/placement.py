@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tostatic.kernels.index import product
 from tostatic.kernels.ir import Buffer, Region
-from tostatic.runtime.ir.program import Block, Operation, Program, Variable
-from tostatic.runtime.ops import structure
+from tostatic.runtime.ir.program import INT64, Block, Operation, Program, Variable
+from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
 from .estimates import estimate_size
@@ -68,12 +68,30 @@ def _cheap_variables(program: Program) -> dict[Variable, int]:
     return costs
 
 
+def _wrapping_variables(program: Program) -> set[Variable]:
+    """The steps of `where(i < 0, i + n, i)`, which cost less than a second array of subscripts."""
+    found: set[Variable] = set()
+    for op in program.global_block().walk():
+        if op.primitive is elementwise.where and op.outputs[0].dtype == INT64:
+            *steps, plain = op.inputs
+            makers = [step.producer for step in steps]
+            if all(
+                maker and maker.primitive is primitive and maker.inputs[0] is plain
+                for maker, primitive in zip(
+                    makers, (elementwise.less, elementwise.add), strict=True
+                )
+            ):
+                found.update(steps, op.outputs)
+    return found
+
+
 class _Placement:
     """Walks backwards, so that all uses of a value are known when its definition is reached."""
 
     def __init__(self, program: Program) -> None:
         self.places: dict[Variable, Place] = {}
         self._cheap = _cheap_variables(program)
+        self._wrapping = _wrapping_variables(program)
         self._in_memory: set[Variable] = set()
         self._multiplied: set[Variable] = set()
         self._demands: dict[Variable, dict[Hashable, _Demand]] = defaultdict(dict)
@@ -116,6 +134,8 @@ class _Placement:
                 self._in_memory.add(op.inputs[0])
         elif output in self._in_memory:
             self.places[output], demands = Place.MEMORY, own
+        elif output in self._wrapping and all(x.elements <= size for x in demands.values()):
+            pass
         elif output not in self._cheap and (
             sum(demand.elements for demand in demands.values()) > size
             or any(demand.loops > loops for demand in demands.values())

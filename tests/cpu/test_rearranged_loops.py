@@ -173,3 +173,13 @@ def test_the_ends_of_a_long_convolution():
 
     x, v = noise(1300), noise(300)
     schedule_that_agrees(smooth, (x, v), (x, np.where(v == v[1], np.inf, v)), rtol=1e-13)
+
+
+def test_kernels_that_differ_only_in_coefficients_are_compiled_once():
+    def steps(x):
+        x = np.sqrt(x * 3 + x.max())
+        x = np.sqrt(x * 5 + x.max())
+        x = np.sqrt(x * 7 + x.max())
+        return np.sqrt(x * 9 + x.max())
+
+    assert cpu.render(schedule_that_agrees(steps, (noise(500),))).count("int kernel_") == 3

@@ -95,3 +95,27 @@ def test_short_rows_are_sorted_stably_without_a_sort():
     x = generator.choice([-1.0, -0.0, 0.0, 2.0, np.inf, np.nan], (200, 5))
     pixels = generator.integers(256, size=(9, 10, 11), dtype=np.uint8)
     assert not statements(schedule_that_agrees(order, (x, pixels)), ir.Sort)
+
+
+def test_wrapped_subscripts_are_not_stored():
+    def spread(x, edges):
+        for _ in range(20):
+            x = x + x[edges[0]] - x[edges[1]] / 2
+        return x
+
+    edges = np.arange(-50, 50).reshape(2, 50)
+    schedule = schedule_that_agrees(spread, (noise(50), edges), interpret=True)
+    allocated = (x.buffer for x in ir.walk(schedule.body) if isinstance(x, ir.Allocate))
+    assert {buffer.dtype.kind for buffer in allocated} == {"f"}
+
+
+def test_a_list_of_known_length_has_its_room_before_the_loop():
+    def collect(x):
+        rows = [x] * 3
+        for _ in range(40):
+            x = x / 2
+            rows.append(x)
+        return np.stack(rows)
+
+    schedule = schedule_that_agrees(collect, (noise(7),), interpret=True)
+    assert 280 in [x.size for x in schedule.body if isinstance(x, ir.Allocate) and x.keep]
