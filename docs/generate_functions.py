@@ -19,7 +19,7 @@ PAGE = Path(__file__).with_name("functions.md")
 _NEWER_IN_MATH = {"fma", "sumprod"}
 """Left out, so that every supported Python gives the same page."""
 
-_LOOPS = "apply_along_axis fromiter ndenumerate ndindex nditer vectorize".split()
+_LOOPS = "apply_along_axis broadcast fromiter ndenumerate ndindex nditer vectorize".split()
 """The translator turns these into loops."""
 
 _INTRODUCTION = """\
@@ -43,10 +43,13 @@ _NOTES = """\
   results. For a stack of matrices, and in a Program that is saved or handed out, only for one.
 - With constant arguments a pure function runs once, while tracing.
 - `out=` and in-place functions such as `np.put` write back, unless the call raises.
-- Where NumPy would return a view (`np.trim_zeros`), reading one of the two arrays after writing the
-  other is refused.
-- Callbacks, and results that hold strings or objects, are refused. `np.array2string` and the like
-  give text that can be printed or raised.
+- Where NumPy would return a view (`np.real_if_close`), reading one of the two arrays after writing
+  the other is refused.
+- Polynomials (`np.poly1d`, the classes of `np.polynomial`), interpolators, k-d trees and the
+  results of statistical tests can be made in the function, used and returned, but not changed. Each
+  use is a host op, except a call of `np.poly1d(coefficients)`.
+- Callbacks, and results that hold strings or other objects, are refused.
+  `np.array2string` and the like give text that can be printed or raised.
 - Random draws consume the same stream as the plain function. Tracing draws nothing.
 
 ## Limits of native functions
@@ -58,10 +61,9 @@ _NOTES = """\
 | `as_strided` | The array has no gaps, and the view stays inside it. |
 | `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
 | `matrix_power` | An exponent that comes from the data is refused if it is negative. |
-| `split` | The number of pieces is known while tracing. |
-| `nditer` | One dense array, with no flag but `multi_index`. |
+| `split` | The list is read-only if it has over 64 pieces, or the data decide how many. |
+| `nditer` | No flag but `multi_index`, and no reversed arrays. |
 | `int ** int` | `2**-i` in a loop gives 1.0 at 0. Negative exponents from data are refused. |
-| `poly1d` | It is made from coefficients inside the function, and only called. |
 | `vectorize` | No `signature` or `cache`. If the first result may be an int, it needs `otypes`. |
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
 | `bincount` | With `weights`, input that is empty at run time is refused: its dtype differs. |
@@ -115,7 +117,7 @@ def render() -> str:
         _module_row("`np.linalg`", np.linalg),
         _module_row("`np.lib.stride_tricks`", importlib.import_module("numpy.lib.stride_tricks")),
         _module_row("`np.fft`", np.fft),
-        "| `np.emath`, functions of `np.polynomial.*` | | All |",
+        "| `np.emath`, `np.polynomial.*` | | All |",
         f"| `np.random`, `Generator`, `RandomState` | | {_cell(randomness.SUPPORTED)} |",
         f"| `np.testing` | | {_cell(assertions.SUPPORTED)} |",
         f"| `math` | {_cell(set(in_math) - _NEWER_IN_MATH)} | |",

@@ -13,6 +13,7 @@ from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Staged
 
 from .casting import is_weak, supported_dtype
+from .checks import require
 from .conversion import (
     as_array,
     as_type,
@@ -181,6 +182,21 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
 @implements(np.asfortranarray)
 def _asfortranarray(a: Any, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+    result: Any = _asarray(a, dtype, order)
+    require(np.all(np.isfinite(result)), ValueError, "array must not contain infs or NaNs")
+    return result  # type: ignore[no-any-return]
+
+
+@implements(np.require)
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Array:
+    orders = {each.upper().removesuffix("_CONTIGUOUS") for each in requirements or "K"}
+    if orders not in ({"C"}, {"F"}) and requirements:
+        raise NoLowering
+    return _asarray(a, dtype, orders.pop())
 
 
 @implements(np.from_dlpack)

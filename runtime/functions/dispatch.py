@@ -21,7 +21,15 @@ from . import assignment, reductions, ufuncs
 from .casting import is_weak, quietly
 from .conversion import as_array, holds_staged, leaves, scalar_if_0d, unwrapped
 from .cupy_names import is_from_cupy, numpy_twin
-from .registry import FUNCTIONS, METHODS, PROPERTIES, CallableStandIn, Implementation, NoLowering
+from .registry import (
+    FUNCTIONS,
+    METHODS,
+    PROPERTIES,
+    CallableStandIn,
+    Implementation,
+    NoLowering,
+    ObjectStandIn,
+)
 
 _UFUNC_METHODS: dict[str, Implementation] = {
     "__call__": ufuncs.call_ufunc,
@@ -144,7 +152,7 @@ def _may_run_now(function: Any, values: Sequence[Any]) -> bool:
             return False
     if isinstance(function, type):
         is_scalar_type = issubclass(function, np.generic) and function is not np.datetime64
-        return is_scalar_type or function in _DESCRIPTIONS
+        return is_scalar_type or function in (*_DESCRIPTIONS, _library().NAMESPACE_INFO)
     if getattr(function, "__self__", None) in (math, cmath):
         return True
     if getattr(function, "__name__", "") in _CREATORS:
@@ -191,11 +199,15 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
             "compiled code does not report floating-point errors, as this `errstate` asks",
             "test the results with `np.isfinite` instead",
         )
+    for argument in args:
+        if isinstance(argument, ObjectStandIn):
+            return argument.passed_to(function, args, kwargs)
     implementation = _lookup(function)
     if _may_run_now(function, (*args, *kwargs.values())):
         with quietly():
             value = function(*args, **kwargs)
-        if implementation is None or not _holds_array(value):
+        is_object = _library().is_unchanging(type(value))
+        if not is_object and (implementation is None or not _holds_array(value)):
             return _staged(value)
     return _lowered(function, implementation, args, kwargs)
 

@@ -24,6 +24,7 @@ from .conversion import SEQUENCES, as_array, constant, operand, to_index, unwrap
 from .layout import first_along
 from .products import matmul
 from .python_numbers import COMPLEX128, UFUNCS, is_nonzero, kind_of, python_bool, whole_number
+from .registry import ObjectStandIn
 from .selection import round_
 from .ufuncs import Frame, call_ufunc, preferred_exponent
 from .variables import apply, cast, literal, reduced
@@ -34,6 +35,8 @@ _EMPTY_IS_FALSE = np.lib.NumpyVersion(np.__version__) < "2.2.0"
 
 def binary(name: str, left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
+        if isinstance(other, ObjectStandIn):
+            return other.operate(name, left, right)
         if not isinstance(other, _NUMBERS) and not _takes_sequence(name, one, other):
             return _with_other_object(name, one, other)
     if name == "pow":
@@ -128,6 +131,8 @@ def in_place(name: str, left: Any, right: Any) -> Any:
     if not isinstance(left, Array | np.ndarray):
         return binary(name, left, right)
     right = unwrapped(right)
+    if isinstance(right, ObjectStandIn):
+        right = as_array(right)
     if not isinstance(right, (*_NUMBERS, range, *SEQUENCES)):
         return _with_other_object(name, left, right)
     if name == "matmul":

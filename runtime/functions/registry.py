@@ -6,7 +6,7 @@ support. It gets its arguments as the user wrote them, except that Tensors are u
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tostatic.runtime.errors import TranslationError
@@ -64,4 +64,14 @@ class CallableStandIn:
     """Stands for a callable object of NumPy's, and stages its own calls."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class ObjectStandIn(CallableStandIn):
+    """Stands for an object of NumPy's, and stages the calls and operators that it is given to."""
+
+    def passed_to(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def operate(self, name: str, *operands: Any) -> Any:
         raise NotImplementedError

@@ -55,7 +55,6 @@ ON_THE_HOST = [
     ),
     *(f"xp.fft.{a}fft{b}(x)" for a in ("", "i", "r", "ir") for b in ("", "n")),
     "xp.linalg.solve(x + 9 * xp.eye(len(x)), x), xp.fft.hfft(x), xp.fft.ihfft(x)",
-    "xp.fft.fftfreq(len(x), d=x[0, 0]), xp.fft.rfftfreq(len(x), d=x[0, 0])",
 ]
 ARGUMENTS = numbers(3, 3), np.array([2, 0, 1])
 

@@ -35,12 +35,24 @@ def numerical_gradient(x):
     return gradient
 
 
+def outer_sum(x, y):
+    with np.nditer([x, y, None]) as walk:
+        for a, b, total in walk:
+            total[...] = a + b
+        return walk.operands[2]
+
+
 @each(
     lambda x: double_each(x),
     lambda x: numerical_gradient(x),
     lambda x: numerical_gradient(x[:0]),
     lambda x: [item + 1 for item in np.nditer(x.T, order="C")],
     lambda x: [item.fill(0) for item in np.nditer(x)],
+    lambda x: outer_sum(x.T, x.T[0]),
+    lambda x: [a.fill(b) for a, b in np.nditer([x, x[:1] * 2], [], [["writeonly"], ["readonly"]])],
+    lambda x: [a.fill(b) for a, b in np.nditer([x[:1], x], op_flags=["readwrite"])],
+    lambda x: [a * b for a, b in np.broadcast(x.T, 2)],
+    lambda x: (np.broadcast(x, x[0]).shape, np.broadcast(x[0], 1).size),
     lambda x: (step(x), step(x, threshold=x[0]), step(x[0, 0]), step([1, -1])),
     lambda x: np.vectorize(leaky)(x, 0.1),
     lambda x: np.vectorize(lambda v: v if v > 0 else 0.0)(-abs(x)),

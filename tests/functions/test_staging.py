@@ -108,13 +108,6 @@ def set_shape(x):
     x.shape = (-1, 1)
 
 
-def read_a_stale_part(x):
-    z = x * 1j
-    part = z.real
-    z[0] = 1
-    return part
-
-
 @each(
     lambda x: float(x.min()) ** 0.5,
     lambda x: 2 ** int(x.min()),
@@ -124,14 +117,11 @@ def read_a_stale_part(x):
     lambda x: x.reshape(int(x.min())),
     lambda x: x.ctypes,
     lambda x: set_shape(x),
-    lambda x: read_a_stale_part(x),
     lambda x: np.searchsorted(x[::-1], x),
     lambda x: np.interp(0.5, x[::-1], x),
     lambda x: np.broadcast_arrays(x, x[:, None])[0].fill(0),
     lambda x: np.lib.stride_tricks.as_strided(x, (3, 2), (8, 8)),
     lambda x: np.linalg.matrix_power(np.diag(x), int(x[0])),
-    lambda x: np.poly1d(x) + 1,
-    lambda x: np.poly1d(x),
 )
 def test_refusals_name_the_line(function):
     with pytest.raises(TranslationError, match=r"test_staging.py\", line \d+"):

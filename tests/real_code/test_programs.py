@@ -18,10 +18,6 @@ SLOW_TO_TRACE = """deep_learning.kmeans_plus_plus machine_learning.best_split
     machine_learning.dbscan machine_learning.perplexity_search
     physics_and_geometry.lennard_jones""".split()
 
-KNOWN_REFUSALS = {
-    "discrete.run_lengths": "np.split into a run-time number of pieces",
-}
-
 
 def assert_close(actual, expected):
     assert type(actual) is type(expected) or _is_merged_number(actual, expected)
@@ -70,10 +66,7 @@ def assert_program_agrees(name, backend, sizes=(8, 8, 11)):
 
 
 def _case(name, slow=False):
-    marks = [pytest.mark.slow] if slow else []
-    if name in KNOWN_REFUSALS:
-        marks.append(pytest.mark.xfail(run=False, reason=KNOWN_REFUSALS[name]))
-    return pytest.param(name, marks=marks)
+    return pytest.param(name, marks=[pytest.mark.slow] if slow else [])
 
 
 @pytest.mark.parametrize("name", [_case(name, name in SLOW_TO_TRACE) for name in PROGRAMS])

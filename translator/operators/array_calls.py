@@ -13,6 +13,7 @@ import numpy as np
 
 from tostatic.runtime import functions, tensor
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
@@ -39,6 +40,8 @@ def array_operand(value: Any, tensors: bool = True) -> Any:
         return array_operand(unless_none(value), tensors)
     if isinstance(value, StagedRange):
         return functions.call(np.arange, (value.start, value.stop, value.step), {})
+    if isinstance(value, Pieces):
+        return [*value]
     if isinstance(value, Deferred):
         return value.concrete("passing this text to an array function")
     if method := user_method(value, "__array__"):

@@ -7,6 +7,8 @@ import io
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+import numpy as np
+
 from tostatic.runtime.errors import TraceSignal, TranslationError
 from tostatic.runtime.staging.stage import active_stage
 from tostatic.runtime.tape.mode import Recording
@@ -115,7 +117,7 @@ class Context:
 
 
 def _special_method(manager: Any, name: str) -> Callable[..., Any]:
-    if isinstance(manager, _TRANSPARENT):
+    if isinstance(manager, _TRANSPARENT) or getattr(type(manager), "stands_for", None) is np.nditer:
         return getattr(manager, name)  # type: ignore[no-any-return]
     if method := user_method(manager, name):
         return method

@@ -9,6 +9,7 @@ from typing import Any
 
 from tostatic.kernels.index import Index, maximum
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, from_index
@@ -121,6 +122,8 @@ def indexed(value: Any, lists_too: bool = False) -> Indexed | None:
         return Indexed(extent, lambda position: from_index(value.start + position * value.step))
     if isinstance(value, StagedRange):
         return Indexed(value.extent(), lambda k: from_index(value.first + k * value.stride))
+    if isinstance(value, Pieces):
+        return Indexed(value.length, value.item)
     if isinstance(value, Array | Tensor):
         if not value.ndim:
             raise TypeError("iteration over a 0-d array")

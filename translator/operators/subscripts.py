@@ -11,6 +11,7 @@ import numpy as np
 
 from tostatic.runtime import functions
 from tostatic.runtime.functions.library import INDEX_OBJECTS
+from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.values import Deferred, Scalar, Staged, from_index
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import rows
@@ -67,6 +68,11 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
         if isinstance(key, slice):
             return lists.get_slice(owner, key)
         return lists.get_item(owner, to_index(key))
+    if isinstance(owner, Pieces):
+        if isinstance(key, slice):
+            return owner[key]
+        message = "list index out of range"
+        return owner.item(lists.checked_position(to_index(key), owner.length, message))
     if id(owner) in INDEX_OBJECTS:
         return INDEX_OBJECTS[id(owner)](key)
     if is_cupy_index_object(owner):

@@ -23,21 +23,32 @@ from . import (  # noqa: F401
     pointwise,
     polynomials,
     products,
+    quantiles,
     rearranging,
     searching,
     selection,
     sets,
     special,
+    spectra,
+    splitting,
     statistics,
     windows,
 )
 from .assertions import call_assertion, is_assertion
 from .index_objects import INDEX_OBJECTS
 from .pure_calls import call_pure
-from .purity import is_distribution, public_name
+from .purity import NAMESPACE_INFO, is_distribution, is_unchanging, public_name
 from .randomness import call_random_function, call_random_method, global_function_name
 
-__all__ = ["INDEX_OBJECTS", "call_random_method", "fallback", "is_distribution", "public_name"]
+__all__ = [
+    "INDEX_OBJECTS",
+    "NAMESPACE_INFO",
+    "call_random_method",
+    "fallback",
+    "is_distribution",
+    "is_unchanging",
+    "public_name",
+]
 
 
 def fallback(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

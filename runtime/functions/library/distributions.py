@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions import layout
 from tostatic.runtime.functions.registry import CallableStandIn, NoLowering, implements
-from tostatic.runtime.staging.values import Array
 
+from .objects import kept
 from .operands import make, operand
 from .purity import DISTRIBUTION_METHODS
 from .special import normal_probability
@@ -43,8 +42,7 @@ class Frozen:
 
     def __init__(self, distribution: Any, /, *args: Any, **kwargs: Any) -> None:
         self._distribution = distribution
-        # SciPy keeps some parameters and copies others, so a later write must not go unnoticed.
-        self._args, self._kwargs = map_leaves(_kept, (args, kwargs))
+        self._args, self._kwargs = map_leaves(kept, (args, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -55,10 +53,6 @@ class Frozen:
                 "draw with `np.random`, or call it outside the compiled function",
             )
         return _Method(getattr(self._distribution, name), self._args, self._kwargs)
-
-
-def _kept(value: Any) -> Any:
-    return layout.perhaps_view(layout.copied(value), value) if isinstance(value, Array) else value
 
 
 class _Method(CallableStandIn):

@@ -111,3 +111,14 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
     source = _cycled(conversion.as_array(values, target.dtype).ravel(), flat.sizes[0])
     written = part(flat, 0, 0, source.sizes[0])
     written[...] = np.where(part(chosen, 0, 0, source.sizes[0]), source, written)
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    if not isinstance(filt, Array) or filt.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
+        raise NoLowering
+    array: Any = filt
+    places, is_kept = make(np.arange, array.shape[0]), array != 0
+    start = np.min(places, where=is_kept, initial=array.shape[0]) if "f" in trim else None
+    stop = np.max(places, where=is_kept, initial=-1) + 1 if "b" in trim else None
+    return array[start:stop]

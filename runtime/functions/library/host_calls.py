@@ -17,6 +17,7 @@ from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 
 from .operands import operand, order_of
+from .purity import is_unchanging
 from .trees import leaves, map_leaves
 
 
@@ -54,7 +55,9 @@ def plain_arguments(name: str, arguments: Any) -> Any:
 def _is_plain(value: Any) -> bool:
     """Whether it is data alone: using it neither runs the user's code nor reads changing state."""
     if isinstance(value, type):
-        return issubclass(value, np.generic) or value.__module__ == "builtins"
+        return (
+            issubclass(value, np.generic) or is_unchanging(value) or value.__module__ == "builtins"
+        )
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
     constants = (int, float, complex, str, bytes, range, np.generic, np.dtype, Staged)

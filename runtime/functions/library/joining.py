@@ -1,19 +1,16 @@
-"""Stacking arrays together and splitting them apart."""
+"""Stacking arrays together."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import minimum
-from tostatic.runtime.functions import checks, conversion
 from tostatic.runtime.functions.registry import NoLowering, implements
-from tostatic.runtime.staging.values import Array, Rows, Staged
+from tostatic.runtime.staging.values import Array, Rows
 
-from .operands import integer, make, operand, part, with_rank
+from .operands import make, operand, with_rank
 
 
 def _at_least_3d(array: Any) -> Any:
@@ -118,78 +115,3 @@ def block(arrays: Any) -> Any:
         raise ValueError("List depths are mismatched")
     rank = max(depth, *(array.ndim for _, array in found))
     return joined(arrays, -depth) if depth else found[0][1].copy()
-
-
-@implements(np.unstack)
-def unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
-    if x.ndim == 0:
-        raise ValueError("Input array must be at least 1-d.")
-    return tuple(np.moveaxis(operand(x), axis, 0))
-
-
-def _is_count(sections: Any) -> bool:
-    return sections.ndim == 0 if isinstance(sections, Staged) else not hasattr(sections, "__len__")
-
-
-def _split_axis(array: Array, axis: Any) -> int:
-    position = integer(axis, "the axis of a split")
-    if not -array.ndim <= position < array.ndim:
-        raise IndexError("tuple index out of range")
-    return position % array.ndim
-
-
-@implements(np.array_split)
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
-    array = operand(ary)
-    axis = _split_axis(array, axis)
-    if not _is_count(indices_or_sections):
-        cuts = [None, *indices_or_sections, None]
-        before = (slice(None),) * axis
-        return [array[(*before, slice(*ends))] for ends in itertools.pairwise(cuts)]
-    count = int(conversion.constant(indices_or_sections, "the number of sections"))
-    if count <= 0:
-        raise ValueError("number sections must be larger than 0.")
-    size, longer = array.sizes[axis] // count, array.sizes[axis] % count
-    starts = [k * size + minimum(k, longer) for k in range(count + 1)]
-    return [part(array, axis, start, stop - start) for start, stop in itertools.pairwise(starts)]
-
-
-@implements(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
-    if not _is_count(indices_or_sections):
-        return array_split(ary, indices_or_sections, axis)
-    array = operand(ary)
-    axis = _split_axis(array, axis)
-    count = conversion.constant(indices_or_sections, "the number of sections")
-    if count == 0:
-        raise ZeroDivisionError("integer modulo by zero")
-    if count < 0:
-        raise ValueError("number sections must be larger than 0.")
-    if count != int(count):
-        raise NoLowering
-    size = array.sizes[axis] // int(count)
-    complaint = "array split does not result in an equal division"
-    checks.require_equal(size * int(count), array.sizes[axis], ValueError, complaint)
-    return [part(array, axis, k * size, size) for k in range(int(count))]
-
-
-def _split_of_rank(name: str, rank: int, ary: Any, sections: Any, axis: int) -> list[Any]:
-    array = operand(ary)
-    if array.ndim < rank:
-        raise ValueError(f"{name} only works on arrays of {rank} or more dimensions")
-    return split(array, sections, min(axis, array.ndim - 1))
-
-
-@implements(np.hsplit)
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return _split_of_rank("hsplit", 1, ary, indices_or_sections, axis=1)
-
-
-@implements(np.vsplit)
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return _split_of_rank("vsplit", 2, ary, indices_or_sections, axis=0)
-
-
-@implements(np.dsplit)
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return _split_of_rank("dsplit", 3, ary, indices_or_sections, axis=2)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions.registry import CallableStandIn, NoLowering, implements
+from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.values import from_index
 
+from .objects import Remade
 from .operands import gathered, make, operand
 from .repetition import repeated
 
@@ -38,39 +38,21 @@ def polyval(p: Any, x: Any) -> Any:
     return value if value.ndim else value[()]
 
 
-def _only_called(*_: Any) -> NoReturn:
-    raise TranslationError(
-        "a `np.poly1d` can only be called in compiled code",
-        "keep the coefficients, and use `np.polyval` or `np.polyder`",
-    )
-
-
-@implements(np.poly1d)
-class Polynomial(CallableStandIn):
-    """Stands for an `np.poly1d`, which can only be called."""
+class _Polynomial(Remade):
+    """An `np.poly1d` of given coefficients, which needs no host op to be made or called."""
 
     stands_for = np.poly1d
 
-    def __init__(self, c_or_r: Any) -> None:
-        self._coefficients = operand(c_or_r)
-        if self._coefficients.ndim != 1:
-            raise ValueError("Polynomial must be 1d only.")
-
-    def __call__(self, val: Any) -> Any:
-        return make(np.polyval, self._coefficients, val)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Polynomial):
-            _only_called()
-        return NotImplemented
-
-    __hash__ = None  # type: ignore[assignment]
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.poly1d, name):
-            raise AttributeError(name)
-        _only_called()
+    def __call__(self, /, val: Any) -> Any:  # type: ignore[override]
+        if isinstance(val, Remade):
+            return super().__call__(val)
+        (coefficients,), _ = self._arguments()
+        return make(np.polyval, coefficients, val)
 
 
-for _name in "add radd sub rsub mul rmul truediv pow neg len iter getitem array str".split():
-    setattr(Polynomial, f"__{_name}__", _only_called)
+@implements(np.poly1d)
+def poly1d(c_or_r: Any) -> Any:
+    coefficients = operand(c_or_r)
+    if coefficients.ndim != 1:
+        raise NoLowering
+    return _Polynomial(np.poly1d(np.ones(2, coefficients.dtype)), np.poly1d, (coefficients,), {})

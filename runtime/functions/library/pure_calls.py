@@ -12,7 +12,7 @@ from tostatic.runtime.errors import TranslationError, user_location
 from tostatic.runtime.gradients import linear_algebra
 from tostatic.runtime.staging.values import Array, Deferred, Scalar
 
-from . import purity
+from . import objects, purity
 from .host_calls import Expected, is_numeric, plain_arguments, run_on_host
 from .operands import in_order, miniature, operand, order_of
 from .trees import leaves, map_leaves
@@ -25,7 +25,19 @@ _RAISED_BY_DATA = (np.linalg.LinAlgError, ValueError, IndexError)
 def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = purity.pure_name(function)
     if name in purity.DESCRIBES_TYPES:
-        return function(*map(miniature, args), **kwargs)
+        models = (x._model if isinstance(x, objects.Remade) else miniature(x) for x in args)
+        return function(*models, **kwargs)
+    return call_by_trial(name, function, args, kwargs)
+
+
+def call_by_trial(
+    name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Stage a call of a function that is known to be pure."""
+    # A saved Program finds a host function by its title, so only a plain call may bear its name.
+    has_object = any(isinstance(each, objects.Remade) for each in args)
+    title = f"{name} (on an object)" if has_object else purity.full_name(function)
+    function, args = objects.flattened_call(function, args)
     args, kwargs = plain_arguments(name, (tuple(args), dict(kwargs)))
     if name in linear_algebra.RULES:
         args, kwargs = _in_standard_form(function, args, kwargs)
@@ -39,6 +51,12 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     outcome = trial.first_outcome()
     if isinstance(outcome, Exception):
         _fail(name, function, args, kwargs, trial, outcome)
+    if purity.is_unchanging(type(outcome.result)):
+        made = objects.stand_in_class(type(outcome.result))(outcome.result, function, args, kwargs)
+        if not trial.is_exact:  # what it raises, it has to raise here
+            check = objects.flattened_call(lambda _: (), [made])
+            run_on_host(f"{name} (an object)", *check, {}, (), raises=_RAISED_BY_DATA)
+        return made
     if trial.staged and type(outcome.result) in (str, bytes):
         return Deferred(type(outcome.result), lambda a, k: function(*a, **k), args, kwargs)
 
@@ -66,7 +84,6 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
         sizes = _sizes(name, function, args, kwargs, trial, outcome)
         expected = [Expected(models[k], sizes[k]) for k in computed]
         flat = _returning(name, function, computed, models)
-        title = purity.full_name(function)
         values = run_on_host(title, flat, args, kwargs, expected, written, _RAISED_BY_DATA)
     for k, value in zip(computed, values, strict=True):
         _note_views(value, models[k], pairs)

@@ -16,6 +16,7 @@ PURE_MODULES = (
     "numpy.fft",
     "numpy.lib.scimath",
     "numpy.lib.stride_tricks",
+    "numpy.lib.array_utils",
     *(
         f"numpy.polynomial.{basis}"
         for basis in "polynomial chebyshev hermite hermite_e laguerre legendre".split()
@@ -38,13 +39,22 @@ def _in(module: str, names: str) -> frozenset[str]:
 
 PURE_FUNCTIONS = {
     "scipy.integrate": "trapezoid cumulative_trapezoid simpson cumulative_simpson romb".split(),
+    "scipy.interpolate": """interp1d CubicSpline CubicHermiteSpline PchipInterpolator BSpline
+        Akima1DInterpolator UnivariateSpline InterpolatedUnivariateSpline RectBivariateSpline
+        RegularGridInterpolator make_interp_spline lagrange griddata interpn splrep
+        splev""".split(),
     "scipy.optimize": "linear_sum_assignment nnls rosen rosen_der rosen_hess".split(),
     "scipy.sparse": ["issparse", "isspmatrix"],
+    "scipy.spatial": ["KDTree", "cKDTree", "distance_matrix"],
     "scipy.stats": """rankdata zscore skew kurtosis moment sem variation entropy gmean hmean iqr
         median_abs_deviation trim_mean percentileofscore circmean circstd circvar
-        mode wasserstein_distance energy_distance""".split(),
+        mode wasserstein_distance energy_distance pearsonr spearmanr kendalltau linregress
+        ttest_1samp ttest_ind ttest_rel ks_2samp mannwhitneyu chisquare f_oneway""".split(),
 }
 """In modules whose other functions take callbacks, draw random numbers or give objects."""
+
+NAMESPACE_INFO = getattr(np, "__array_namespace_info__", type("Absent", (), {}))
+"""The Array API's inspection class, which NumPy has from 2.1 on."""
 
 DISTRIBUTION_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf".split()
 """Of the distributions in `scipy.stats`."""
@@ -69,6 +79,7 @@ _REASONS = {
     ("depends on the memory behind an array", f"{_OUTSIDE}, or use slices and `reshape`"): _in(
         "numpy", "frombuffer nested_iters shares_memory may_share_memory from_dlpack"
     )
+    | _in("numpy.lib.array_utils", "byte_bounds")
     | _in("numpy.lib.stride_tricks", "as_strided")
     | _in("numpy.ndarray", "resize setflags setfield dumps"),
     ("draws random numbers of its own", _WRAP): _in("scipy.linalg", "clarkson_woodruff_transform"),
@@ -137,7 +148,18 @@ def is_sized_by_shapes(name: str, result: int) -> bool:
         return False  # the residuals are empty when the matrix lacks full rank
     module, _, short = name.rpartition(".")
     is_of_distribution = module.startswith("scipy.stats.") and short in DISTRIBUTION_METHODS
-    return name in _SIZED_BY_SHAPES or module in _MODULES_SIZED_BY_SHAPES or is_of_distribution
+    is_regular = name in _SIZED_BY_SHAPES or module in _MODULES_SIZED_BY_SHAPES
+    return is_regular or is_of_distribution or short == "__call__"
+
+
+def is_unchanging(kind: type) -> bool:
+    """Of what pure functions give: whether its objects follow from their arguments for good."""
+    if issubclass(kind, tuple) and not kind.__dictoffset__:
+        return False  # it is no more than its items
+    packages = ("numpy.polynomial.", "scipy.interpolate.", "scipy.spatial.", "scipy.stats.")
+    return kind.__module__.startswith(packages) or (
+        issubclass(kind, np.poly1d) and kind.__module__.partition(".")[0] in ("numpy", "scipy")
+    )
 
 
 def _members(module: str) -> dict[str, Any]:
@@ -163,9 +185,15 @@ def public_name(function: Any) -> str | None:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"ufunc.{short}" if public_name(owner) else None
+    if function is NAMESPACE_INFO:
+        return f"numpy.{short}"
     if getattr(np.ndarray, short, None) is function:
         return None if short.startswith("_") else f"numpy.ndarray.{short}"
     if isinstance(function, types.MethodType):
+        if isinstance(owner, type) and is_unchanging(owner) and (name := public_name(owner)):
+            return f"{name}.{short}"  # a constructor, such as `Polynomial.fit`
+        if type(owner) is NAMESPACE_INFO:
+            return f"numpy.__array_namespace_info__.{short}"
         return _distribution_name(owner, short)
     for module_name, names in PURE_FUNCTIONS.items():
         if short in names and _members(module_name).get(short) is function:
@@ -189,7 +217,8 @@ def full_name(function: Any) -> str:
 def pure_name(function: Any) -> str:
     """The full name of a function that is known to be pure. Anything else is refused."""
     name = public_name(function)
-    if name is None or (isinstance(function, type) and function not in (np.finfo, np.iinfo)):
+    is_class = isinstance(function, type) and not is_unchanging(function)
+    if name is None or (is_class and function not in (np.finfo, np.iinfo)):
         shown = name or getattr(function, "__qualname__", None) or repr(function)
         raise TranslationError(f"`{shown}` is not known to depend only on its arguments", _WRAP)
     if name in REFUSED:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, product
+from tostatic.kernels.index import Index, maximum, product
 from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.stage import current_stage
+from tostatic.runtime.staging.values import from_index
 
 from .operands import (
     in_order,
@@ -18,13 +19,11 @@ from .operands import (
     listed,
     make,
     operand,
-    positions,
     remapped,
     reshaped,
     size_from,
     with_rank,
 )
-from .searching import places_among
 
 
 @implements(np.flip)
@@ -127,18 +126,19 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     checks.require(np.all(counts >= 0), ValueError, "repeats may not contain negative values.")
     known = current_stage().knowledge.known(counts.read())
     (total,) = conversion.to_shape(np.sum(counts) if known is None else int(known.sum()))
-    sources = places_among(np.cumsum(counts), positions((total,), AXES[0]), "right")
-    return np.take(array, sources, axis)
+    # The source of an item is the number of runs that end before it.
+    endings = make(np.zeros, from_index(total + 1), np.intp)
+    np.add.at(endings, np.cumsum(counts), 1)
+    return np.take(array, np.cumsum(endings)[:-1], axis)
 
 
 @implements(np.resize)
 def resize(a: Any, new_shape: Any) -> Any:
     flat, shape = operand(a).ravel(), conversion.to_shape(new_shape)
-    if not isinstance(flat.sizes[0], int):
-        raise NoLowering  # an empty array gives zeros
-    if flat.sizes[0] == 0:
-        return make(np.zeros, new_shape, flat.dtype)
-    return reshaped(remapped(flat, (product(shape),), (AXES[0] % flat.sizes[0],)), shape)
+    period = maximum(flat.sizes[0], 1)
+    if period != flat.sizes[0]:  # an empty array gives zeros
+        flat = np.concatenate([flat, make(np.zeros, 1, flat.dtype)])
+    return reshaped(remapped(flat, (product(shape),), (AXES[0] % period,)), shape)
 
 
 def _register_shift(function: Any, direction: int) -> None:

@@ -95,3 +95,23 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
         padded = np.concatenate([members, make(np.zeros, 1, members.dtype)])
         found = (gathered(padded, places) == values) & (places < members.shape[0])
     return operand(~found if flag(invert, "`invert`") else found).copy()
+
+
+@implements(np.union1d)
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(np.concatenate((operand(ar1), operand(ar2)), None))
+
+
+@implements(np.setdiff1d)
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    values = operand(ar1).ravel() if flag(assume_unique, "`assume_unique`") else unique(ar1)
+    return values[isin(values, ar2, invert=True)]
+
+
+@implements(np.intersect1d)
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    is_unique = flag(assume_unique, "`assume_unique`")
+    both = np.sort(
+        np.concatenate([operand(x) if is_unique else unique(x) for x in (ar1, ar2)], None)
+    )
+    return both[:-1][both[1:] == both[:-1]]

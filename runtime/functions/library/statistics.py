@@ -1,4 +1,4 @@
-"""Averages, medians and covariances."""
+"""Averages and covariances."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import maximum, minimum
-from tostatic.runtime.functions import checks, conversion, layout, ufuncs
+from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 
@@ -15,11 +14,8 @@ from .matrices import diagonal
 from .operands import (
     common_dtype,
     flag,
-    merged_last,
     operand,
-    part,
     with_rank,
-    with_unit_axes,
 )
 from .products import conjugated
 
@@ -72,26 +68,6 @@ def average(
     if not flag(returned, "`returned`"):
         return mean
     return mean, layout.broadcast_to(operand(total), mean.sizes).copy() if mean.ndim else total
-
-
-@implements(np.median)
-def median(
-    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
-) -> Any:
-    array = operand(a)
-    if array.dtype.kind == "c":
-        raise NoLowering
-    axes = conversion.to_axes(axis, array.ndim)
-    rows = merged_last(array, axes)
-    count = rows.sizes[-1]
-    start, width = maximum(count - 1, 0) // 2, minimum(count, 2 - count % 2)
-    middle = np.mean(part(operand(np.sort(rows)), rows.ndim - 1, start, width), -1)
-    if array.dtype.kind == "f":
-        middle = np.where(np.any(np.isnan(rows), -1), np.nan, middle)
-        middle = middle if middle.ndim else middle[()]
-    if flag(keepdims, "`keepdims`"):
-        middle = with_unit_axes(middle, array.sizes, axes)
-    return ufuncs.deliver(middle, out, "unsafe")
 
 
 def _variables(values: Any, in_rows: bool, dtype: Any) -> Any:

@@ -21,7 +21,7 @@ from .trees import leaves, map_leaves
 _MOST_ITEMS = 2**16
 _LARGEST_SMALL_SIZE = 16
 _MOST_TRIALS = 250
-_FILLINGS = ("identity", "sorted", "ones", "zeros", "counting")
+_FILLINGS = ("identity", "sorted", "ones", "zeros", "counting", "nested", "scattered")
 
 Sizing = Mapping[Index, int]
 """The sizes that stand in for run-time and large ones."""
@@ -42,6 +42,10 @@ def _filled(filling: str, shape: tuple[int, ...], kind: str, position: int) -> A
         return np.broadcast_to(np.eye(shape[-2], shape[-1]), shape)
     if filling == "counting":
         return np.arange(count).reshape(shape) if shape else np.array(position + 2)
+    if filling == "nested" and kind == "f":  # points to interpolate at lie among those before
+        return np.linspace(-1, 1, count).reshape(shape) * 1e3 ** (2 - position) + 0.5
+    if filling == "scattered":  # of full rank, however it is reshaped
+        return np.random.default_rng(position).uniform(1, 9, shape)
     if filling in ("ones", "zeros") or kind not in "fc":
         return np.full(shape, filling in ("identity", "ones"))
     steps = np.arange(count).reshape(shape) if shape else np.array(position / (position + 1))

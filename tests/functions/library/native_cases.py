@@ -4,6 +4,8 @@
 """
 
 EVERY_DTYPE = """
+np.trim_zeros(w), np.trim_zeros(v, "f"), np.trim_zeros(v * False, "b"), np.resize(v, (k, 5))
+np.require(m, None, "F"), np.require(m.T, complex, ["C_CONTIGUOUS"]), np.asarray_chkfinite(m)
 np.delete(m, 1), np.delete(m, k, 1), np.delete(t, -1, 1), np.delete(m, [0, 2], 1), np.delete(v, i)
 np.delete(m, np.s_[::2], 1), np.delete(v, x > 0), np.delete(m, [1], 0), np.delete(v, [])
 np.insert(v, 0, 1), np.insert(m, k, v, 0), np.insert(m, -1, z, 1), np.insert(v, 1, w)
@@ -106,6 +108,8 @@ np.linspace(z, 9, 5), np.linspace(v, m, 3, axis=-1), np.linspace(s, z, k, False,
 """
 
 REALS = """
+np.nanmedian(n), np.nanmedian(n, 0), np.nanmedian(t, (0, 2), keepdims=True)
+np.union1d(m, w), np.setdiff1d(w, v), np.setdiff1d(m, v[:1], True), np.intersect1d(w, m)
 scipy.spatial.distance.cdist(m, m[::-1]), scipy.spatial.distance.cdist(m, t[0], "cityblock")
 scipy.spatial.distance.cdist(q, q, metric="sqeuclidean")
 np.searchsorted(np.sort(w), m), np.sort(w).searchsorted(z, "right"), np.searchsorted(x, s)
@@ -131,6 +135,13 @@ sp.softmax(m * 1), sp.softmax(m * 1, -1), sp.log_softmax(m * 1, axis=0)
 """
 
 ONE_DTYPE = """
+np.percentile(m, [25, 50], axis=0), np.quantile(w, s / 2), np.percentile(n, k, 0, keepdims=True)
+np.quantile(w.astype("f"), 0.3), np.percentile(w.astype("i1"), [0, 100])
+np.quantile(t, [0.3, 0.5], (0, 2), method="nearest"), np.quantile(w, 0.4, method="midpoint")
+np.nanpercentile(n, 40, 0), np.nanquantile(w, s / 2, method="higher"), np.nanquantile(m, 1.0, 1)
+np.fft.fftfreq(v.size, s), np.fft.fftfreq(k + 3), np.fft.rfftfreq(w.size, d=s), np.unwrap(m * 2)
+np.hanning(v.size), np.hamming(k - 1), np.blackman(w.size), np.bartlett(k + 3), np.hanning(-k)
+np.unwrap(n, axis=0, period=s), np.unwrap(w.astype("f"), 4), np.fft.fftfreq(w.size, d=z)
 scipy.stats.norm.pdf(n), scipy.stats.norm.cdf(m, 1, v), scipy.stats.norm.sf(s, scale=2)
 scipy.stats.norm.logpdf(n, loc=z, scale=s), scipy.stats.norm.cdf(i)
 np.polyval(w, v), np.polyval(np.tile(w, 5) / 4, z), np.poly1d(w)(v)
@@ -162,6 +173,7 @@ np.apply_along_axis(lambda row: row[::-1] * s, 0, m), np.apply_along_axis(np.sum
 """
 
 RAISING = """
+np.quantile(v, s)
 np.split(v, 3)
 np.split(v, 0)
 np.split(v, 2, 3)

@@ -14,7 +14,7 @@ np.linalg.svd(m), np.linalg.svd(t, full_matrices=False), np.linalg.qr(m.T), np.l
 np.linalg.eigh(q + q.T), np.linalg.cholesky(q @ q.T + np.eye(3)), np.linalg.slogdet(q)
 np.linalg.norm(m, 2), np.linalg.matrix_rank(m), np.linalg.matrix_power(q + 9 * np.eye(3), -2)
 np.fft.fft(m), np.fft.rfft(w), np.fft.irfft(v, 7), np.fft.fftshift(m), np.fft.fft2(t)
-np.percentile(m, [25, 50], axis=0), np.quantile(m, s / 2), np.nanmedian(n, 1)
+np.percentile(m, [25, 50], 0, method="hazen"), np.quantile(m, s / 2, method="weibull")
 np.partition(w, 5), w.argpartition(2), np.lexsort(m), np.unwrap(m), np.choose(i % 3, m)
 np.pad(m, 2, "mean"), np.delete(m, 1, 0), np.insert(v, 1, s), np.cov(m, fweights=i + 1)
 sp.j0(m), sp.beta(m + 9, v + 9), sp.sici(v), sp.erf(m + 1j), sp.ndtri(s / 2)
@@ -135,9 +135,9 @@ def test_a_dtype_that_depends_on_the_data_is_refused_when_it_changes():
 
 
 def test_a_view_made_on_the_host_is_not_mistaken_for_a_copy():
-    assert_agrees("np.trim_zeros(v), np.real_if_close(m), v.view(np.int64)", operands())
+    assert_agrees("np.trim_zeros(m), np.real_if_close(m), v.view(np.int64)", operands())
     with pytest.raises(TranslationError, match="another name"):
-        trace("np.trim_zeros(v).fill(0), v + 1", operands())
+        trace("np.real_if_close(v).fill(0), v + 1", operands())
 
 
 def test_failing_on_the_stand_ins_alone_is_a_refusal():

@@ -27,7 +27,7 @@ WITH_RUN_TIME_SIZES = [
 
 # On empty arrays these fail inside NumPy or SciPy by accident, or are refused at run time.
 _UNDEFINED_WHEN_EMPTY = re.compile(
-    r"logsumexp|piecewise|median\(t|gradient\(., x|histogram\(.*, x\)|bincount\(i, v"
+    r"logsumexp|piecewise|(median|quantile)\(t|gradient\(., x|histogram\(.*, x\)|bincount\(i, v"
 )
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from tostatic.kernels.index import Index, contiguous_strides, product
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError
-from tostatic.runtime.functions import checks, conversion, layout
-from tostatic.runtime.ir.program import Variable
+from tostatic.runtime.functions import bounds, checks, conversion, layout
+from tostatic.runtime.ir.program import Type, Variable
+from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array, Scalar, from_index
 from tostatic.runtime.tensor import Tensor, apply
 from tostatic.translator.tracing.regions import Variables
@@ -63,16 +64,43 @@ def _ndenumerate(arr: Any) -> Cursor:
     return Cursor(Indexed(product(array.sizes), item))
 
 
+@handles(np.broadcast)
+class _Broadcast(Cursor):
+    stands_for = np.broadcast
+
+    def __init__(self, *operands: Any) -> None:
+        arrays = [_array(each) for each in operands]
+        sizes = layout.broadcast_shapes(*(array.sizes for array in arrays))
+        views = [layout.stretched(array, sizes) for array in arrays]
+        self.shape, self.size = tuple(map(from_index, sizes)), from_index(product(sizes))
+        self.ndim = self.nd = len(sizes)
+        self.numiter = len(arrays)
+
+        def item(position: Index) -> tuple[Any, ...]:
+            return tuple(view[_coordinates(position, sizes)] for view in views)
+
+        super().__init__(Indexed(product(sizes), item))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.broadcast, name):
+            raise AttributeError(name)
+        raise TranslationError(f"`broadcast.{name}` cannot be compiled", "use `broadcast_arrays`")
+
+
 class _Walk(Cursor):
-    """An `np.nditer` over one array, for a `for` loop or for `finished` and `iternext`."""
+    """An `np.nditer`, for a `for` loop or for `finished` and `iternext`."""
 
     stands_for = np.nditer
 
-    def __init__(self, array: Array, order: tuple[int, ...], tracks_index: bool) -> None:
-        self._walked: Any = layout.transposed(array, order)
+    def __init__(
+        self, arrays: list[Array], views: list[Array], order: tuple[int, ...], tracks_index: bool
+    ) -> None:
+        self.operands = tuple(arrays)
+        self._views: list[Any] = [layout.transposed(view, order) for view in views]
+        self._sizes = self._views[0].sizes
         self._order, self._tracks_index = order, tracks_index
         self._position = Accumulator(0)
-        self._count = product(array.sizes)
+        self._count = product(self._sizes)
         self._manners: set[str] = set()
         super().__init__(Indexed(self._count, self._visit))
 
@@ -86,12 +114,16 @@ class _Walk(Cursor):
 
     def _visit(self, position: Index) -> Any:
         self._advance("loop", position)
-        return self._walked[(*_coordinates(position, self._walked.sizes), ...)]
+        return self._at(_coordinates(position, self._sizes))
+
+    def _at(self, point: tuple[Any, ...]) -> Any:
+        items = tuple(view[(*point, ...)] for view in self._views)
+        return items if len(items) > 1 else items[0]
 
     def _point(self) -> tuple[Any, ...]:
         position = to_index(self._position.value)
         checks.require_at_least(self._count, position + 1, ValueError, "Iterator is past the end")
-        return _coordinates(position, self._walked.sizes)
+        return _coordinates(position, self._sizes)
 
     @property
     def multi_index(self) -> tuple[Any, ...]:
@@ -102,7 +134,7 @@ class _Walk(Cursor):
 
     @property
     def value(self) -> Any:
-        return self._walked[(*self._point(), ...)]
+        return self._at(self._point())
 
     @property
     def finished(self) -> Any:
@@ -114,7 +146,13 @@ class _Walk(Cursor):
         return self._position.value < from_index(self._count)
 
     def __getitem__(self, operand: int) -> Any:
-        return (self.value,)[operand]
+        return self._views[operand][(*self._point(), ...)]
+
+    def __enter__(self) -> _Walk:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """With no buffers, nothing is left to write back."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.nditer, name):
@@ -124,26 +162,47 @@ class _Walk(Cursor):
 
 @handles(np.nditer)
 def _nditer(op: Any, flags: Any = None, op_flags: Any = None, order: str = "K", **rest: Any) -> Any:
-    access = [*conversion.leaves(op_flags or "readonly")]
-    array = op if isinstance(op, Array) else None
-    axes = None if array is None else layout.layout_like(array, order).order
+    given = list(op) if isinstance(op, list | tuple) else [op]
+    arrays = [None if each is None else _array(each) for each in given]
+    inputs = [array for array in arrays if array is not None]
+    sizes = layout.broadcast_shapes(*(array.sizes for array in inputs))
+    letter = layout.order_letter(order, "K", inputs[0] if len(arrays) == 1 else None)
+    walk = (
+        layout.common_layout(inputs, sizes) if letter == "K" else layout.layout_for(letter, sizes)
+    )
+    modes = [
+        *conversion.leaves(
+            op_flags or ["readonly" if x is not None else "writeonly" for x in given]
+        )
+    ]
+    modes = modes * len(given) if len(modes) == 1 else modes
+    # In memory order, NumPy walks a reversed array backwards.
+    runs_forward = all(
+        bounds.proves(stride, 0) for x in inputs for stride in x.window.strides or (-1,) * x.ndim
+    )
     if (
-        array is None
-        or axes is None
-        or rest
+        rest
         or not {*(flags or ())} <= {"multi_index"}
-        or access not in (["readonly"], ["readwrite"], ["writeonly"])
-        or not (order in "CF" or layout.is_contiguous(layout.transposed(array, axes)))
+        or len(modes) != len(given)
+        or not {*modes} <= {"readonly", "readwrite", "writeonly"}
+        or (op_flags and len(inputs) < len(arrays))
+        or not (letter in "CF" or (letter == "K" and runs_forward and walk.certain))
     ):
         raise TranslationError(
-            "`np.nditer` is compiled only over one dense array, with no flag but `multi_index`",
+            "`np.nditer` is compiled with no flag but `multi_index`, and no reversed array",
             "loop over `np.ndindex(a.shape)`",
         )
     message = "Iteration of zero-sized operands is not enabled"
-    checks.require_at_least(product(array.sizes), 1, ValueError, message)
-    view = layout.alias(array)
-    view.writeable = access != ["readonly"] and conversion.destination(array).writeable
-    return _Walk(view, axes, tracks_index=bool(flags))
+    checks.require_at_least(product(sizes), 1, ValueError, message)
+    blank = Type(np.result_type(*(array.dtype for array in inputs)), walk.arrange(sizes))
+    operands = [walk.new(current_stage().placeholder(blank)) if x is None else x for x in arrays]
+    views = [layout.stretched(array, sizes) for array in operands]
+    for array, view, mode in zip(operands, views, modes, strict=True):
+        if mode != "readonly":
+            message = "output operand requires a reduction, but the iterator does not allow one"
+            checks.require_equal(product(array.sizes), product(sizes), ValueError, message)
+            view.writeable = conversion.destination(array).writeable
+    return _Walk(operands, views, walk.order, tracks_index=bool(flags))
 
 
 @handles(np.fromiter)

@@ -16,6 +16,7 @@ from types import (
 )
 from typing import Any
 
+from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.host import call_on_host
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Array, Deferred, Rows, from_index
@@ -64,6 +65,8 @@ def length(value: Any) -> Any:
         return value.shape[0]
     if isinstance(value, StagedRange):
         return value.size()
+    if isinstance(value, Pieces):
+        return from_index(value.length)
     if rows.has_rows(value):
         return from_index(rows.length(value))
     require_understood(value, "measured with `len`")
