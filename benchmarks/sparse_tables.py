@@ -85,7 +85,12 @@ def with_tostatic(stored, width, like_torch):
         trainer.clear_grad()
         return loss
 
-    figures = {"memory": memory}
+    @tostatic.to_static
+    def differentiated(ids):
+        (pooled(ids) ** 2).mean().backward()
+        layer.clear_gradients()
+
+    figures = {"memory": memory, "gradient": median_milliseconds(differentiated, inputs)}
     with tostatic.no_grad():
         figures["forward"] = median_milliseconds(tostatic.to_static(pooled), inputs)
     trainers = {"sgd": optimizer.SGD, "adam": functools.partial(optimizer.Adam, epsilon=EPSILON)}
@@ -113,8 +118,13 @@ def with_torch(stored, width, like_torch):
         trainer.zero_grad()
         return loss
 
+    def differentiated(rows, offsets):
+        (bag(rows, offsets) ** 2).mean().backward()
+        bag.zero_grad()
+
+    figures = {"gradient": median_milliseconds(differentiated, inputs)}
     with torch.no_grad():
-        figures = {"forward": median_milliseconds(bag, inputs)}
+        figures["forward"] = median_milliseconds(bag, inputs)
     adam = functools.partial(torch.optim.SparseAdam, eps=EPSILON)
     for name, kind in {"sgd": torch.optim.SGD, "adam": adam}.items():
         trainer = kind(bag.parameters(), RATE)
@@ -150,7 +160,12 @@ def growth(large, width=16):
 
 
 def against_torch():
-    tasks = {"forward": "lookup and pooling", "sgd": "SGD step", "adam": "Adam step"}
+    tasks = {
+        "forward": "lookup and pooling, forward only",
+        "gradient": "lookup and pooling, with the gradient",
+        "sgd": "SGD step",
+        "adam": "Adam step",
+    }
     rows = []
     for stored, width in ((SMALL, 16), (1_000_000, 64)):
         ours, theirs = (measured(name, stored, width, True) for name in ("tostatic", "torch"))

@@ -73,6 +73,14 @@ def load(
     return function
 
 
+@functools.cache
+def support_address() -> int:
+    """Of the `Support` table, by which other native code uses the thread pool."""
+    if _CORE not in _installed:
+        _install(_CORE, _CORE.compile())
+    return _table_of(_installed[_CORE])
+
+
 def release_memory() -> None:
     """Gives the blocks that are kept for later calls back to the system."""
     if _CORE in _installed:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tostatic.kernels.cpu.compiler import NoCompilerError, compile_library
+from tostatic.kernels.cpu.loader import support_address
 from tostatic.runtime import transfers
 
 Integers = NDArray[np.int64]
@@ -38,7 +39,7 @@ class IdIndex:
     def find(self, ids: Integers) -> tuple[Integers, int]:
         """The slots, and how many of them are 0."""
         slots = np.empty(len(ids), np.int64)
-        return slots, _native("find", *self._hashed(), ids, len(ids), slots)
+        return slots, _native("find", *self._hashed(), ids, len(ids), slots, support_address())
 
     def insert(self, ids: Integers) -> Integers:
         slots = np.empty(len(ids), np.int64)
