@@ -19,6 +19,7 @@ from .places import CPUPlace, CUDAPlace
 from .staging.stage import Stage, active_stage, current_stage
 from .staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
 from .tape import conversions, graph
+from .tape.memory import exposed
 from .tape.mode import Recording, mode
 from .tape.writes import member
 
@@ -101,6 +102,7 @@ class Tensor:
             staged_tape().write_grad(self, gradient)
 
     def clear_grad(self) -> None:
+        """Set `grad` to None."""
         self.grad = None
 
     def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:
@@ -135,6 +137,7 @@ class Tensor:
 
     @property
     def data(self) -> Tensor:
+        """Reading it is `detach()`, and assigning to it is `set_value`."""
         return self.detach()
 
     @data.setter
@@ -143,6 +146,13 @@ class Tensor:
 
     def _is_tracked(self) -> bool:
         return self._track is not None and self._track.node is not None
+
+    def _is_computed(self) -> bool:
+        """Whether gradients pass through it to a leaf, which it may be a view of."""
+        track = self._track
+        if track is None or track.node is None:
+            return False
+        return type(track.node) is not graph.Leaf or track.root is not self._data
 
     def _own_track(self) -> graph.Track:
         if self._track is None:
@@ -193,6 +203,7 @@ class Tensor:
 
     @property
     def place(self) -> CPUPlace | CUDAPlace:
+        """`CPUPlace()` or `CUDAPlace(i)`."""
         return places.place_of(self._real("`place`"))
 
     def to(self, place: CPUPlace | CUDAPlace) -> Tensor:
@@ -206,9 +217,11 @@ class Tensor:
         return recording.record(moved, [self], lambda back: [places.moved_to(back, origin)])
 
     def cpu(self) -> Tensor:
+        """`to(CPUPlace())`."""
         return self.to(CPUPlace())
 
     def cuda(self, device_id: int = 0) -> Tensor:
+        """`to(CUDAPlace(device_id))`."""
         return self.to(CUDAPlace(device_id))
 
     def _real(self, use: str) -> Any:
@@ -225,11 +238,11 @@ class Tensor:
         from .lod.tensor import Holder
 
         self._real("`value()`")
-        return Holder(self._untracked())
+        return Holder(exposed(self._untracked()))
 
     def __dlpack__(self, **options: Any) -> Any:
         self._real("DLPack")
-        return exchange.export(self._untracked(), **options)
+        return exchange.export(exposed(self._untracked()), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return exchange.device_of(self._real("DLPack"))
@@ -238,7 +251,10 @@ class Tensor:
         conversions.note(self._track, sys._getframe(1))
         if hasattr(type(self._data), "get") and copy is not False:
             return np.asarray(self._data.get(), dtype)
-        return np.array(self._untracked(), dtype, copy=copy)
+        data = self._untracked()
+        return np.array(
+            data if copy or isinstance(data, Array) else exposed(data), dtype, copy=copy
+        )
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         from .array_namespace import namespace_of
@@ -263,7 +279,7 @@ class Tensor:
             return getattr(self._untracked(), name)
         # Consumers tell a GPU array by whether it has this, so it cannot be a property.
         if name == "__cuda_array_interface__" and hasattr(type(self._data), name):
-            return self._untracked().__cuda_array_interface__
+            return exposed(self._untracked()).__cuda_array_interface__
         if name == "name" and isinstance(self._data, Array):
             return self._data.name
         if name.startswith("_") or name in _HIDDEN or not hasattr(np.ndarray, name):
@@ -326,9 +342,8 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What was computed comes back as plain data; a leaf comes back as a leaf."""
-        track = self._track
-        is_leaf = track and track.root is self._data and isinstance(track.node, graph.Leaf)
-        return _restore, (type(self), self._untracked(), bool(is_leaf), self._grad)
+        is_leaf = self._is_tracked() and not self._is_computed()
+        return _restore, (type(self), self._untracked(), is_leaf, self._grad)
 
     if TYPE_CHECKING:
 

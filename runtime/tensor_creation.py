@@ -9,7 +9,8 @@ import numpy as np
 from . import exchange, randomness
 from .places import CPUPlace, CUDAPlace, moved_to, require_place
 from .staging.stage import active_stage
-from .staging.values import Scalar
+from .staging.values import Scalar, Staged
+from .tape.memory import exposed
 from .tensor import Tensor, apply
 from .tensor_math import computed
 
@@ -38,6 +39,8 @@ def to_tensor(
     require_place(place)
     if isinstance(data, LoDTensor):
         made = data.values if isinstance(data.values, Tensor) else Tensor._wrap(data.values)
+        if not isinstance(made._data, Staged):
+            exposed(made._data)
     elif isinstance(data, Tensor):
         made = data.detach().copy(order="K")
     elif exchange.is_cupy_array(data):
@@ -64,7 +67,7 @@ def from_dlpack(source: Any) -> Tensor:
     """A Tensor on the memory of a DLPack capsule, or of an object with `__dlpack__`."""
     if isinstance(source, Tensor):
         return source.detach()
-    return Tensor._wrap(exchange.imported(source))
+    return Tensor._wrap(exposed(exchange.imported(source)))
 
 
 def to_dlpack(x: Tensor) -> Any:
@@ -81,30 +84,37 @@ def _or(dtype: Any, default: str) -> Any:
 
 
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Of float32 by default."""
     return computed(np.zeros, shape, _or(dtype, "float32"))
 
 
 def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Of float32 by default."""
     return computed(np.ones, shape, _or(dtype, "float32"))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """Of float32 by default, whatever the type of `fill_value`."""
     return computed(np.full, shape, fill_value, _or(dtype, "float32"))
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Tensor:
+    """With the shape and the place of `x`, and by default its dtype."""
     return computed(np.zeros_like, x, dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Tensor:
+    """With the shape and the place of `x`, and by default its dtype."""
     return computed(np.ones_like, x, dtype)
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """With the shape and the place of `x`, and by default its dtype."""
     return computed(np.full_like, x, fill_value, dtype)
 
 
 def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None) -> Tensor:
+    """Ones on the diagonal, of float32 by default."""
     return computed(np.eye, num_rows, num_columns, dtype=_or(dtype, "float32"))
 
 
@@ -115,6 +125,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) ->
 
 
 def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Tensor:
+    """`num` evenly spaced numbers, both ends included, of float32 by default."""
     return computed(np.linspace, start, stop, num, dtype=_or(dtype, "float32"))
 
 

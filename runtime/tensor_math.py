@@ -66,25 +66,30 @@ pow = _binary("pow", np.power)
 
 
 def rsqrt(x: Any) -> Tensor:
+    """`1 / sqrt(x)`."""
     return 1 / sqrt(x)
 
 
 def cast(x: Any, dtype: Any) -> Tensor:
+    """A copy with another dtype."""
     converted: Tensor = _tensor(x).astype(dtype)
     return converted
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
+    """`numpy.clip`, giving a Tensor."""
     return computed(np.clip, x, min, max)
 
 
 def where(condition: Any, x: Any, y: Any) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere."""
     return computed(np.where, condition, x, y)
 
 
 def allclose(
     x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
+    """Whether all elements are close, as a Tensor of one bool."""
     return all(computed(np.isclose, x, y, rtol, atol, equal_nan))
 
 
@@ -104,18 +109,22 @@ mean, max, min, all, any = map(_reduction, "mean max min all any".split())
 
 
 def sum(x: Any, axis: Axes = None, dtype: Any = None, keepdim: bool = False) -> Tensor:
+    """`numpy.sum`, giving a Tensor."""
     return computed(np.sum, x, _axes(axis), dtype, keepdims=keepdim)
 
 
 def prod(x: Any, axis: Axes = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    """`numpy.prod`, giving a Tensor."""
     return computed(np.prod, x, _axes(axis), dtype, keepdims=keepdim)
 
 
 def argmax(x: Any, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    """The position of the first maximum: with no `axis`, in the flattened `x`."""
     return cast(computed(np.argmax, x, axis, keepdims=keepdim), dtype)
 
 
 def argmin(x: Any, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64") -> Tensor:
+    """The position of the first minimum: with no `axis`, in the flattened `x`."""
     return cast(computed(np.argmin, x, axis, keepdims=keepdim), dtype)
 
 
@@ -130,6 +139,7 @@ def std(x: Any, axis: Axes = None, unbiased: bool = True, keepdim: bool = False)
 
 
 def logsumexp(x: Any, axis: Axes = None, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, computed without overflow."""
     x = _tensor(x)
     peak = max(x.detach(), axis, keepdim=True)
     shift = where(isfinite(peak), peak, 0)
@@ -140,6 +150,7 @@ def logsumexp(x: Any, axis: Axes = None, keepdim: bool = False) -> Tensor:
 
 
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """Running sums: with no `axis`, of the flattened `x`."""
     return computed(np.cumsum, x, axis, dtype)
 
 
@@ -147,11 +158,13 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    """`x @ y`. Either may first have its last two axes swapped."""
     x = x.mT if transpose_x and x.ndim > 1 else x
     return computed(np.matmul, x, y.mT if transpose_y and y.ndim > 1 else y)
 
 
 def einsum(equation: str, *operands: Any) -> Tensor:
+    """`numpy.einsum`, giving a Tensor."""
     return computed(np.einsum, equation, *operands)
 
 
@@ -178,6 +191,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
 
 
 def transpose(x: Any, perm: Sequence[int]) -> Tensor:
+    """A view whose axis `k` is axis `perm[k]` of `x`."""
     return computed(np.transpose, x, perm)
 
 
@@ -213,18 +227,22 @@ def expand(x: Any, shape: Sequence[Any]) -> Tensor:
 
 
 def tile(x: Any, repeat_times: Sequence[Any]) -> Tensor:
+    """`numpy.tile`, giving a Tensor."""
     return computed(np.tile, x, repeat_times)
 
 
 def flip(x: Any, axis: int | Sequence[int]) -> Tensor:
+    """A copy, reversed along these axes."""
     return computed(np.flip, x, _axes(axis)).clone()
 
 
 def concat(x: Sequence[Any], axis: int = 0) -> Tensor:
+    """Joins Tensors along an axis that they have."""
     return computed(np.concatenate, x, axis)
 
 
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
+    """Joins Tensors of one shape along a new axis."""
     return computed(np.stack, x, axis)
 
 
@@ -265,10 +283,12 @@ def gather(x: Any, index: Any, axis: int = 0) -> Tensor:
 
 
 def tril(x: Any, diagonal: int = 0) -> Tensor:
+    """A copy with zeros above that diagonal."""
     return computed(np.tril, x, diagonal)
 
 
 def triu(x: Any, diagonal: int = 0) -> Tensor:
+    """A copy with zeros below that diagonal."""
     return computed(np.triu, x, diagonal)
 
 
@@ -280,6 +300,7 @@ def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
 
 
 def sort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
+    """A sorted copy."""
     ascending = computed(np.sort, x, axis)
     return flip(ascending, axis) if descending else ascending
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +29,11 @@ def _without_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
-        return {key: _map(function, item) for key, item in tree.items()}
+        mapped = {key: _map(function, item) for key, item in tree.items()}
+        return OrderedDict(mapped) if isinstance(tree, OrderedDict) else mapped
+    if dataclasses.is_dataclass(tree):
+        names = [field.name for field in dataclasses.fields(tree)]
+        return type(tree)(**{name: _map(function, getattr(tree, name)) for name in names})  # type: ignore[misc]
     if isinstance(tree, list):
         return [_map(function, item) for item in tree]
     if isinstance(tree, tuple):
@@ -80,7 +86,8 @@ def grad(
 
     argnums
         The position of the argument to differentiate by, or a tuple of them. Each is a float, an
-        array or a Tensor, or lists, tuples and dicts of those. Its gradient has the same form.
+        array or a Tensor, or lists, tuples, dicts and dataclasses of those. Its gradient has the
+        same form.
     has_aux
         If True, `fn` returns `(number, anything)`, and the result is `(gradient, anything)`.
     """

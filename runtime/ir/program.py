@@ -281,10 +281,12 @@ class Program:
         self._revised: tuple[Any, ...] = ()
 
     def global_block(self) -> Block:
+        """The outermost block."""
         return self._block
 
     @property
     def blocks(self) -> list[Block]:
+        """The global block, and then those of branches and loops."""
         return [self._block, *(block for op in self._block.walk() for block in op.blocks)]
 
     def revision(self) -> Revision:

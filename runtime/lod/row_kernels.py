@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tostatic.kernels import cpu, cuda, ir
 from tostatic.kernels.index import Index, minimum
 from tostatic.runtime.ir.program import INT64, MAXIMUM_SIZE
@@ -37,6 +39,15 @@ def put_rows(matrix: Any, rows: Any, values: Any, scale: float | None = None) ->
         kernel(*_picking(matrix, rows), matrix.dtype.type(scale or 0), values)
     else:
         matrix[rows] = values if scale is None else matrix[rows] + scale * values
+
+
+def add_rows(matrix: Any, rows: Any, values: Any, sources: Any, scale: float) -> None:
+    """`matrix[rows[k]] += scale * values[sources[k]]` for each `k` in turn, on the host."""
+    factor = matrix.dtype.type(scale)
+    if kernel := _kernel(_adding, matrix):
+        kernel(*_picking(matrix, rows), factor, values, sources)
+    else:
+        np.add.at(matrix, rows, factor * values[sources])
 
 
 def reduce_rows(matrix: Any, starts: Any, ends: Any, combine: str, picks: Any = None) -> Any:
@@ -129,22 +140,31 @@ def _taking(on_host: bool, dtype: ir.DType, width: int) -> ir.Schedule:
     return ir.Schedule(picks.inputs, [result], [loop(picks.count, copy_row)], 0)
 
 
-def _putting(on_host: bool, dtype: ir.DType, width: int, adds: bool) -> ir.Schedule:
+def _adding(on_host: bool, dtype: ir.DType, width: int) -> ir.Schedule:
+    return _putting(on_host, dtype, width, True, ir.Buffer("sources", INT64, "input"))
+
+
+def _putting(
+    on_host: bool, dtype: ir.DType, width: int, adds: bool, sources: ir.Buffer | None = None
+) -> ir.Schedule:
+    """With `sources`, which name the rows of the values, a row of the matrix may repeat."""
     picks = _Picks(on_host, dtype, width)
     scale, values = ir.Local("scale", dtype), ir.Buffer("values", dtype, "input")
 
     def put_row(body: Body, number: ir.Local) -> None:
         def put_item(body: Body, column: ir.Local) -> None:
-            item = load(body, values, number * width + column)
+            item = load(body, values, source * width + column)
             if adds:
                 item = apply(body, "multiply", scale, item)
                 item = apply(body, "add", load(body, picks.matrix, row * width + column), item)
             body.append(ir.Store(picks.matrix, row * width + column, item))
 
         row = picks.row(body, number)
+        source = number if sources is None else load(body, sources, number)
         body.append(loop(width, put_item))
 
-    return ir.Schedule([*picks.inputs, scale, values], [], [loop(picks.count, put_row)], 0)
+    inputs = [*picks.inputs, scale, values, *filter(None, [sources])]
+    return ir.Schedule(inputs, [], [loop(picks.count, put_row, ordered=sources is not None)], 0)
 
 
 def _reducing(

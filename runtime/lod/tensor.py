@@ -61,6 +61,7 @@ class LoDTensor:
         return self._values.dtype
 
     def shape(self) -> list[Any]:
+        """That of `values`, as a list."""
         return list(self._values.shape)
 
     def with_values(self, values: Any) -> LoDTensor:
@@ -82,9 +83,11 @@ class LoDTensor:
             self._offsets = self._placed(self._offsets)
 
     def lod(self) -> list[list[int]]:
+        """The offsets of each level."""
         return [level.tolist() for level in self._offsets]
 
     def set_lod(self, lod: Levels) -> None:
+        """Replace the offsets. A run checks them against the rows."""
         _refuse_while_tracing()
         self._set_levels(lod)
 
@@ -107,12 +110,15 @@ class LoDTensor:
         self._offsets = self._placed(levels)
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
+        """The lengths of the sequences of each level."""
         return [(level[1:] - level[:-1]).tolist() for level in self._offsets]
 
     def set_recursive_sequence_lengths(self, lengths: Levels) -> None:
+        """`set_lod`, given lengths."""
         self.set_lod(_offsets_for(lengths))
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
+        """Whether the last level covers exactly the rows that there are."""
         return not self._offsets or self._values.shape[:1] == (int(self._offsets[-1][-1]),)
 
     def _placed(self, levels: Sequence[Any]) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ from tostatic.runtime.staging.values import Array, Staged
 
 from .drawing import Uniform
 from .selected_rows import table_of
-from .table import Table, keep_alive
+from .table import Shares, Table, keep_alive
 
 _HANDLE = Type(FLOAT64)
 
@@ -180,9 +180,7 @@ def _add_gradient(handle: Any, grad: Any, ids: Any, *offsets: Any, **settings: A
     elif settings["padding_idx"] is not None:
         kept = ids != settings["padding_idx"]
         ids, sources = ids[kept], sources[kept]
-    gradient = Table.summing(ids, grad, sources)
-    gradient.height = table.height
-    table.add_gradient(gradient)
+    table.add_gradient(Shares(ids, grad, sources))
     return []
 
 
@@ -231,9 +229,7 @@ clear_gradient = HostOp(
 
 
 def _descend(handle: Any, learning_rate: Any) -> list[Any]:
-    table = Table.of(handle)
-    if table.gradient is not None:
-        table.put(table.gradient.index.ids, table.gradient.values(), -float(learning_rate))
+    Table.of(handle).descend(float(learning_rate))
     return []
 
 

@@ -61,6 +61,7 @@ class SelectedRows:
         return self._table.index.ids.copy()
 
     def height(self) -> int:
+        """The number of rows that was declared. It does not limit the ids."""
         return self._table.height
 
     def get_tensor(self) -> LoDTensor:

@@ -8,14 +8,14 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic.kernels import cuda
 from tostatic.kernels.ir import DType
 from tostatic.runtime import transfers
-from tostatic.runtime.lod.row_kernels import put_rows, reduce_rows, take_rows
+from tostatic.runtime.lod.row_kernels import add_rows, put_rows, reduce_rows, take_rows
 
 from .drawing import Uniform
 from .id_index import Integers, new_index
@@ -26,6 +26,14 @@ _handles = itertools.count(1)
 _TABLES: weakref.WeakValueDictionary[float, Table] = weakref.WeakValueDictionary()
 
 
+class Shares(NamedTuple):
+    """A gradient whose ids may repeat: `ids[k]` gets `values[sources[k]]`."""
+
+    ids: Integers
+    values: Any
+    sources: Integers
+
+
 class Table:
     """An id's row is `rows[slot]`. Row 0 is all zeros, and stands for padding and unknown ids."""
 
@@ -34,7 +42,7 @@ class Table:
         self.index = new_index(capacity)
         self.rows: Any = transfers.empty((capacity + 1, width), dtype, on_device=False)
         self.rows[0] = 0
-        self.gradient: Table | None = None
+        self._gradient: Table | Shares | None = None
         self.lock = threading.RLock()
         self.handle = np.array(next(_handles), np.float64)
         """What stands for it in a Program."""
@@ -73,6 +81,16 @@ class Table:
     def on_device(self) -> bool:
         return transfers.is_on_device(self.rows)
 
+    @property
+    def gradient(self) -> Table | None:
+        """Repeated ids are summed only now, since a step of plain descent does without that."""
+        with self.lock:
+            if not isinstance(self._gradient, Shares):
+                return self._gradient
+            summed = self._summed(self._gradient)
+            self.set_gradient(summed)
+            return summed
+
     def values(self) -> Any:
         """The rows in the order of `index.ids`, on the table's own memory."""
         return self.rows[1 : len(self) + 1]
@@ -108,22 +126,46 @@ class Table:
     def put(self, ids: Integers, values: Any, scale: float | None = None) -> None:
         """Assign the rows of distinct ids or, with a `scale`, add that multiple of `values`."""
         with self.lock:
-            slots = self.slots(ids, ZEROS)
-            if self._is_journalled():
-                _on_failure(self._restore, slots, take_rows(self.rows, slots))
+            slots = self._slots_to_write(ids)
             put_rows(self.rows, slots, transfers.moved(values, self.on_device), scale)
 
-    def add_gradient(self, gradient: Table) -> None:
+    def descend(self, learning_rate: float) -> None:
         with self.lock:
-            if self.gradient is None:
-                self.set_gradient(gradient)
-            else:
-                self.gradient.put(gradient.index.ids, gradient.values(), scale=1.0)
+            shares = self._gradient
+            # In float16, shares that are added one by one would be rounded away.
+            if isinstance(shares, Shares) and not self.on_device and self.dtype.itemsize > 2:
+                slots = self._slots_to_write(shares.ids)
+                add_rows(self.rows, slots, shares.values, shares.sources, -learning_rate)
+            elif (gradient := self.gradient) is not None:
+                self.put(gradient.index.ids, gradient.values(), -learning_rate)
 
-    def set_gradient(self, gradient: Table | None) -> None:
+    def _slots_to_write(self, ids: Integers) -> Any:
+        slots = self.slots(ids, ZEROS)
         if self._is_journalled():
-            _on_failure(setattr, self, "gradient", self.gradient)
-        self.gradient = gradient
+            _on_failure(self._restore, slots, take_rows(self.rows, slots))
+        return slots
+
+    def add_gradient(self, shares: Shares) -> None:
+        """It keeps none of the caller's arrays, other than `sources`."""
+        with self.lock:
+            earlier = self.gradient
+            if earlier is not None:
+                summed = self._summed(shares)
+                earlier.put(summed.index.ids, summed.values(), scale=1.0)
+            elif transfers.is_on_device(shares.values):
+                self.set_gradient(self._summed(shares))
+            else:
+                self.set_gradient(Shares(shares.ids.copy(), shares.values.copy(), shares.sources))
+
+    def set_gradient(self, gradient: Table | Shares | None) -> None:
+        if self._is_journalled():
+            _on_failure(setattr, self, "_gradient", self._gradient)
+        self._gradient = gradient
+
+    def _summed(self, shares: Shares) -> Table:
+        summed = Table.summing(*shares)
+        summed.height = self.height
+        return summed
 
     def _insert(self, ids: Integers, new_rows: Uniform) -> Integers:
         size = len(self)

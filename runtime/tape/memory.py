@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import Any, ClassVar
+
+_exposed: dict[int, weakref.ref[Any]] = {}
+"""By id, the owners of memory that others may write at any time."""
 
 
 class Memory:
@@ -18,6 +22,12 @@ class Memory:
         self.version = 0
         self.saved: dict[int, weakref.ref[Saved]] = {}
 
+    def copy_saved(self) -> None:
+        readers, self.saved = self.saved, {}
+        for reference in [*readers.values()]:
+            if (saved := reference()) is not None:
+                saved.array = saved.array.copy()
+
     def __del__(self) -> None:
         # Its reference is dead by now, unless a newer Memory has taken its place.
         reference = self.table.get(id(self.owner))
@@ -31,8 +41,8 @@ class Saved:
     __slots__ = ("__weakref__", "array", "memory")
 
     def __init__(self, array: Any) -> None:
-        self.array = array
-        self.memory = memory_of(array)
+        self.array = array.copy() if _is_exposed(array) else array
+        self.memory = memory_of(self.array)
         self.memory.saved[id(self)] = weakref.ref(self)
 
     def __del__(self) -> None:
@@ -60,7 +70,18 @@ def before_write(array: Any) -> None:
     memory = reference and reference()
     if memory is not None:
         memory.version += 1
-        readers, memory.saved = memory.saved, {}
-        for reference in [*readers.values()]:
-            if (saved := reference()) is not None:
-                saved.array = saved.array.copy()
+        memory.copy_saved()
+
+
+def exposed(array: Any) -> Any:
+    """Call as its memory passes to or from code whose writes the tape cannot see."""
+    if hasattr(type(owner := owner_of(array)), "strides") and id(owner) not in _exposed:
+        _exposed[id(owner)] = weakref.ref(owner, functools.partial(_exposed.pop, id(owner)))
+        memory_of(array).copy_saved()
+    return array
+
+
+def _is_exposed(array: Any) -> bool:
+    """An owner that is no array holds the memory of another library, or else of a pickle."""
+    owner = owner_of(array)
+    return id(owner) in _exposed or not (hasattr(type(owner), "strides") or type(owner) is bytes)

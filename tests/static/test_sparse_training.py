@@ -359,3 +359,14 @@ def test_on_a_gpu_the_rows_stay_on_the_device(session):
         rows = static.lookup_sparse_table(scope["W"], gpu.cupy.asarray(new)).get()
     on_host = static.SelectedRows([], FIRST[:0])
     np.testing.assert_array_equal(rows, static.lookup_sparse_table(on_host, new))
+
+
+@pytest.mark.parametrize("reads_gradient", [False, True])
+def test_a_gradient_keeps_nothing_of_the_callers(reads_gradient):
+    layer = nn.SparseEmbedding(1, min=0.0, max=1e-30)
+    ids, weights = np.array([7, 9, 7]), np.float32([[1], [2], [4]])
+    tostatic.to_static(lambda ids, w: layer(ids).backward(w), backend="reference")(ids, weights)
+    ids[:] = weights[:] = 0
+    assert not reads_gradient or layer.weight.grad.numpy().tolist() == [[5], [2]]
+    optimizer.SGD(1.0, layer.parameters()).step()
+    assert layer.table.rows().tolist() == [7, 9] and layer.table.numpy().tolist() == [[-5], [-2]]

@@ -135,3 +135,25 @@ def test_mistakes():
         from_dlpack([1, 2])
     with pytest.raises(TypeError, match="takes a Tensor"):
         to_dlpack([1, 2])
+
+
+@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize(
+    "share", [np.asarray, np.from_dlpack, lambda x: tostatic.from_dlpack(tostatic.to_dlpack(x))]
+)
+def test_a_write_to_exported_memory_does_not_change_a_gradient(share, early):
+    x, scale = tostatic.to_tensor([1.0, 1.0], stop_gradient=False), tostatic.to_tensor([3.0, 4.0])
+    alias = share(scale) if early else None
+    loss = (x * scale).sum()
+    (alias if early else share(scale))[:] = 0
+    loss.backward()
+    assert x.grad.tolist() == [3, 4] and scale.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("export", [lambda array: array, np.ndarray.__dlpack__])
+def test_a_buffer_that_its_owner_refills_does_not_change_a_gradient(export):
+    x, batch = tostatic.to_tensor([1.0, 1.0], stop_gradient=False), np.float32([3, 4])
+    loss = (x * tostatic.from_dlpack(export(batch))).sum()
+    batch[:] = 0
+    loss.backward()
+    assert x.grad.tolist() == [3, 4]

@@ -307,3 +307,18 @@ def test_mistakes_are_the_same_eagerly_and_compiled(mistake, error, message):
     for run in (mistake, on("reference")(mistake)):
         with pytest.raises(error, match=message):
             run(tostatic.zeros([2, 3]))
+
+
+def test_a_sequence_of_layers_is_sliced_and_changed():
+    model = nn.Sequential(nn.Linear(2, 3, bias_attr=None), nn.ReLU(), nn.Linear(3, 4))
+    model[2] = nn.Linear(3, 1, bias_attr=False)
+    assert [*model.state_dict()] == ["0.weight", "0.bias", "2.weight"]
+    x = tostatic.ones([5, 2])
+    assert on("reference")(lambda x: model[2](model[:2](x)))(x).tolist() == model(x).tolist()
+
+
+def test_what_would_train_wrongly_in_silence_is_an_error():
+    with pytest.raises(ValueError, match="collects no gradient"):
+        optimizer.SGD(0.1, [nn.Parameter([1.0]) * 0.01])
+    with pytest.raises(ValueError, match="do not fit"):
+        nn.BCEWithLogitsLoss()(tostatic.ones([4, 1]), tostatic.ones([4]))

@@ -1,7 +1,9 @@
 """`grad` and `value_and_grad`."""
 
 import collections
+import dataclasses
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -132,3 +134,14 @@ def test_an_op_with_no_gradient_is_named_with_its_line():
     with pytest.raises(tostatic.TranslationError, match="eigvalsh` has no gradient") as caught:
         grad(function)(np.eye(2))
     assert caught.value.location.line == function.__code__.co_firstlineno + 1
+
+
+def test_dataclasses_and_ordered_dicts_keep_their_form():
+    @dataclasses.dataclass(frozen=True)
+    class Line:
+        slope: float
+        others: OrderedDict
+
+    line = Line(2.0, OrderedDict(offset=3.0))
+    found = tostatic.grad(lambda line: line.slope**2 * line.others["offset"])(line)
+    assert found == Line(12.0, OrderedDict(offset=4.0)) and type(found.others) is OrderedDict

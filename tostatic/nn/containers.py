@@ -37,12 +37,19 @@ class LayerList(Layer):
     def __getitem__(self, position: int | slice) -> Any:
         return self._layers[position]
 
+    def __setitem__(self, position: int, sublayer: Any) -> None:
+        self._layers[position] = sublayer
+
 
 class Sequential(LayerList):
     """Gives each Layer the result of the one before."""
 
     def __init__(self, *layers: Any) -> None:
         super().__init__(layers)
+
+    def __getitem__(self, position: int | slice) -> Any:
+        found = self._layers[position]
+        return Sequential(*found) if isinstance(found, list) else found
 
     def forward(self, x: Any) -> Any:
         for layer in self._layers:

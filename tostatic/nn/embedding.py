@@ -91,6 +91,7 @@ class SparseEmbedding(_Lookup):
 
     @property
     def table(self) -> Any:
+        """The rows that are stored, as a `SelectedRows`."""
         return self.weight._state()
 
     def _rows(self, ids: Any) -> Any:

@@ -27,19 +27,23 @@ __all__ = [
 
 
 def relu(x: Any) -> Any:
+    """`maximum(x, 0)`, with the slope 0 at 0."""
     # The slope of `maximum` at a tie would be a half.
     return np.where(x <= 0, 0, x)
 
 
 def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`."""
     return special.expit(x)
 
 
 def tanh(x: Any) -> Any:
+    """`numpy.tanh`."""
     return np.tanh(x)
 
 
 def gelu(x: Any, approximate: bool = False) -> Any:
+    """`x` times the normal distribution function, or with `approximate` its form in `tanh`."""
     if approximate:
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + special.erf(x * math.sqrt(0.5)))
@@ -51,11 +55,13 @@ def _shifted(x: Any, axis: int) -> Any:
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
+    """`exp(x)`, scaled to sum to 1 along an axis."""
     weights = np.exp(_shifted(x, axis))
     return weights / weights.sum(axis, keepdims=True)
 
 
 def log_softmax(x: Any, axis: int = -1) -> Any:
+    """`log(softmax(x))`, computed without overflow."""
     shifted = _shifted(x, axis)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
@@ -68,6 +74,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 def layer_norm(
     x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5
 ) -> Any:
+    """Gives the last axes, of `normalized_shape`, mean 0 and variance 1, then scales and shifts."""
     shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
     if x.shape[x.ndim - len(shape) :] != shape:
         raise ValueError(f"the shape {x.shape} does not end in {shape}")
@@ -97,14 +104,19 @@ def _reduced(losses: Any, reduction: str) -> Any:
 
 
 def mse_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+    """The squared differences."""
     return _reduced(np.square(input - label), reduction)
 
 
 def l1_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+    """The absolute differences. `reduction` is "mean", "sum" or "none", as for every loss."""
     return _reduced(np.abs(input - label), reduction)
 
 
 def binary_cross_entropy_with_logits(logit: Any, label: Any, reduction: str = "mean") -> Any:
+    """The cross entropy of `sigmoid(logit)` against labels between 0 and 1."""
+    if np.ndim(label) not in (0, np.ndim(logit)):
+        raise ValueError(f"labels of shape {label.shape} do not fit logits of shape {logit.shape}")
     return _reduced(np.logaddexp(0, logit) - logit * label, reduction)
 
 

@@ -33,6 +33,7 @@ class Layer:
     __signature__ = _ForwardSignature()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the Layer does."""
         raise NotImplementedError(f"{type(self).__name__} defines no `forward`")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -81,6 +82,7 @@ class Layer:
         return [(prefix[:-1], layer) for prefix, layer in self._walk("", ())[1:]]
 
     def sublayers(self) -> list[Layer]:
+        """`named_sublayers`, without the names."""
         return [layer for _, layer in self.named_sublayers()]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
@@ -88,12 +90,15 @@ class Layer:
         return self._named(parameters=True)
 
     def parameters(self) -> list[Parameter]:
+        """`named_parameters`, without the names."""
         return [parameter for _, parameter in self.named_parameters()]
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
+        """Its own and those of its sublayers, each with its dotted name."""
         return self._named(parameters=False)
 
     def buffers(self) -> list[Tensor]:
+        """`named_buffers`, without the names."""
         return [buffer for _, buffer in self.named_buffers()]
 
     def state_dict(self) -> dict[str, Any]:
@@ -110,6 +115,7 @@ class Layer:
             buffer.set_value(state_dict[name])
 
     def train(self) -> Self:
+        """Set `training`, which undoes `eval`, here and in all sublayers."""
         for _, layer in self._walk("", ()):
             layer.training = True
         return self
@@ -121,6 +127,7 @@ class Layer:
         return self
 
     def clear_gradients(self) -> None:
+        """Set the `grad` of each parameter to None."""
         for parameter in self.parameters():
             parameter.clear_grad()
 

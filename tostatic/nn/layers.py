@@ -15,17 +15,26 @@ from .layer import Layer, uniform_parameter
 
 
 class Linear(Layer):
-    """`x @ weight + bias`, where `weight` is `[in_features, out_features]`."""
+    """`x @ weight + bias`, where `weight` is `[in_features, out_features]`.
 
-    def __init__(self, in_features: int, out_features: int, *, bias_attr: bool = True) -> None:
+    With `bias_attr=False`, it has no bias.
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, *, bias_attr: bool | None = None
+    ) -> None:
         self.weight = self.create_parameter([in_features, out_features])
-        self.bias = self.create_parameter([out_features], is_bias=True) if bias_attr else None
+        self.bias = (
+            None if bias_attr is False else self.create_parameter([out_features], is_bias=True)
+        )
 
     def forward(self, x: Any) -> Any:
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias
 
 
 class LayerNorm(Layer):
+    """`functional.layer_norm`, with a `weight` and a `bias` to train."""
+
     def __init__(self, normalized_shape: int | Sequence[int], epsilon: float = 1e-5) -> None:
         self.weight = Parameter(np.ones(normalized_shape, np.float32))
         self.bias = Parameter(np.zeros(normalized_shape, np.float32))
@@ -36,6 +45,8 @@ class LayerNorm(Layer):
 
 
 class Dropout(Layer):
+    """`functional.dropout` as a Layer, which `eval()` switches off."""
+
     def __init__(self, p: float = 0.5) -> None:
         if not 0 <= p <= 1:
             raise ValueError(f"a probability lies between 0 and 1, not at {p}")
@@ -73,21 +84,29 @@ class LSTMCell(Layer):
 
 
 class ReLU(Layer):
+    """`functional.relu` as a Layer."""
+
     def forward(self, x: Any) -> Any:
         return functional.relu(x)
 
 
 class Sigmoid(Layer):
+    """`functional.sigmoid` as a Layer."""
+
     def forward(self, x: Any) -> Any:
         return functional.sigmoid(x)
 
 
 class Tanh(Layer):
+    """`functional.tanh` as a Layer."""
+
     def forward(self, x: Any) -> Any:
         return functional.tanh(x)
 
 
 class GELU(Layer):
+    """`functional.gelu` as a Layer."""
+
     def __init__(self, approximate: bool = False) -> None:
         self.approximate = approximate
 
@@ -96,6 +115,8 @@ class GELU(Layer):
 
 
 class Softmax(Layer):
+    """`functional.softmax` as a Layer."""
+
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -109,20 +130,28 @@ class _Loss(Layer):
 
 
 class MSELoss(_Loss):
+    """`functional.mse_loss` as a Layer."""
+
     def forward(self, input: Any, label: Any) -> Any:
         return functional.mse_loss(input, label, self.reduction)
 
 
 class L1Loss(_Loss):
+    """`functional.l1_loss` as a Layer."""
+
     def forward(self, input: Any, label: Any) -> Any:
         return functional.l1_loss(input, label, self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):
+    """`functional.binary_cross_entropy_with_logits` as a Layer."""
+
     def forward(self, logit: Any, label: Any) -> Any:
         return functional.binary_cross_entropy_with_logits(logit, label, self.reduction)
 
 
 class CrossEntropyLoss(_Loss):
+    """`functional.cross_entropy` as a Layer."""
+
     def forward(self, input: Any, label: Any) -> Any:
         return functional.cross_entropy(input, label, self.reduction)

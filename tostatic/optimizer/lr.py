@@ -15,15 +15,18 @@ class LRScheduler:
         self.step(0)
 
     def get_lr(self) -> float:
+        """The rate for `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} defines no `get_lr`")
 
     def step(self, epoch: int | None = None) -> None:
+        """Move on by one step, or to `epoch`."""
         # A compiled step takes a float as an input at once, but an int only once it has changed.
         self._epoch: float = self._epoch + 1 if epoch is None else float(epoch)
         self.last_lr = float(self.get_lr())
 
     @property
     def last_epoch(self) -> int:
+        """The number of steps so far."""
         return int(self._epoch)
 
     def __call__(self) -> float:

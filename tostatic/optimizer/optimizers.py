@@ -39,6 +39,11 @@ class Optimizer:
         for parameter in parameters or ():
             if not (isinstance(parameter, Tensor) or minimizing.is_variable(parameter)):
                 raise TypeError(f"`parameters` holds Tensors, not a {type(parameter).__name__}")
+            if isinstance(parameter, Tensor) and parameter._is_computed():
+                raise ValueError(
+                    "a Tensor that was computed from others collects no gradient: give its "
+                    "`detach()` `stop_gradient = False`, or make a `Parameter` of it"
+                )
             if not any(parameter is each for each in self._parameters):
                 self._parameters.append(parameter)
         with eagerly():
@@ -62,10 +67,12 @@ class Optimizer:
         return gradient if self._weight_decay is None else gradient + self._weight_decay * values
 
     def get_lr(self) -> float:
+        """The present learning rate."""
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
     def set_lr(self, value: float | LRScheduler) -> None:
+        """Replace the learning rate or the schedule."""
         if not isinstance(value, LRScheduler):
             if not isinstance(value, (int, float, np.floating)):
                 raise TypeError(f"a learning rate is a float or an LRScheduler, not {value!r}")
@@ -94,6 +101,7 @@ class Optimizer:
                     old[...] = new
 
     def clear_grad(self) -> None:
+        """Set the `grad` of each parameter to None."""
         for parameter in self._parameters:
             parameter.clear_grad()
 
@@ -117,6 +125,7 @@ class Optimizer:
         return found
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy in what `state_dict` gave. If a name or a shape does not fit, nothing changes."""
         require_fitting(state_dict, self.state_dict())
         if isinstance(self._learning_rate, LRScheduler):
             self._learning_rate.step(int(state_dict["last_epoch"]))
@@ -204,6 +213,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    """`Adam` that first multiplies the weights by `1 - learning_rate * weight_decay`."""
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
