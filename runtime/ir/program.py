@@ -375,6 +375,14 @@ def _drop_training(block: Block) -> None:
             op.attributes["function"] = function.with_settings(is_test=True)
 
 
+def clone_block(block: Block, replacements: Mapping[Variable, Variable]) -> Block:
+    """A copy that uses the same Variables from outside, but for `replacements`."""
+    cloner, outside = _Cloner(), block.free_variables()
+    homes = (x.home for x in outside if x.home is not None)
+    cloner.copies = {x: x for x in (*outside, *homes)} | dict(replacements)
+    return cloner.block(block)
+
+
 class _Cloner:
     def __init__(self) -> None:
         self.copies: dict[Any, Any] = {}

@@ -13,6 +13,7 @@ from .constants import fold_constants
 from .dead_code import remove_dead_code
 from .loop_invariants import hoist_loop_invariants
 from .masked_reductions import reduce_without_gathering
+from .rotations import specialize_rotations
 from .short_branches import flatten_short_branches
 from .short_sorts import unroll_short_sorts
 from .simplification import simplify
@@ -43,11 +44,16 @@ def optimize(program: Program) -> Program:
                 verify(program)
         return changed
 
+    def settle() -> None:
+        for _ in range(_MAXIMUM_ROUNDS):
+            if not run(*_ROUND):
+                break
+            run(remove_dead_code)
+
     run(remove_dead_code, unroll_short_sorts)
-    for _ in range(_MAXIMUM_ROUNDS):
-        if not run(*_ROUND):
-            break
-        run(remove_dead_code)
+    settle()
+    if run(specialize_rotations):
+        settle()
     if run(hoist_loop_invariants):
         run(merge_common_subexpressions, remove_dead_code)
     return program

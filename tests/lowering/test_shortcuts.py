@@ -119,3 +119,31 @@ def test_a_list_of_known_length_has_its_room_before_the_loop():
 
     schedule = schedule_that_agrees(collect, (noise(7),), interpret=True)
     assert 280 in [x.size for x in schedule.body if isinstance(x, ir.Allocate) and x.keep]
+
+
+@pytest.mark.parametrize("tolerance", [0.0, 0.02, 0.05])
+def test_arguments_that_change_places_are_updated_in_one_kernel(tolerance):
+    def wave(past, now, spare, tolerance):
+        steps = 0
+        while steps < 11 and np.abs(now[4] - past[4]) >= tolerance:
+            spare[1:-1] = (now[:-2] + now[2:] + now[1:-1] + past[1:-1]) / 4
+            past, now, spare = now, spare, past
+            steps += 1
+        return now, steps
+
+    arguments = noise(9), 1 / noise(9), np.zeros(9), np.float64(tolerance)
+    assert len(kernels(schedule_that_agrees(wave, arguments, interpret=True))) == 3
+
+
+def test_scalar_loops_over_arrays_that_change_places_become_kernels():
+    def relax(a):
+        b = a.copy()
+        for _ in range(7):
+            for i in range(1, len(a) - 1):
+                b[i] = (a[i - 1] + a[i + 1]) / 2
+            a, b = b, a
+        return a
+
+    for spec in (None, any_size(noise(40))):
+        schedule = schedule_that_agrees(relax, (noise(40),), spec=spec, interpret=True)
+        assert spec or len(kernels(schedule)) == 3
