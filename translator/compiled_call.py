@@ -59,6 +59,11 @@ class CompiledCall:
         self._is_simple = not (
             trace.outside.objects or trace.host_ops or self._spare or self._boundary
         )
+        has_effects = trace.host_ops or any(x.home is not None for x in block.parameters)
+        self.may_unroll_instead = trace.rolled_counted_loop and not (
+            has_effects or trace.strategy.unroll
+        )
+        """Whether a call whose Python ints overflow can be made again, with constants for them."""
         self._runner: Runner
 
     def __repr__(self) -> str:

@@ -77,12 +77,17 @@ def definition_of(callee: Any) -> Location | None:
     return Location(code.co_filename, code.co_firstlineno, code.co_name)
 
 
-def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History | None = None) -> T:
+def trace_call(
+    call: Call,
+    finish: Callable[[Trace, Any], T],
+    history: History | None = None,
+    strategy: Strategy | None = None,
+) -> T:
     """`finish(trace, result)` runs inside the trace. With no `history`, the Program is exported."""
-    strategy = Strategy()
+    strategy = strategy or Strategy()
     shared: list[SharedMemory] = []
     clearest: TranslationError | None = None
-    hashing_error: TranslationError | None = None
+    first_error: TranslationError | None = None
     while True:
         groups = [replace(group, first=None) for group in shared]
         trace = Trace(Program(), strategy, history, groups, exporting=history is None)
@@ -98,19 +103,26 @@ def trace_call(call: Call, finish: Callable[[Trace, Any], T], history: History |
                 continue
             if clearest is None or not isinstance(error, LimitError):
                 clearest = error
-            if strategy.tables:
+            if isinstance(error, LimitError) and trace.has_tail_calls and not strategy.loops_tails:
+                strategy = replace(strategy, loops_tails=True)
+            elif strategy.tables:
                 strategy = replace(strategy, tables=False)
             elif isinstance(error, AliasingError) and not strategy.exact:
                 strategy = replace(strategy, exact=True)
             elif trace.rolled_short_loop and not (strategy.unroll or isinstance(error, LimitError)):
                 strategy = replace(strategy, unroll=True)
+            elif trace.advanced_generator and not strategy.searches:
+                strategy, first_error = replace(strategy, searches=True), first_error or clearest
+            elif trace.inputs.has_lists:
+                strategy, clearest = Strategy(packs_lists=False), None
             elif trace.inputs.has_optional and not strategy.specialize:
                 strategy = replace(strategy, specialize=True)
             elif strategy.hashed:
                 # A dict that never gains a key can do without a hash table.
-                strategy, hashing_error = Strategy(hashed=None), clearest
+                strategy = Strategy(hashed=None, packs_lists=strategy.packs_lists)
+                first_error = first_error or clearest
             else:
-                raise Refused(hashing_error or clearest, trace) from None
+                raise Refused(first_error or clearest, trace) from None
 
 
 def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:

@@ -25,6 +25,8 @@ from .driver import Call, Refused, definition_of, positional_names, python_funct
 from .exporting import Exported, call_inline, export
 from .operators.calls import Transparent
 from .syntax import NoSource, convert
+from .tracing.raised import is_our_limit
+from .tracing.trace import Strategy
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -45,6 +47,8 @@ class StaticFunction(Transparent, Generic[P, R]):
         backend: str | None = None,
         full_graph: bool = True,
     ) -> None:
+        if isinstance(function, list | tuple):
+            raise TypeError("to_static takes its specs by keyword: write `input_spec=[...]`")
         if not callable(function) or isinstance(function, type):
             raise TypeError(
                 f"to_static takes a function, a method or a callable object, not {function!r}"
@@ -79,8 +83,39 @@ class StaticFunction(Transparent, Generic[P, R]):
             else:
                 result = self.__wrapped__(*args, **kwargs)
         except BaseException as error:
+            if not is_our_limit(error):
+                hide_own_frames(error)
+                raise
+            overflow = error
+        else:
+            return result
+        try:
+            result = self._run_unrolled(args, kwargs, overflow)
+        except BaseException as error:
             hide_own_frames(error)
             raise
+        return result
+
+    def _run_unrolled(self, args: Any, kwargs: Any, overflow: BaseException) -> Any:
+        """In an unrolled loop, `math.factorial(n)` and `2**n` are ints of any size."""
+        cache = self._cache
+        args, kwargs = self._respell(args, kwargs)
+        rolled = next((x for x in cache.programs() if type(x.check(args, kwargs)) is tuple), None)
+        if rolled is None or not rolled.may_unroll_instead:
+            raise overflow
+        call = Call(self.__wrapped__, args, kwargs, self._input_spec)
+        try:
+            with cache.lock:
+                strategy = Strategy(unroll=True, specialize=True)
+                entry = trace_call(call, CompiledCall, cache.history, strategy)
+                entry.compile(self._backend, self._host_backend)
+            result = entry.run(*entry.check(args, kwargs))
+        except (Refused, OverflowError):
+            rolled.may_unroll_instead = False
+            raise overflow from None
+        cache.misses += 1
+        cache.recompiles.append(f"Program {cache.misses}: a Python int in a loop passed 64 bits")
+        cache.put_first(entry)
         return result
 
     def _call_slowly(self, args: Any, kwargs: Any, compiles: bool) -> Any:
@@ -184,17 +219,21 @@ class StaticFunction(Transparent, Generic[P, R]):
         return pickling.reduce(self, (self._input_spec, self._backend, self._full_graph))
 
     def __getattr__(self, name: str) -> Any:
-        """A compiled Layer, or other object, still has its `parameters`, its `eval` and so on."""
-        plain = None if name.startswith("_") else self.__wrapped__
-        if plain is None or inspect.isroutine(plain):
+        """A compiled Layer still has its `parameters`, and a function its own attributes."""
+        if name.startswith("_"):
             raise AttributeError(f"a compiled function has no attribute {name!r}")
-        return getattr(plain, name)
+        return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or inspect.isroutine(self.__wrapped__):
+        if not self._forwards(name):
             super().__setattr__(name, value)
         else:
             setattr(self.__wrapped__, name, value)
+
+    def _forwards(self, name: str) -> bool:
+        if name.startswith("_") or hasattr(type(self), name):
+            return False
+        return inspect.isfunction(self.__wrapped__) or not inspect.isroutine(self.__wrapped__)
 
     @property
     def code(self) -> str:

@@ -19,7 +19,10 @@ from .checks import (
 )
 from .variables import apply, bounded, integer
 
-OVERFLOW = "the result does not fit the 64 bits of a compiled Python int"
+OVERFLOW = (
+    "the result does not fit the 64 bits of a compiled Python int: "
+    "compute with floats, as in `2.0**k` or `math.gamma(n + 1)`, or wrap around with `np.uint64`"
+)
 _RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
 _MODEST = 2**60
 

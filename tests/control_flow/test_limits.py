@@ -10,7 +10,7 @@ from tostatic.translator.tracing import trace
 
 
 def halve(x):
-    return x if x.max() < 1 else halve(x / 2)
+    return x if x.max() < 1 else halve(x / 2) + 1
 
 
 def quicksort(a, low=0, high=5):
@@ -26,7 +26,7 @@ def quicksort(a, low=0, high=5):
 
 
 def endless(x):
-    return endless(x + 1)
+    return 1 + endless(x + 1)
 
 
 def tree(x, depth=40):

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib.util
 import logging
+import math
 import sys
 import time
 import warnings
@@ -329,3 +330,54 @@ def test_equal_results_are_separate_arrays(jit):
 
     results = jit(f)(X)
     yield [[np.shares_memory(a, b) for a in results] for b in results]
+
+
+@agrees((np.array([250, 7, 130], np.uint8),))
+def test_a_python_int_that_meets_a_pixel_does_not_wrap(pixels):
+    out = np.zeros(len(pixels))
+    for position, pixel in enumerate(pixels):
+        out[position] = min(pixel, 100) * 3
+    return out
+
+
+def euclid(a, b):
+    return a if b == 0 else euclid(b, a % b)
+
+
+def bisection(function, low, high, *, steps):
+    middle = (low + high) / 2
+    if high - low < 1e-9:
+        return middle, steps
+    if function(middle) > 0:
+        return bisection(function, low, high=middle, steps=steps + 1)
+    return bisection(function, middle, high, steps=steps + 1)
+
+
+@agrees(programs=1)
+def test_tail_calls_that_end_on_the_data(x):
+    root = bisection(lambda z: z**3 - x[0], x.min() - 5, x.max() + 5, steps=0)
+    return root, euclid(int(x[2] * 84), int(abs(x[3]) * 60))
+
+
+def countdown(n):
+    return n if n == 0 else countdown(n - 1)
+
+
+def test_an_endless_tail_call_still_raises():
+    with pytest.raises(RecursionError):
+        tostatic.to_static(lambda x: countdown(x[0]), backend="reference")(np.array([0.5]))
+
+
+def series(x):
+    total, product = np.zeros_like(x), 1
+    for n in range(1, 30):
+        product *= n
+        total = total + x**n / math.factorial(n) + x / product + 1 / 8**n
+    return total
+
+
+def test_ints_that_outgrow_64_bits_in_a_short_loop():
+    compiled = tostatic.to_static(series, backend="reference")
+    for x in (X, -X, X / 2):
+        np.testing.assert_allclose(compiled(x), series(x))
+    assert compiled.cache_info().misses == 2

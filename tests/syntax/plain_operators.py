@@ -165,7 +165,7 @@ class Operators:
 
     convert_not = staticmethod(operator.not_)
     python_test = bool
-    iterate = staticmethod(iter)
+    iterate = spread = staticmethod(iter)
     attributes = Attributes
     global_names = GlobalNames
 

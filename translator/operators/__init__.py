@@ -24,9 +24,9 @@ from .iterables import iterate, mapping, unpack
 from .loops import convert_for, convert_while
 from .members import Attributes as attributes
 from .patterns import is_mapping, is_sequence, match_class
+from .stars import call_starred, spread
 from .subscripts import Items as items
 from .text import format_string
-from .unzipping import call_starred
 from .variables import Cells as cells
 from .variables import Globals as global_names
 from .variables import assign, imported, new, own_cells, read
@@ -71,6 +71,7 @@ __all__ = [
     "own_cells",
     "python_test",
     "read",
+    "spread",
     "suppressed",
     "unary",
     "unpack",

@@ -18,7 +18,7 @@ from tostatic.translator.tracing.ownership import is_user_class
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
 from tostatic.translator.tracing.trace import current_trace
 
-from . import hash_tables, lists, text
+from . import characters, hash_tables, lists, text
 from .array_calls import array_operand, call_array_function
 from .conditions import Truth, choose, convert_all, convert_not, negation, truth
 from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
@@ -82,9 +82,14 @@ def _unsupported(name: str, left: Any, right: Any) -> TypeError:
 def _builtin_binary(name: str, left: Any, right: Any) -> Any:
     function = getattr(operator, name, divmod)
     if issubclass(python_type(left), str) or issubclass(python_type(right), str):
+        if name == "add" and python_type(left) is python_type(right) is str:
+            return text.concatenated(left, right)
         if name in ("add", "mod", "mul") and text.is_late((left, right)):
             return text.make_text(function, left, right)
         if isinstance(left, Deferred) or isinstance(right, Deferred):
+            codes = [characters.code_of(each) for each in (left, right)]
+            if name in COMPARISONS and all(code is not None for code in codes):
+                return functions.binary(name, *codes)
             left, right = concretely((left, right), "comparing this text")
     for sequence, other in ((left, right), (right, left)):
         if name == "mul" and type(sequence) is list and python_type(other) is int:
@@ -211,6 +216,9 @@ def _contains(container: Any, item: Any) -> Truth:
                     binary("le", container.start, item), lambda: binary("lt", item, container.stop)
                 )
             )
+    if characters.is_staged(item) and type(container) is str:
+        codes = functions.as_array(np.array([*map(ord, container)], np.int64))
+        return _contains(codes, characters.code_of(item))
     if isinstance(container, str | Deferred):
         return operator.contains(*concretely((container, item), "searching this text"))
     is_hashed = isinstance(container, dict | set | frozenset | type({}.keys()))

@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from tostatic.runtime import functions
 from tostatic.translator.syntax import NoSource, convert, is_converted
 from tostatic.translator.syntax.conversion import Conversion
 from tostatic.translator.tracing.branches import dispatch, unless_none
+from tostatic.translator.tracing.kinds import RETURNED_FUNCTIONS
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.ownership import (
     is_traced_library_function,
     is_user_class,
     is_user_function,
 )
+from tostatic.translator.tracing.places import cell_value
 from tostatic.translator.tracing.trace import current_trace
 
 from .array_calls import call_array_function, is_ours
@@ -31,6 +33,10 @@ class Transparent:
     """A wrapper that traced code sees through, to its `__wrapped__`."""
 
     __wrapped__: Any
+
+    def _forwards(self, name: str) -> bool:
+        """Whether this attribute is that of its `__wrapped__`."""
+        return False
 
 
 def convert_call(callee: Any) -> Callable[..., Any]:
@@ -88,7 +94,9 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
     trace = current_trace()
     if id(function) not in trace.callables:
         converted: Callable[..., Any] = function
-        if not is_converted(function.__code__):
+        if function in RETURNED_FUNCTIONS:
+            converted = _take_back(function)
+        elif not is_converted(function.__code__):
             converted = _convert(function)
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             converted = _noting_birth(converted)
@@ -98,6 +106,31 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
 
 def _noting_birth(generator_function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: adopt(generator_function(*args, **kwargs))
+
+
+def _take_back(function: FunctionType) -> FunctionType:
+    """A function that an earlier call returned, with the operators that stage once more."""
+    from tostatic.translator import operators
+
+    from . import plain
+
+    outside = current_trace().outside
+    if outside.find(function) is None:
+        outside.fixed(function, function.__qualname__)
+    shadows = outside.cells(function, frozenset()).values()
+    cells = tuple(CellType(operators) if cell_value(each) is plain else each for each in shadows)
+    made = FunctionType(function.__code__, function.__globals__, None, None, cells)
+    made.__defaults__, made.__kwdefaults__ = outside.defaults(function)
+    return made
+
+
+def _names_itself(function: FunctionType, cells: dict[str, CellType]) -> bool:
+    outside, name = current_trace().outside, function.__code__.co_name
+    if name in cells:
+        named = cell_value(cells[name])
+    else:
+        named = outside.global_place(function.__globals__, name).read()
+    return function is (outside.unwrap(named) if isinstance(named, Transparent) else named)
 
 
 def _convert(function: FunctionType) -> Callable[..., Any]:
@@ -122,6 +155,10 @@ def _convert(function: FunctionType) -> Callable[..., Any]:
         made.__defaults__, made.__kwdefaults__ = outside.defaults(function)
         return made
 
+    if conversion.looping is not None and _names_itself(function, cells):
+        current_trace().has_tail_calls = True
+        if current_trace().strategy.loops_tails:
+            return instantiate(conversion.looping)
     converted = instantiate(conversion)
     if conversion.pushing is not None:
         pushing = instantiate(conversion.pushing)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tostatic.translator.tracing.branches import dispatch
-from tostatic.translator.tracing.markers import UNDEFINED
 from tostatic.translator.tracing.regions import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 
@@ -48,23 +46,9 @@ class Generator:
         elif python_test(self._clauses[depth][1](*bound)):
             yield from self._pull(depth + 1, bound)
 
-    def first(self, *default: Any) -> tuple[Any] | None:
-        """`next(self, *default)` as a search that stops on the data, if that is what it is."""
-        if self._pulled is not None or all(clause[0] == "for" for clause in self._clauses):
-            return None
-        if current_trace().strategy.unroll:
-            return None
-        found, done = Accumulator(default[0] if default else UNDEFINED), Accumulator(False)
-
-        def take(item: Any) -> None:
-            found.set(item)
-            done.set(True)
-
-        self.push(take, Variables(), lambda: done.value)
-        current_trace().rolled_short_loop = True
-        if not default:
-            choose(done.value, lambda: None, lambda: next(iter(())))
-        return (found.value,)
+    @property
+    def is_filtered(self) -> bool:
+        return any(clause[0] == "if" for clause in self._clauses)
 
     def push(self, body: Callable[[Any], Any], variables: Variables, stop: Lazy | None) -> bool:
         """Run `body` on each item, as `for_each` does. False if it is too late for that."""
@@ -104,8 +88,7 @@ def collect(kind: str, iterable: Any) -> Any:
     result = trace.new({"list": list, "set": set, "dict": dict}[kind]())
     table = hash_tables.made(result)
     if table is not result:
-        insert = table.add if kind == "set" else lambda pair: table.__setitem__(*pair)
-        for_each(iterable, lambda item: dispatch(insert, item), Variables())
+        table.update(iterable)
         return table
 
     def add(item: Any) -> None:

@@ -132,5 +132,6 @@ def python_test(test: Any) -> bool:
     condition = truth(test)
     if isinstance(condition, bool):
         return condition
-    fix = "append to a list in a plain function, or use a generator expression"
-    return bool(condition.concrete("a branch around `yield`, or in a class body or `finally`", fix))
+    purpose = "a branch in a generator that is taken item by item, or in a class body or `finally`,"
+    fix = "make a `list` of the generator first, or use a `for` loop that appends"
+    return bool(condition.concrete(purpose, fix))

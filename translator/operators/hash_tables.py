@@ -15,12 +15,16 @@ import numpy as np
 
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError, user_location
+from tostatic.runtime.functions.checks import refuse_unless
+from tostatic.runtime.ir.program import INT64
+from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.packing import Maker, Packer
 from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.ownership import traced_class
+from tostatic.translator.tracing.places import Attribute, own_attribute_names
 from tostatic.translator.tracing.regions import Accumulator
 from tostatic.translator.tracing.trace import current_trace
 
@@ -162,7 +166,14 @@ class _HashTable:
         position = self._find(key)
         return choose(position >= 0, lambda: found(position), missing)
 
-    __copy__ = _refusing("a shallow copy")
+    def copy(self) -> Any:
+        made = current_trace().new(object.__new__(type(self)))
+        for name in own_attribute_names(self):
+            part = getattr(self, name)
+            setattr(made, name, adopt([*part]) if type(part) is list else part)
+        return made
+
+    __copy__ = copy
 
     def __len__(self) -> Any:
         return _length(self._keys)
@@ -188,15 +199,91 @@ def _raise(error: Exception) -> NoReturn:
 
 @traced_class
 class HashedSet(_HashTable):
-    __slots__ = ()
+    __slots__ = ("_is_replayable",)
     stands_for = set
 
-    def __init__(self, members: Iterable[Any]) -> None:
+    def __init__(self, members: Iterable[Any] = ()) -> None:
         super().__init__()
+        self._is_replayable: Any = not members
+        """Whether Python's own set was made just by adding these members, one by one."""
         for member in members:
             self.add(member)
 
-    __iter__ = _refusing("a loop over it, whose order is Python's own, unless it is `sorted`,")
+    def __iter__(self) -> Any:
+        from .calls import convert_call
+        from .comprehensions import collect, mapped
+
+        refuse_unless(
+            self._is_replayable
+            if type(self._is_replayable) is bool
+            else self._is_replayable.read(),
+            "the order of a set with members from the data is known only if it was made by `add`",
+            "loop over `sorted(members)`",
+        )
+        result = Result(INT64, (rows.length(self._keys),))
+        (order,) = call_on_host("set_order", _order_in_a_set, (self._keys,), {}, [result])
+        members = collect("list", mapped(order, lambda position: _at(self._keys, position)))
+        return convert_call(iter)(members)
+
+    def _forget_order(self) -> None:
+        trace = current_trace()
+        trace.write(Attribute(self, "_is_replayable", trace.birth(self)), False)
+
+    def _remove_at(self, position: Any) -> None:
+        self._forget_order()
+        super()._remove_at(position)
+
+    def _select(self, other: Any, wanted: bool) -> HashedSet:
+        """The members for which `member in other` is as `wanted`."""
+        chosen, other = HashedSet(), _as_hashed(other)
+        chosen._forget_order()
+
+        def visit(member: Any) -> None:
+            choose((other._find(member) >= 0) == wanted, lambda: chosen.add(member), lambda: None)
+
+        convert_for(self.members(), visit)
+        return chosen
+
+    def intersection(self, other: Any, /) -> HashedSet:
+        return self._select(other, True)
+
+    def difference(self, other: Any, /) -> HashedSet:
+        return self._select(other, False)
+
+    def union(self, *others: Any) -> Any:
+        joined = self.copy()
+        joined._forget_order()
+        joined.update(*others)
+        return joined
+
+    def symmetric_difference(self, other: Any, /) -> Any:
+        other = _as_hashed(other)
+        return self.difference(other).union(other.difference(self))
+
+    def issubset(self, other: Any, /) -> Any:
+        return self.difference(other).__len__() == 0
+
+    def issuperset(self, other: Any, /) -> Any:
+        return _as_hashed(other).issubset(self)
+
+    def isdisjoint(self, other: Any, /) -> Any:
+        return self.intersection(other).__len__() == 0
+
+    def _equals(self, other: HashedSet) -> Any:
+        return convert_all(self.__len__() == other.__len__(), lambda: self.issubset(other))
+
+    def __ior__(self, other: Any) -> Any:
+        if not issubclass(python_type(other), set | frozenset):
+            return NotImplemented
+        self.update(other)
+        return self
+
+    def copy(self) -> Any:
+        made = super().copy()
+        made._forget_order()
+        return made
+
+    __copy__ = copy
 
     def members(self) -> Any:
         return adopt([*self._keys])
@@ -206,7 +293,9 @@ class HashedSet(_HashTable):
 
     def update(self, *iterables: Any) -> None:
         for iterable in iterables:
-            convert_for(iterable.members() if type(iterable) is HashedSet else iterable, self.add)
+            if issubclass(python_type(iterable), set | frozenset | dict):
+                self._forget_order()  # Python makes room for all of these at once
+            convert_for(in_any_order(iterable), functools.partial(dispatch, self.add))
 
     def discard(self, key: Any, /) -> None:
         self._branch(key, self._remove_at, lambda: None)
@@ -217,6 +306,50 @@ class HashedSet(_HashTable):
     def maker(self, packer: Packer) -> Maker:
         keys = packer.list(self._keys)
         return lambda values: set(keys(values))
+
+
+def in_any_order(iterable: Any) -> Any:
+    return iterable.members() if type(iterable) is HashedSet else iterable
+
+
+def _as_hashed(members: Any) -> HashedSet:
+    if type(members) is HashedSet:
+        return members
+    made = HashedSet()
+    made.update(members)
+    return made
+
+
+def _order_in_a_set(members: list[Any]) -> tuple[Any]:
+    positions = {member: position for position, member in enumerate(members)}
+    return (np.array([positions[member] for member in set(members)], np.int64),)
+
+
+def _set_operator(method: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def operate(self: HashedSet, other: Any) -> Any:
+        if not issubclass(python_type(other), set | frozenset):
+            return NotImplemented
+        other = _as_hashed(other)
+        return method(other, self) if is_reflected else method(self, other)
+
+    return operate
+
+
+for _name, _method in (
+    ("and", HashedSet.intersection),
+    ("or", HashedSet.union),
+    ("sub", HashedSet.difference),
+    ("xor", HashedSet.symmetric_difference),
+):
+    setattr(HashedSet, f"__{_name}__", _set_operator(_method))
+    setattr(HashedSet, f"__r{_name}__", _set_operator(_method, is_reflected=True))
+for _name, _test in (
+    ("eq", HashedSet._equals),
+    ("ne", lambda first, second: convert_not(first._equals(second))),
+    ("le", HashedSet.issubset),
+    ("ge", HashedSet.issuperset),
+):
+    setattr(HashedSet, f"__{_name}__", _set_operator(_test))
 
 
 @traced_class
@@ -273,6 +406,16 @@ class HashedDict(_HashTable):
 
         missing = default is _MISSING
         return self._branch(key, take, lambda: _raise(KeyError(key)) if missing else default)
+
+    def update(self, source: Any = (), /, **entries: Any) -> None:
+        from .calls import convert_call
+        from .iterables import unpack
+        from .members import load_attribute
+
+        if hasattr(python_type(source), "keys"):
+            source = convert_call(load_attribute(source, "items"))()
+        for pairs in (source, [*entries.items()]):
+            convert_for(pairs, lambda pair: self.__setitem__(*unpack(pair, 2, None)))
 
     def keys(self) -> Any:
         return _View(self, adopt([*self._keys]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,11 +20,11 @@ from tostatic.translator.tracing.branches import for_each_option, unless_none
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.trace import current_trace
 
-from . import lists
+from . import characters, lists
 from .protocols import adopt, require_understood, untensored, user_method
 from .ranges import StagedRange
 
-SHORTEST_ROLLED_LIST = 17
+_SHORTEST_ROLLED_LIST = 17
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,20 @@ class Indexed:
     """How many there are: None for no end, and a negative number for 0."""
     item: Callable[[Index], Any]
     lists: tuple[list[Any], ...] = ()
-    """The lists that it reads, which must not change while it is in use."""
+    """The lists that it reads, whose lengths must not change while it is in use."""
 
-    def after(self, skipped: int) -> Indexed:
+    def watch(self) -> Callable[[], None]:
+        """Gives a check that the lists still have the lengths that they have now."""
+        lengths = [rows.length(items) for items in self.lists]
+
+        def require_unchanged() -> None:
+            for items, length in zip(self.lists, lengths, strict=True):
+                if rows.length(items) != length:
+                    raise ChangedListError(items)
+
+        return require_unchanged
+
+    def after(self, skipped: Index) -> Indexed:
         extent = None if self.extent is None else self.extent - skipped
         return Indexed(extent, lambda position: self.item(position + skipped), self.lists)
 
@@ -54,7 +66,7 @@ class Cursor:
         self.source = source
         self._taken = 0
         self._positions: Iterator[int] | None = None
-        self._contents = [[*each] for each in source.lists]
+        self._require_unchanged = source.watch()
         current_trace().new(self)
 
     def rest(self) -> Indexed:
@@ -67,11 +79,6 @@ class Cursor:
     def hand_over(self) -> None:
         """Something else advances it from now on, by an amount that may depend on the data."""
         current_trace().frozen[id(self)] = self
-
-    def _require_unchanged(self) -> None:
-        for items, old in zip(self.source.lists, self._contents, strict=True):
-            if not same_items(items, old):
-                raise ChangedListError(items)
 
     def __iter__(self) -> Cursor:
         return self
@@ -131,16 +138,34 @@ def indexed(value: Any, lists_too: bool = False) -> Indexed | None:
     if isinstance(value, Cursor):
         require_rewindable(value)
         return value.rest()
-    is_table = lists_too and type(value) in (list, tuple) and len(value) >= SHORTEST_ROLLED_LIST
-    if rows.has_rows(value) or (is_table and not current_trace().strategy.unroll):
-        packed = lists.as_rows(value, scalars_only=not rows.has_rows(value))
-        if packed is not None:
-            return Indexed(
-                packed.count,
-                lambda position: packed.item(from_index(position)),
-                () if isinstance(value, tuple) else (value,),
-            )
-    return None
+    if rows.has_rows(value):
+        return _indexed_list(value)
+    trace = current_trace()
+    if not (lists_too and is_table(value)) or trace.strategy.unroll or trace.builder.probing:
+        return None
+    trace.rolled_short_loop = True
+    if type(value) is str:
+        return Indexed(len(value), functools.partial(characters.at, value))
+    return _indexed_list(value)
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is long enough for a loop over it to be rolled."""
+    return type(value) in (list, tuple, str) and len(value) >= _SHORTEST_ROLLED_LIST
+
+
+def _indexed_list(items: Any) -> Indexed | None:
+    original, is_plain = [*items], not rows.has_rows(items)
+    packed = lists.as_rows(items, scalars_only=is_plain)
+    if packed is None:
+        return None
+
+    def item(position: Index) -> Any:
+        if not same_items(items, original) or (is_plain and isinstance(position, int)):
+            return lists.get_item(items, position)
+        return packed.item(from_index(position))
+
+    return Indexed(packed.count, item, () if isinstance(items, tuple) else (items,))
 
 
 def own_iterator(value: Any) -> Any:
@@ -222,13 +247,9 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
     if isinstance(value, Variant):
         return for_each_option(value, lambda option: tuple(unpack(option, count, star)))
     source = indexed(value) if isinstance(value, Array | Tensor) or rows.has_rows(value) else None
-    if star is None and source is not None and not isinstance(source.extent, int | None):
-        trace = current_trace()
-        size = trace.builder.index(source.extent)
-        message = f"expected {count} values to unpack, got {{}}"
-        fits = trace.emit(elementwise.equal, size, trace.builder.index(count))
-        trace.check(fits, Failure.with_message(ValueError, message), size)
-        return [source.item(position) for position in range(count)]
+    if source is not None and not isinstance(source.extent, int | None):
+        if star is None or type(value) is list:
+            return _unpack_by_position(value, source, source.extent, count, star)
     iterator = iterate(value)
     items = [*iterator] if star is not None else [*itertools.islice(iterator, count + 1)]
     needed = count - (star is not None)
@@ -243,6 +264,24 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
         return items
     end = len(items) - (needed - star)
     return [*items[:star], adopt(items[star:end]), *items[end:]]
+
+
+def _unpack_by_position(
+    value: Any, source: Indexed, length: Index, count: int, star: int | None
+) -> list[Any]:
+    trace, needed = current_trace(), count - (star is not None)
+    size = trace.builder.index(length)
+    test, least = (
+        (elementwise.equal, "") if star is None else (elementwise.greater_equal, "at least ")
+    )
+    message = f"expected {least}{needed} values to unpack, got {{}}"
+    fits = trace.emit(test, size, trace.builder.index(needed))
+    trace.check(fits, Failure.with_message(ValueError, message), size)
+    if star is None:
+        return [source.item(position) for position in range(count)]
+    last = range(star - needed, 0)
+    rest = lists.get_slice(value, slice(star, last.start or None))
+    return [*map(source.item, range(star)), rest, *(source.item(length + k) for k in last)]
 
 
 def mapping(value: Any) -> Any:

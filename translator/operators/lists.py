@@ -24,6 +24,7 @@ from .protocols import adopt, concretely, python_type
 
 _LONGEST_SWITCH = 64
 _LONGEST_LOOP_UNROLLED_FOR_AN_INDEX = 32
+_MOST_COPIES_UNROLLED_AGAIN = 8
 _LONGEST_REPEATED_LIST = 1_000
 
 
@@ -116,6 +117,12 @@ def _prefer_unrolling(position: Index) -> None:
         _concrete(position)
 
 
+def _is_unrolled_enough(items: Sequence[Any]) -> bool:
+    """Numbers can do without unrolling, whose copies multiply in nested loops."""
+    is_nested = current_trace().unrolled_copies > _MOST_COPIES_UNROLLED_AGAIN
+    return is_nested and all(isinstance(x, Scalar | int | float | np.number) for x in items)
+
+
 def _follows_from_counters(position: Index) -> bool:
     """Whether unrolling enclosing loops, of any length, might make the position a constant."""
     trace = current_trace()
@@ -137,7 +144,8 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
     if id(owner) in trace.possible_tables and trace.strategy.tables is None:
         raise Retry(tables=True)
     if not rows.has_rows(items):
-        _prefer_unrolling(position)
+        if not _is_unrolled_enough(items):
+            _prefer_unrolling(position)
         packed = as_rows(items, scalars_only=True)
         if not items:
             raise IndexError(f"{name} index out of range")
@@ -220,7 +228,7 @@ def set_item(items: list[Any], position: Index, value: Any) -> None:
         current_trace().change(items)
         list.__setitem__(items, position, value)
         return
-    if is_plain:
+    if is_plain and not _is_unrolled_enough([*items, value]):
         _prefer_unrolling(position)
     packed = as_rows(
         items, also=[value], scalars_only=is_plain and _follows_from_counters(position)

@@ -23,14 +23,13 @@ from tostatic.translator.tracing.trace import LimitError, Retry, Staging, Trace,
 from . import lists
 from .conditions import Lazy, Truth, choose, convert_all, negation, truth
 from .iterables import (
-    SHORTEST_ROLLED_LIST,
     ChangedListError,
     Cursor,
     Indexed,
     indexed,
+    is_table,
     iterate,
     own_iterator,
-    same_items,
 )
 from .ranges import to_index
 
@@ -140,11 +139,7 @@ class _ForLoop:
 
     def _run_as_table(self, iterable: Any) -> bool:
         """Roll over a long list of numbers, as a table, unless the loop is plain Python anyway."""
-        if (
-            type(iterable) not in (list, tuple)
-            or self.trace.builder.probing
-            or len(iterable) < SHORTEST_ROLLED_LIST
-        ):
+        if not is_table(iterable) or self.trace.builder.probing:
             return False
         if _probe(
             self.trace, lambda: self._unroll_iterator(iterate(iterable), False), self.variables
@@ -184,7 +179,7 @@ class _ForLoop:
         extent, done = source.extent, 0
         if not isinstance(extent, int | None) or (extent or 0) > _LONGEST_RUN_AS_PYTHON:
             return source
-        contents = [[*each] for each in source.lists]
+        require_unchanged = source.watch()
         while (
             done != extent
             and self.going is True
@@ -194,16 +189,16 @@ class _ForLoop:
             if going is None:
                 break
             self.going, done = going, done + 1
-        _require_unchanged(source, contents)
+        require_unchanged()
         return source.after(done)
 
     def _roll(self, source: Indexed, may_peel: bool = False) -> TranslationError | None:
         """Returns what went wrong, if unrolling might get past it."""
-        contents = [[*each] for each in source.lists]
+        require_unchanged = source.watch()
 
         def step(counter: Index) -> Truth:
             going = self._iteration(source.item(counter))
-            _require_unchanged(source, contents)
+            require_unchanged()
             return going
 
         site = getattr(self.body, "__code__", None)
@@ -214,6 +209,7 @@ class _ForLoop:
             if _is_own_list(error, source) or not roll.is_to_blame(error):
                 raise
             return error
+        self.trace.rolled_counted_loop |= source.extent is not None
         if isinstance(source.extent, int) and source.extent <= _UNROLLED_ON_REQUEST:
             self.trace.rolled_short_loop = True
         return None
@@ -227,7 +223,7 @@ class _ForLoop:
                 # An enclosing loop may be able to supply this one's length.
                 reason.sources |= error.sources
             raise reason from None
-        contents, copies = [[*each] for each in source.lists], self.trace.unrolled_copies
+        require_unchanged, copies = source.watch(), self.trace.unrolled_copies
         if isinstance(source.extent, int):
             if reason is not None and source.extent > _LONGEST_UNROLLED:
                 raise reason
@@ -239,7 +235,7 @@ class _ForLoop:
                 if reason is not None and position == _LONGEST_UNROLLED:
                     raise reason
                 self._guarded(lambda: source.item(position))  # noqa: B023
-                _require_unchanged(source, contents)
+                require_unchanged()
         finally:
             self.trace.unrolled_copies = copies
 
@@ -277,12 +273,6 @@ class _ForLoop:
 
 def _is_own_list(error: TranslationError, source: Indexed) -> bool:
     return isinstance(error, ChangedListError) and any(x is error.items for x in source.lists)
-
-
-def _require_unchanged(source: Indexed, contents: list[list[Any]]) -> None:
-    for items, old in zip(source.lists, contents, strict=True):
-        if not same_items(items, old):
-            raise ChangedListError(items)
 
 
 def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:

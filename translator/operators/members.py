@@ -61,11 +61,19 @@ def _call(function: Any, *args: Any) -> Any:
     return convert_call(function)(*args)
 
 
+def _holder(owner: Any, name: str) -> Any:
+    from .calls import Transparent
+
+    is_forwarded = isinstance(owner, Transparent) and owner._forwards(name)
+    return current_trace().outside.unwrap(owner) if is_forwarded else owner
+
+
 def _missing(owner: Any, name: str) -> str:
     return f"{python_type(owner).__name__!r} object has no attribute {name!r}"
 
 
 def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
+    owner = _holder(owner, name)
     if isinstance(owner, BaseException):
         current_trace().escapes.stand_ins.note_read(owner, name)
     if name == "__class__":
@@ -273,6 +281,7 @@ def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
+    owner = _holder(owner, name)
     if isinstance(owner, Tensor):
         setattr(owner, name, value)
     elif isinstance(owner, Array):

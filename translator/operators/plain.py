@@ -27,7 +27,7 @@ def _itself(value: Any) -> Any:
     return value
 
 
-convert_call = new = imported = own_cells = items = iterate = mapping = context = _itself
+convert_call = new = imported = own_cells = items = iterate = spread = mapping = context = _itself
 python_test, convert_not = bool, operator.not_
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -84,8 +84,21 @@ def require_understood(value: Any, use: str) -> None:
         raise TranslationError(
             f"{name} is a {python_type(value).__qualname__}, "
             f"which cannot be {use} in compiled code",
-            "convert it to a NumPy array or a plain Python value before the call",
+            _conversion_for(value),
         )
+
+
+def _conversion_for(value: Any) -> str:
+    module = python_type(value).__module__
+    if module.startswith("numpy.ma"):
+        return "pass its `data` and its `mask` as two arrays"
+    if module.startswith(("scipy.sparse", "cupyx.scipy.sparse")):
+        return "pass its `toarray()`, or its `data`, `indices` and `indptr`"
+    if isinstance(value, np.matrix):
+        return "pass `np.asarray` of it, and write `@` for its `*`"
+    if isinstance(value, Iterator):
+        return "pass a `list` of its items, or make it inside the function"
+    return "convert it to a NumPy array or a plain Python value before the call"
 
 
 def adopt(value: Any) -> Any:

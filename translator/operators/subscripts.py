@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import enum
-import operator
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,13 @@ from tostatic.translator.tracing.devices import is_cupy_index_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
-from . import dictionaries, hash_tables, list_methods, lists
+from . import characters, dictionaries, hash_tables, list_methods, lists
 from .array_calls import array_operand
 from .iterables import iterate
 from .protocols import adopt, as_key, concretely, require_understood, user_method
 from .ranges import StagedRange, to_index
+
+_LONGEST_UNROLLED_TEXT = 8
 
 
 class Items:
@@ -61,6 +62,9 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
         return functions.get_item(owner, array_operand(key, tensors=False))
     if dictionaries.is_keyed_by_data(owner, key):
         return dictionaries.look_up(owner, key, lambda: _missing_by_data(owner, key))
+    if coded := characters.keyed_by_codes(owner, key):
+        code = characters.code_of(key)
+        return dictionaries.look_up(coded, code, lambda: _missing_by_data(owner, key))
     if isinstance(owner, dict):
         hash_tables.meets(owner, key)
         return _look_up(owner, as_key(key))
@@ -84,9 +88,9 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
             to_index(key), len(owner), "range object index out of range"
         )
         return from_index(owner.start + position * owner.step)
-    if type(owner) is str and isinstance(key, Scalar) and dictionaries.comes_from_data(key):
+    if type(owner) is str and isinstance(key, Scalar) and _stays_staged(owner, key):
         position = lists.checked_position(to_index(key), len(owner), "string index out of range")
-        return Deferred(str, operator.getitem, owner, from_index(position))
+        return characters.at(owner, position)
     if isinstance(owner, StagedRange | Deferred):
         owner = owner.concrete("indexing this")
     require_understood(owner, "indexed")
@@ -96,6 +100,15 @@ def get_builtin_item(owner: Any, key: Any) -> Any:
         if isinstance(item, enum.Enum)
         else adopt(item)
     )
+
+
+def _stays_staged(text: str, position: Scalar) -> bool:
+    """Whether to do without the loops' unrolling, which would give a plain character."""
+    if dictionaries.comes_from_data(position):
+        return True
+    trace = current_trace()
+    is_long = len(text) > _LONGEST_UNROLLED_TEXT and not trace.strategy.unroll
+    return is_long and bool(trace.knowledge.unknowns(position.read()))
 
 
 def _look_up(owner: dict[Any, Any], key: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Callable, Hashable, ItemsView, KeysView, ValuesView
 from types import MappingProxyType
 from typing import Any
@@ -53,6 +54,16 @@ def make_text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
         # By the time the text is needed, what it is made from may have changed.
         return kept_text(keep_on_host("format", function, *args, **kwargs))
     return _deferred(function, args, kwargs)
+
+
+def concatenated(left: Any, right: Any) -> Any:
+    """Text that grows in a rolled loop has no one pattern, so it can only be kept on the host."""
+    trace = current_trace()
+    if trace.loops:
+        trace.joined_text_in_loop = True
+        if trace.strategy.joins_on_host:
+            return kept_text(keep_on_host("concatenate_text", operator.add, left, right))
+    return make_text(operator.add, left, right)
 
 
 def _deferred(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Deferred:

@@ -21,6 +21,7 @@ from tostatic.translator.syntax.printing import print_tree
 from tostatic.translator.syntax.pushing import pushing
 from tostatic.translator.syntax.rewriting import Unit
 from tostatic.translator.syntax.source import Definition, find_definition, nested_code
+from tostatic.translator.syntax.tail_calls import looping
 from tostatic.translator.syntax.tree import Node, appended_to, parameters_of
 
 _lock = threading.RLock()
@@ -39,10 +40,16 @@ class Conversion:
         original = function.__code__
         self.pushing: Conversion | None = None
         """Of a generator function: its form that hands each item to a callback, if it has one."""
+        self.looping: Conversion | None = None
+        """Of a function that returns calls of its own name: its form as a loop."""
         if definition is None:
             definition = find_definition(function)
-            if original.co_flags & inspect.CO_GENERATOR and (node := pushing(definition.node)):
-                self.pushing = Conversion(function, definition._replace(node=node))
+            if original.co_flags & inspect.CO_GENERATOR:
+                if node := pushing(definition.node):
+                    self.pushing = Conversion(function, definition._replace(node=node))
+            elif original.co_name in (*original.co_names, *original.co_freevars):
+                if node := looping(definition.node, original):
+                    self.looping = Conversion(function, definition._replace(node=node))
         root = _without_header(gast.ast_to_gast(definition.node))
         mangle_private_names(root, definition.class_name)
         unit = Unit(root, original.co_filename, original.co_name, original.co_freevars)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -31,6 +32,13 @@ def keep(value: Any) -> int:
     held = current().made.setdefault(keep, [])
     held.append(value)
     return len(held) - 1
+
+
+def made_once(key: object, make: Callable[[Any], Any], values: Any) -> Any:
+    made = current().made
+    if key not in made:
+        made[key] = make(values)
+    return made[key]
 
 
 def kept(ticket: Any) -> Any:

@@ -207,6 +207,8 @@ def _absorbs(strong: Number, form: Form) -> bool:
         return False
     if strong.dtype.kind not in "iu" or strong.dtype == weak.dtype:
         return True
+    if strong.dtype.itemsize < 4:
+        return False  # `min(pixel, 100) * 3` would wrap around where Python's int does not
     limits = np.iinfo(strong.dtype)
     constant = form.value if isinstance(form, Same) else None
     return isinstance(constant, int) and limits.min <= constant <= limits.max
@@ -224,6 +226,12 @@ def walk(form: Form) -> Iterator[Form]:
     yield form
     for part in parts_of(form):
         yield from walk(part)
+
+
+def is_text(form: Form) -> bool:
+    if isinstance(form, Same):
+        return isinstance(form.value, str)
+    return isinstance(form, Composite) and isinstance(form.recipe, DeferredRecipe)
 
 
 def count_options(form: Form) -> int:
@@ -270,8 +278,6 @@ def _fits_in_columns(form: Form) -> bool:
         return None not in form.shape
     if isinstance(form, ListForm):
         return form.length is not None
-    if isinstance(form, Composite):
-        return not isinstance(form.recipe, DeferredRecipe)
     return not isinstance(form, Window)
 
 

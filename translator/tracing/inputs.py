@@ -14,8 +14,8 @@ from tostatic.runtime.authoring.inputs import add_captured, add_input, input_arr
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import AXES, Type, Variable
 from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Scalar, View
-from tostatic.translator.input_spec import InputSpec
+from tostatic.runtime.staging.values import Array, Rows, Scalar, View
+from tostatic.translator.input_spec import InputSpec, is_supported
 
 from . import memory
 from .devices import Devices
@@ -23,6 +23,9 @@ from .guards import Source
 
 if TYPE_CHECKING:
     from .trace import Trace
+
+LONGEST_LIST_OF_INPUTS = 16
+"""The floats of a longer list are taken for a table, and are constants until they vary."""
 
 
 @dataclass
@@ -73,6 +76,7 @@ class Inputs:
         self.devices = Devices(trace)
         self.has_optional = False
         """Whether any input could have been a constant."""
+        self.has_lists = False
         self._shared = {path: group for group in shared for path in group.paths}
         self._sizes: dict[int, tuple[Variable, str]] = {}
 
@@ -177,6 +181,32 @@ class Inputs:
         variable = self._add(self._variable(Type(real.dtype, shape), source.path), expression)
         storage = Storage(variable, strides)
         return self._enter(source, real, variable, storage, window, copied=order is None).array
+
+    def numbers(self, items: list[Any], source: Source) -> Rows | None:
+        """A list of numbers of one type as one input, if its length or a long one's items vary."""
+        kind = type(items[0]) if items else None
+        varies = self.history.varies((source.path, len), len(items))
+        is_long = len(items) > LONGEST_LIST_OF_INPUTS
+        strategy = self.trace.strategy
+        if self.trace.exporting or strategy.specialize or not strategy.packs_lists:
+            return None
+        # A short list of ints is most often a shape, or axes.
+        real = _packed(items, kind) if is_long or (len(items) > 1 and kind is not int) else None
+        if real is None:
+            return None
+        if not (varies or (is_long and self.history.varies(source.path, repr(items)))):
+            return None
+        constant = self.guards.constant
+        packed = self.guards.source(f"{constant(_packed)}({source}, {constant(kind)})", source.path)
+        self.guards.require(f"{packed} is not None", f"{source.path} holds numbers of one type")
+        length = self.guards.source(f"len({packed})", f"len({source.path})")
+        size = self._add(self.trace.builder.size(_identifier(length.path)), length.local)
+        self._make_optional(size, length, len(items))
+        variable = self._variable(Type(real.dtype, (size,)), source.path)
+        array = Array.new(self._add(variable, packed.local))
+        array.storage.predate_trace(None)
+        self.has_lists = self.trace.has_rows = True
+        return Rows(array, "python" if kind in (int, float) else "numpy")
 
     def _require_dense(self, real: Any, source: Source, dense: Source) -> None:
         if memory.is_device_array(real):
@@ -297,6 +327,19 @@ class Inputs:
             )
             for group in groups
         ]
+
+
+def _packed(items: list[Any], kind: Any) -> Any:
+    """An array of the items, if they are all numbers of this type."""
+    is_number = kind in (int, float) or (
+        issubclass(kind, np.number) and is_supported(np.dtype(kind))
+    )
+    if not (is_number and {*map(type, items)} <= {kind}):
+        return None
+    try:
+        return np.array(items, kind)
+    except OverflowError:
+        return None
 
 
 def _identifier(path: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 import re
+import weakref
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -27,6 +28,8 @@ _NUMPY_CONSTANTS = {type(each) for each in (np.sum, np.mgrid, np.ogrid, np.r_, n
     np.iinfo,
 }
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+RETURNED_FUNCTIONS: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+"""Those that compiled code defined and handed out: converted code, with real cells."""
 RANDOM_STATE = (np.random.Generator, np.random.RandomState)
 
 
@@ -41,7 +44,7 @@ def is_fixed_by_identity(value: Any) -> bool:
             or is_traced_library_function(value)
             or hasattr(value, "__wrapped__")
         )
-        return is_library or is_converted(value.__code__)
+        return is_library or (is_converted(value.__code__) and value not in RETURNED_FUNCTIONS)
     if isinstance(value, BuiltinMethodType):
         return value.__self__ is None or isinstance(value.__self__, ModuleType)
     if type(value) is object or isinstance(value, _GETTERS):

@@ -35,6 +35,7 @@ from tostatic.translator.input_spec import InputSpec, check_against, is_supporte
 from . import calls_in_progress, memory, places
 from .function_guards import FunctionGuards
 from .guards import Source, spelling
+from .inputs import LONGEST_LIST_OF_INPUTS
 from .kinds import BY_VALUE, RANDOM_STATE, is_fixed_by_identity
 from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Variant
 from .ownership import is_user_class, is_user_function
@@ -44,8 +45,8 @@ from .ragged import TracedTable, take_ragged
 if TYPE_CHECKING:
     from .trace import Trace
 
-_LONGEST_LIST_OF_INPUTS = 16
-"""The floats of a longer list are taken for a table, and are constants until they vary."""
+_RUNS = (list, collections.deque)
+"""The containers in which `Rows` may stand for items."""
 
 
 class Found(NamedTuple):
@@ -271,8 +272,8 @@ class Outside:
         self.guards.require(
             f"len({source}) == {len(value)}", f"{source.path} has {len(value)} items"
         )
-        constant = constant or len(value) > _LONGEST_LIST_OF_INPUTS
-        if len(value) > _LONGEST_LIST_OF_INPUTS and {*map(type, value)} <= {int, str, bool, float}:
+        constant = constant or len(value) > LONGEST_LIST_OF_INPUTS
+        if len(value) > LONGEST_LIST_OF_INPUTS and {*map(type, value)} <= {int, str, bool, float}:
             # One comparison in place of a line for each item; `repr` tells 1 from 1.0 and True.
             text = repr([*value])
             if not self.trace.inputs.history.varies(source.path, text):
@@ -305,13 +306,14 @@ class Outside:
             for key in filter(places.has_dict, keys):
                 self.fixed(key, f"a key of {source.path}")
         if isinstance(value, dict):
-            constant = constant or len(value) > _LONGEST_LIST_OF_INPUTS * 4
+            constant = constant or len(value) > LONGEST_LIST_OF_INPUTS * 4
             for key, item in contents.items():
                 path = f"{source.path}[{key!r}]"
                 found = self.guards.source(f"{plain}[{self.guards.constant(key)}]", path)
                 contents[key] = self.take(item, found, constant)
         elif not isinstance(value, set):
-            contents = self._items(contents, plain, constant)
+            run = self.trace.inputs.numbers(contents, plain) if type(value) in _RUNS else None
+            contents = self._items(contents, plain, constant) if run is None else [run]
         places.fill(shadow, contents)
         self._writes[Contents(shadow, 0)] = Write(
             source, places.fill, contents, places.contents_of, source.path
@@ -325,6 +327,9 @@ class Outside:
         for k, name in enumerate(function.__code__.co_freevars):
             assert function.__closure__ is not None
             cell = function.__closure__[k]
+            if places.cell_value(cell) is function.__globals__:
+                shadows[name] = cell
+                continue
             found = self.guards.source(f"{source}.__closure__[{k}]", f"the cell of {name}")
             if id(cell) not in self._by_real:
                 shadow = self._register(cell, found, CellType())

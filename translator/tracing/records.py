@@ -20,14 +20,14 @@ from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.ir.program import BOOL, INT64, Type, Variable
 from tostatic.runtime.staging.packing import Maker, Packer
 from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Rows, Scalar
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
 from tostatic.runtime.tensor import Tensor
 
 from . import forms, rows
 from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same
 from .markers import UNDEFINED, Variant
 from .objects import is_plain_object
-from .parts import ObjectRecipe, put_together, take_apart
+from .parts import DeferredRecipe, ObjectRecipe, put_together, take_apart
 from .trace import current_trace
 
 Leaf = Number | ArrayForm
@@ -187,6 +187,8 @@ def _items_maker(form: Form, packer: Packer) -> ItemsMaker:
         if is_choice:
             return [made[tag][k] for k, tag in enumerate(columns[0].tolist())]
         items = [[each[k] for each in made] for k in range(len(columns[0]))]
+        if isinstance(recipe, DeferredRecipe):
+            return [*map(recipe.make, items)]
         if recipe is not None:
             return [put_together(recipe, item) for item in items]
         if run is not None:
@@ -300,12 +302,12 @@ class Packing:
         if isinstance(form, ListForm) and isinstance(value, list):
             return self._list_cells(form, value)
         if isinstance(form, Composite) and (
-            isinstance(value, tuple | Tensor) or is_plain_object(value)
+            isinstance(value, tuple | Tensor | Deferred) or is_plain_object(value)
         ):
             recipe, parts = take_apart(value)
             if recipe == form.recipe:
                 cells = self._each(form.parts, parts)
-                if not isinstance(value, tuple | Tensor):
+                if not isinstance(value, tuple | Tensor | Deferred):
                     _frozen(value)
                 return cells
         raise _Misfit

@@ -158,13 +158,13 @@ def run_to_the_end(trace: Trace, function: Callable[[], Any]) -> tuple[Any, bool
         pass
     except (TranslationError, MemoryError):
         raise
-    except RecursionError as error:
-        raise LimitError(
-            "tracing ran into Python's recursion limit",
-            "write the recursion as a loop",
-            _location_of(error),
-        ) from None
     except (Exception, SystemExit) as error:  # noqa: BLE001
+        if isinstance(error, RecursionError) and "maximum recursion depth" in str(error):
+            raise LimitError(
+                "tracing ran into Python's recursion limit",
+                "write the recursion as a loop",
+                _location_of(error),
+            ) from None
         with contextlib.suppress(Diverged):
             trace.escapes.throw(error, functools.partial(_stage_raise, trace, error))
     return UNDEFINED, True

@@ -23,8 +23,9 @@ from tostatic.runtime.staging.values import Array, Rows
 from tostatic.runtime.tensor import Tensor
 from tostatic.translator.syntax import is_converted
 
-from . import memory, places
+from . import calls_in_progress, memory, places
 from .inputs import ArrayInput
+from .kinds import RETURNED_FUNCTIONS
 from .markers import UNREAD, HostObject, Variant
 from .objects import Recipe, is_plain_object
 from .places import MUTABLE_CONTAINERS, Contents
@@ -54,9 +55,14 @@ class TracePacker(Packer):
             )
         self._open.add(id(value))
         try:
-            return super().pack(value)
+            return self._as_handed_over(value, super().pack(value))
         finally:
             self._open.discard(id(value))
+
+    def _as_handed_over(self, value: Any, make: Maker) -> Maker:
+        if id(value) not in self.trace.handed_over:
+            return make
+        return functools.partial(calls_in_progress.made_once, id(value), make)
 
     def _stands_for_itself(self, value: Any) -> bool:
         """A host op may run while the caller's arrays are away on a device or in a dense copy."""
@@ -101,7 +107,7 @@ class TracePacker(Packer):
         if isinstance(value, Iterator | functions.BoundMethod) or _is_ours(value):
             raise TranslationError(
                 f"the {_kind_name(value)} made while tracing cannot leave the compiled function",
-                "turn it into a list or an array first",
+                "return a list or an array in its place; a generator can call a compiled step",
             )
         return super().other(value)
 
@@ -147,10 +153,13 @@ class TracePacker(Packer):
         cells = [cell(each) for each in function.__closure__ or ()]
         defaults = self.pack((function.__defaults__, function.__kwdefaults__))
         code, namespace, name = function.__code__, function.__globals__, function.__name__
+        qualified_name, description = function.__qualname__, function.__doc__
 
         def make(values: Sequence[Any]) -> FunctionType:
             made = FunctionType(code, namespace, name, None, tuple(each(values) for each in cells))
             made.__defaults__, made.__kwdefaults__ = defaults(values)
+            made.__qualname__, made.__doc__ = qualified_name, description
+            RETURNED_FUNCTIONS.add(made)
             return made
 
         return make
@@ -207,7 +216,12 @@ class ResultPacker(TracePacker):
         if not is_plain_object(value) or self.trace.outside.find(value) is not None:
             return self._once(value, lambda: TracePacker.pack(self, value))
         recipe = Recipe.of(value)
-        return self._cyclic(value, recipe.blank, recipe.parts(value), recipe.fill)
+        make = self._cyclic(value, recipe.blank, recipe.parts(value), recipe.fill)
+        return self._as_handed_over(value, make)
+
+    def _as_handed_over(self, value: Any, make: Maker) -> Maker:
+        has_views = isinstance(value, Array) and self._windows[value.storage] > 1
+        return make if has_views else super()._as_handed_over(value, make)
 
     def _cell(self, cell: CellType) -> Maker:
         return self._cyclic(cell, CellType, places.cell_value(cell), _filled_cell)

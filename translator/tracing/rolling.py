@@ -21,7 +21,7 @@ from .markers import UNBOUND, UNDEFINED
 from .merging import Arrival, Merger, Position, Sharing, require_one_form
 from .places import Contents, PythonPlace
 from .regions import Diverged, Path, Variables, store, trace_path
-from .trace import LimitError, Trace
+from .trace import LimitError, Retry, Trace
 
 _MOST_ATTEMPTS = 12
 
@@ -73,12 +73,14 @@ class Roll:
         frozen = {**trace.frozen}
         try:
             self._take_hints()
-            for _ in range(_MOST_ATTEMPTS):
+            for attempt in range(_MOST_ATTEMPTS):
                 trace.loop_position, trace.loop_numbers = self.position, itertools.count()
                 if self._attempt():
                     trace.escapes.resume()
                     return
                 trace.builder.truncate(length)
+                if attempt > 1:
+                    self._consider_keeping_text()
             raise self._unsettled()
         except (TranslationError, PeelFirst):
             trace.builder.truncate(length)
@@ -86,6 +88,12 @@ class Roll:
             raise
         finally:
             trace.loop_position, trace.loop_numbers = outer
+
+    def _consider_keeping_text(self) -> None:
+        trace = self.trace
+        if trace.joined_text_in_loop and not trace.strategy.joins_on_host:
+            if any(sum(map(forms.is_text, forms.walk(form))) > 3 for form in self.forms.values()):
+                raise Retry(joins_on_host=True)
 
     def _unsettled(self) -> TranslationError:
         place = max(self.forms, key=lambda place: forms.count_options(self.forms[place]))
@@ -195,6 +203,8 @@ class Roll:
             ):
                 # A dict, such as a `defaultdict(list)`, often gets its keys in the first iteration.
                 raise PeelFirst
+            if isinstance(new, Choice) and not isinstance(self.count, int):
+                self.trace.prefer_hashing(getattr(place, "container", None))
             require_one_form(place, new)
             # A list of rows or a variant has one form before and after, though its value changes.
             if new is not old or (place not in self.forms and self.merger.declare(new)):

@@ -42,8 +42,16 @@ class Strategy:
     """Merged arrays keep their identities, and every operation on one dispatches on which it is."""
     unroll: bool = False
     """Loops of moderate length are unrolled."""
+    packs_lists: bool = True
+    """The caller's lists of numbers, once they vary, are inputs of run-time length."""
     specialize: bool = False
     """Numbers and sizes are constants."""
+    joins_on_host: bool = False
+    """Text that is concatenated in a rolled loop is made by a host op."""
+    searches: bool = False
+    """`next` takes a generator over, which may then branch on the data, but not be used again."""
+    loops_tails: bool = False
+    """A function that returns a call of itself is traced as a loop."""
     following: frozenset[Hashable] = frozenset()
     """The bodies of `for` loops that change the list which they run over."""
     hashed: frozenset[Hashable] | None = frozenset()
@@ -137,6 +145,10 @@ class Trace(Stage):
         self.unrolled_copies = 1
         self.python_iterations = 0
         self.rolled_short_loop = False
+        self.rolled_counted_loop = False
+        self.has_tail_calls = False
+        self.advanced_generator = False
+        self.joined_text_in_loop = False
         self.open_branches: list[Hashable] = []
         """The code of the staged branches that are being traced."""
         self._python_steps = 0
@@ -149,6 +161,8 @@ class Trace(Stage):
 
         self.logged: list[Storage] = []
         """Arrays of which a copy was appended to the caller's list."""
+        self.handed_over: dict[int, Any] = {}
+        """By its id: what the caller's list may hold, and so must be made only once in a run."""
         self.frozen: dict[int, Any] = {}
         """Containers and objects that may be one and the same, and so cannot be changed."""
         self._births: dict[int, tuple[Any, int]] = {}
@@ -216,7 +230,7 @@ class Trace(Stage):
             raise TranslationError(
                 f"this {type(value).__name__} is changed, but which other names see the change "
                 "cannot be told while tracing",
-                "copy it first, change it by one name only, or use an array in its place",
+                "store a changed copy in its place, change it by one name only, or use an array",
             )
 
     def _before_write(self, place: PythonPlace) -> None:

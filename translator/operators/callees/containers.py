@@ -19,11 +19,12 @@ from typing import Any
 from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.host import call_on_host
 from tostatic.runtime.staging.storage import AliasingError
-from tostatic.runtime.staging.values import Array, Deferred, Rows, from_index
+from tostatic.runtime.staging.values import Array, Deferred, Rows, View, from_index
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import AppendOnlyList, Variant
 from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.translator.tracing.parts import Items, take_apart
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, container_base
 from tostatic.translator.tracing.trace import current_trace
 
@@ -104,7 +105,18 @@ def _entries(source: Any = (), /, **keywords: Any) -> dict[Any, Any]:
     return {**collect("dict", mapped(source, lambda pair: unpack(pair, 2, None))), **keywords}
 
 
-handles(dict)(lambda *args, **kwargs: _made(_entries(*args, **kwargs)))
+@handles(dict)
+def _dict(source: Any = (), /, **keywords: Any) -> Any:
+    if isinstance(source, hash_tables.HashedDict):
+        source = source.items()
+    if not hasattr(python_type(source), "keys"):
+        source = collect("dict", mapped(source, lambda pair: unpack(pair, 2, None)))
+    if not isinstance(source, hash_tables.HashedDict):
+        return _made(_entries(source, **keywords))
+    source.update(**keywords)
+    return source
+
+
 handles(collections.OrderedDict)(lambda *a, **k: adopt(collections.OrderedDict(_entries(*a, **k))))
 handles(set)(lambda iterable=(): collect("set", iterable))
 handles(frozenset)(lambda iterable=(): frozenset(collect("set", iterable)))
@@ -129,6 +141,8 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
     """A built-in method of a container, with any change journalled."""
     if name == "__getitem__":
         return dispatch(subscripts.get_builtin_item, owner, *args)
+    if name in _TAKE_A_KEY and args and type(args[0]) is Variant and isinstance(owner, dict | set):
+        return dispatch(lambda key: call_method(owner, name, (key, *args[1:]), kwargs), args[0])
     if name == "__setitem__":
         return subscripts.set_builtin_item(owner, *args)
     if not kwargs and (method := list_methods.find(owner, name, args)):
@@ -193,14 +207,26 @@ def _search(items: Any, name: str, wanted: Any) -> Any:
     return first(0)
 
 
+def _note_handed_over(item: Any) -> None:
+    """What a loop makes is another object in each iteration, so it cannot be made only once."""
+    trace = current_trace()
+    if isinstance(item, Array):
+        born = item.born if item.window == View.whole(item.storage.type.shape) else 0
+    else:
+        born = trace.birth(item) if is_plain_object(item) else 0
+    if born and not trace.exporting and all(born < loop.first_start for loop in trace.loops):
+        trace.handed_over[id(item)] = item
+
+
 def _log(owner: AppendOnlyList, name: str, value: Any) -> None:
     """Append at run time, so that the list's length is not something to guard."""
     value = to_list(value) if name == "extend" else [value]
     pending = [*value]
     while pending:
+        _note_handed_over(pending[-1])
         item = untensored(pending.pop())
         if isinstance(item, Rows):
-            pending += (column.array for column in item.columns)
+            current_trace().logged += (column.array.storage for column in item.columns)
         elif isinstance(item, Array):
             current_trace().logged.append(item.storage)
         elif isinstance(item, tuple):
@@ -213,13 +239,8 @@ def _log(owner: AppendOnlyList, name: str, value: Any) -> None:
                     "an object that may still change is appended to the caller's list"
                 )
             current_trace().frozen[id(item)] = item
-            pending += (
-                item.values()
-                if isinstance(item, dict)
-                else item
-                if isinstance(item, list)
-                else vars(item).values()
-            )
+            for part in take_apart(item)[1]:
+                pending += part if type(part) is Items else [part]
     call_on_host("list.extend", list.extend, (owner, value), {})
 
 

@@ -36,6 +36,14 @@ for _function in (print, pprint.pprint, time.sleep):
     handles(_function, variants=True)(functools.partial(_effect, _function))
 
 
+@handles(breakpoint)
+def _breakpoint(*args: Any, **kwargs: Any) -> None:
+    raise TranslationError(
+        "`breakpoint` cannot stop compiled code",
+        "set TOSTATIC_DISABLE=1 to run the function as plain Python, or use `print`",
+    )
+
+
 def _filter_warnings(function: Any, action: Any, /, *args: Any, **kwargs: Any) -> None:
     require_no_warning_errors(action)
     _effect(function, action, *args, **kwargs)

@@ -11,18 +11,37 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum
-from tostatic.runtime.staging.values import from_index
+from tostatic.runtime.functions.checks import require_at_least
+from tostatic.runtime.staging.values import Array, Scalar, from_index
 from tostatic.translator.tracing import rows
+from tostatic.translator.tracing.branches import dispatch
+from tostatic.translator.tracing.markers import UNDEFINED
+from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.trace import current_trace
 
 from ..arithmetic import binary
 from ..calls import convert_call
 from ..comprehensions import Accumulator, Generator, mapped
-from ..conditions import python_test
+from ..conditions import choose, python_test
 from ..generators import Producer
-from ..iterables import Cursor, Indexed, indexed, iterate, own_iterator, require_rewindable
+from ..iterables import (
+    ChangedListError,
+    Cursor,
+    Indexed,
+    indexed,
+    iterate,
+    own_iterator,
+    require_rewindable,
+    same_items,
+)
+from ..prefixes import Paced, Prefix
 from ..protocols import adopt, concretely, python_type, require_understood, user_method
 from ..ranges import StagedRange, make_range, to_index
 from .table import Handler, handles, rule
+
+_ROLLABLE = (range, StagedRange, Array)
+_LONGEST_UNROLLED_SLICE = 32
+_NOTHING_YET = object()
 
 
 def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
@@ -31,11 +50,7 @@ def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
         isinstance(each, Iterator) for each in iterables
     ):
         return None
-    sources = [indexed(each) for each in iterables]
-    if any(sources):
-        sources = [
-            x or indexed(each, lists_too=True) for x, each in zip(sources, iterables, strict=True)
-        ]
+    sources = [indexed(each, lists_too=True) for each in iterables]
     found = [source for source in sources if source is not None]
     if not found or len(found) < len(iterables):
         return None
@@ -45,9 +60,24 @@ def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
     return found
 
 
+def _zip_with_generator(iterables: tuple[Any, ...]) -> Paced | None:
+    places = [k for k, each in enumerate(iterables) if isinstance(each, Generator | Producer)]
+    others = tuple(each for k, each in enumerate(iterables) if k not in places)
+    if len(places) != 1 or any(isinstance(each, Iterator) for each in others):
+        return None
+    (place,) = places
+    if current_trace().strategy.unroll or _sources(others) is None:
+        return None
+    # The generator is asked first unless something before it has run out.
+    before, after = (_zip(*part) if part else None for part in (others[:place], others[place:]))
+    return Paced(iterables[place], before and before.rest(), after and after.rest())
+
+
 @handles(zip)
 def _zip(*iterables: Any, strict: Any = False) -> Any:
     iterables = tuple(map(own_iterator, iterables))
+    if not python_test(strict) and (paced := _zip_with_generator(iterables)):
+        return paced
     sources = _sources(iterables)
     if sources is None:
         return adopt(zip(*map(iterate, iterables), strict=python_test(strict)))
@@ -79,7 +109,7 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
 @handles(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     iterable = own_iterator(iterable)
-    if isinstance(iterable, Generator | Producer):
+    if isinstance(iterable, Generator | Producer | Paced):
         position = Accumulator(from_index(to_index(start) - 1))
 
         def numbered(item: Any) -> tuple[Any, Any]:
@@ -87,18 +117,14 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
             return position.value, item
 
         return mapped(iterable, numbered)
-    return (
-        _zip(_count(from_index(to_index(start))), iterable)
-        if indexed(iterable)
-        else adopt(zip(_count(from_index(to_index(start))), iterate(iterable), strict=False))
-    )
+    return _zip(_count(from_index(to_index(start))), iterable)
 
 
 @handles(reversed)
 def _reversed(sequence: Any, /) -> Any:
     if method := user_method(sequence, "__reversed__"):
         return method()
-    source = None if isinstance(sequence, Iterator) else indexed(sequence)
+    source = None if isinstance(sequence, Iterator) else indexed(sequence, lists_too=True)
     if source is not None and source.extent is not None:
         last: Index = source.extent - 1
         return Cursor(
@@ -141,9 +167,31 @@ def _iter(iterable: Any, /, *sentinel: Any) -> Any:
     return iterate(iterable) if source is None else Cursor(source)
 
 
+def _search(iterator: Generator | Producer, *default: Any) -> tuple[Any] | None:
+    """`next`, as a loop that stops on the data, if that is what it is."""
+    trace = current_trace()
+    if isinstance(iterator, Generator):
+        is_search = iterator.is_filtered and not trace.strategy.unroll
+    else:
+        is_search = trace.strategy.searches
+        trace.advanced_generator = True
+    found, done = Accumulator(default[0] if default else UNDEFINED), Accumulator(False)
+
+    def take(item: Any) -> None:
+        found.set(item)
+        done.set(True)
+
+    if not (is_search and iterator.push(take, Variables(), lambda: done.value)):
+        return None
+    trace.rolled_short_loop = True
+    if not default:
+        choose(done.value, lambda: None, lambda: next(iter(())))
+    return (found.value,)
+
+
 @handles(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    if isinstance(iterator, Generator) and (found := iterator.first(*default)):
+    if isinstance(iterator, Generator | Producer) and (found := _search(iterator, *default)):
         return found[0]
     if user_method(iterator, "__next__"):
         iterator = iterate(iterator)
@@ -155,20 +203,25 @@ def _next(iterator: Any, /, *default: Any) -> Any:
 def _product(*iterables: Any, repeat: Any = 1) -> Any:
     iterables = tuple(tuple(iterate(x)) if isinstance(x, Iterator) else x for x in iterables)
     iterables *= concretely(repeat, "`repeat`")
-    if iterables and all(isinstance(each, range | StagedRange) for each in iterables):
-        return _nested_ranges(iterables)
+    if iterables and all(isinstance(each, _ROLLABLE) for each in iterables):
+        return _nested_loops(tuple(map(_as_of_now, iterables)))
     return adopt(itertools.product(*map(iterate, iterables)))
 
 
-def _nested_ranges(ranges: tuple[Any, ...]) -> Generator:
-    clauses = [("for", lambda *bound, each=each: each, lambda item: (item,)) for each in ranges]
-    return Generator(ranges[0], clauses, lambda *bound: bound)
+def _as_of_now(items: Any) -> Any:
+    """The combinatoric iterators read all the items at once."""
+    return items.copy() if isinstance(items, Array) and items.ndim == 1 else items
+
+
+def _nested_loops(levels: tuple[Any, ...]) -> Generator:
+    clauses = [("for", lambda *bound, each=each: each, lambda item: (item,)) for each in levels]
+    return Generator(levels[0], clauses, lambda *bound: bound)
 
 
 @handles(itertools.combinations)
 def _combinations(iterable: Any, r: Any) -> Any:
     size = concretely(r, "the length of a combination")
-    source = indexed(iterable) if isinstance(iterable, range | StagedRange) else None
+    source = indexed(_as_of_now(iterable)) if isinstance(iterable, _ROLLABLE) else None
     if source is None or source.extent is None or not isinstance(size, int) or size < 1:
         return adopt(itertools.combinations(iterate(iterable), size))
     end = from_index(source.extent)
@@ -191,14 +244,56 @@ def _pairwise(iterable: Any, /) -> Any:
     source = None if isinstance(iterable, Iterator) else indexed(iterable)
     if source is None or source.extent is None:
         return adopt(itertools.pairwise(iterate(iterable)))
-    extent = maximum(source.extent, 1) - 1
-    return Cursor(Indexed(extent, lambda k: (source.item(k), source.item(k + 1)), source.lists))
+    original = [[*items] for items in source.lists]
+
+    def pair(position: Index) -> tuple[Any, Any]:
+        # Python holds on to the first of the two, where this reads it again.
+        for items, old in zip(source.lists, original, strict=True):
+            if not same_items(items, old):
+                raise ChangedListError(items)
+        return source.item(position), source.item(position + 1)
+
+    return Cursor(Indexed(maximum(source.extent, 1) - 1, pair, source.lists))
 
 
 @handles(itertools.accumulate)
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     step = functools.partial(binary, "add") if func is None else convert_call(func)
-    return adopt(itertools.accumulate(iterate(iterable), step, initial=initial))
+    so_far = Accumulator(_NOTHING_YET)
+
+    def running(item: Any) -> Any:
+        so_far.set(
+            dispatch(lambda old: item if old is _NOTHING_YET else step(old, item), so_far.value)
+        )
+        return so_far.value
+
+    return mapped(iterable if initial is None else _chain((initial,), iterable), running)
+
+
+@handles(itertools.chain)
+def _chain(*iterables: Any) -> Generator:
+    return _flattened(iterables)
+
+
+def _flattened(iterables: Any) -> Generator:
+    clause = ("for", lambda inner: inner, lambda item: (item,))
+    return Generator(iterables, [clause, clause], lambda inner, item: item)
+
+
+@handles(itertools.islice)
+def _islice(iterable: Any, /, *bounds: Any) -> Any:
+    stop = bounds[0] if len(bounds) == 1 and python_type(bounds[0]) is int else None
+    is_long = isinstance(stop, Scalar) or (stop or 0) > _LONGEST_UNROLLED_SLICE
+    if not is_long or current_trace().strategy.unroll:
+        return _over_one_iterable(itertools.islice, iterable, *bounds)
+    require_at_least(to_index(stop), 0, ValueError, "the stop of islice() must not be negative")
+    current_trace().rolled_short_loop = True
+    return mapped(_zip(make_range(stop), iterable), lambda pair: pair[1])
+
+
+@handles(itertools.takewhile)
+def _take_while(predicate: Any, iterable: Any, /) -> Prefix:
+    return Prefix(iterable, convert_call(predicate))
 
 
 @handles(itertools.repeat)
@@ -233,10 +328,10 @@ def _with_predicate(function: Any, predicate: Any, iterable: Any, /) -> Any:
 for _wrapper, _names in (
     (
         _over_one_iterable,
-        "batched combinations_with_replacement cycle islice permutations",
+        "batched combinations_with_replacement cycle permutations",
     ),
-    (_over_iterables, "chain compress zip_longest"),
-    (_with_predicate, "dropwhile filterfalse takewhile"),
+    (_over_iterables, "compress zip_longest"),
+    (_with_predicate, "dropwhile filterfalse"),
 ):
     for _function in filter(None, (getattr(itertools, name, None) for name in _names.split())):
         handles(_function)(functools.partial(_wrapper, _function))
@@ -247,7 +342,7 @@ def _iterator_methods(callee: Any) -> Handler | None:
     if not isinstance(callee, BuiltinMethodType | MethodWrapperType):
         return None
     if callee.__self__ is itertools.chain:
-        return lambda iterables: adopt(callee(map(iterate, iterate(iterables))))
+        return _flattened
     if isinstance(callee.__self__, GeneratorType):
         require_rewindable(callee.__self__)
         return callee

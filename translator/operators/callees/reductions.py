@@ -61,7 +61,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
         raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
     if type(iterable) in (list, tuple) and not is_late((iterable, start)):
         return adopt(sum(iterable, start))
-    return _fold(functools.partial(binary, "add"), iterable, start)
+    return _fold(functools.partial(binary, "add"), hash_tables.in_any_order(iterable), start)
 
 
 @handles(math.prod)
@@ -126,7 +126,7 @@ def _extreme(name: str, /, *args: Any, key: Any = None, default: Any = _EMPTY) -
 
     items = args[0] if len(args) == 1 else args
     if key is None:
-        return _or_else(_fold(better, items), empty)
+        return _or_else(_fold(better, hash_tables.in_any_order(items)), empty)
     best = _fold(better_pair, mapped(items, lambda item: (convert_call(key)(item), item)))
     return dispatch(lambda pair: empty() if pair is _EMPTY else pair[1], best)
 
@@ -139,8 +139,8 @@ handles(min)(functools.partial(_extreme, "min"))
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     from .containers import to_list
 
-    if type(iterable) is hash_tables.HashedSet:
-        iterable = iterable.members()
+    if key is None:
+        iterable = hash_tables.in_any_order(iterable)
     items, reverse = to_list(iterable), bool(concretely(reverse, "`reverse`"))
     keys = items if key is None else collect("list", mapped(items, convert_call(key)))
     if (rows.has_rows(keys) or len(keys) > _LONGEST_SORTING_NETWORK) and is_late(keys):

@@ -14,6 +14,7 @@ from tostatic.runtime import functions
 from tostatic.runtime.staging.values import Deferred, Staged, from_index
 from tostatic.runtime.tensor import Tensor
 
+from .. import characters
 from ..arithmetic import binary, unary
 from ..comprehensions import collect
 from ..conditions import truth
@@ -62,10 +63,17 @@ def pure(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 for _builtin in (int, float, complex, round, pow):
     handles(_builtin)(functools.partial(_convert_number, _builtin))
-for _function in (chr, ord, bytes, object, issubclass):
+for _function in (chr, bytes, object, issubclass):
     handles(_function)(functools.partial(pure, _function))
 for _function in (str, repr, ascii, format, hex, oct, bin):
     handles(_function, variants=True)(functools.partial(make_text, _function))
+
+
+@handles(ord)
+def _code(character: Any, /) -> Any:
+    return (
+        characters.code_of(character) if characters.is_staged(character) else pure(ord, character)
+    )
 
 
 def _call_text_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

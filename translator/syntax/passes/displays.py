@@ -1,4 +1,4 @@
-"""`[a, *b]` becomes `_ts.new([a, *_ts.iterate(b)])`.
+"""`[a, *b]` becomes `_ts.new([a, *_ts.spread(b)])`.
 
 The tracer learns which containers the function made itself, and sees each iteration that `*`, `**`
 and `yield from` imply.
@@ -9,31 +9,43 @@ from __future__ import annotations
 import gast
 
 from tostatic.translator.syntax.rewriting import Pass
-from tostatic.translator.syntax.tree import Node, prepend, temporary
+from tostatic.translator.syntax.tree import Node, prepend, temporary, tuple_of
 
 
 class Displays(Pass):
     instruments = True
 
     def visit_List(self, node: Node) -> Node:
-        self.generic_visit(node)
-        return self._wrap("new", node) if isinstance(node.ctx, gast.Load) else node
+        if not isinstance(node.ctx, gast.Load):
+            return self.generic_visit(node)
+        for position, item in enumerate(node.elts):
+            if isinstance(item, gast.Starred):
+                item.value = self._wrap("spread", self.visit(item.value))
+            else:
+                node.elts[position] = self.visit(item)
+        return self._wrap("new", node)
 
     def visit_Set(self, node: Node) -> Node:
-        return self._wrap("new", self.generic_visit(node))
+        self.generic_visit(node)
+        if _are_computed(node.elts):
+            return self._construct("set", node.elts, node)
+        return self._wrap("new", node)
 
     def visit_Dict(self, node: Node) -> Node:
         self.generic_visit(node)
+        if _are_computed(node.keys):
+            pairs = zip(node.keys, node.values, strict=True)
+            return self._construct("dict", [tuple_of([*pair], node) for pair in pairs], node)
         for position, key in enumerate(node.keys):
             if key is None:
                 node.values[position] = self._wrap("mapping", node.values[position])
         return self._wrap("new", node)
 
     def visit_Call(self, node: Node) -> Node:
-        """`zip(*items)` is given the items whole, since it can do without their number."""
+        """These are given starred items whole, since they can do without their number."""
         callees = getattr(node.func, "args", ()) if isinstance(node.func, gast.Call) else ()
-        is_zip = [getattr(callee, "id", None) for callee in callees] == ["zip"]
-        if is_zip and [type(argument) for argument in node.args] == [gast.Starred]:
+        takes_whole = [getattr(callee, "id", None) for callee in callees] in (["zip"], ["print"])
+        if takes_whole and [type(argument) for argument in node.args] == [gast.Starred]:
             node.args = [node.func, node.args[0].value]
             node.func = self.quote("_ts.call_starred", at=node)
         return self.generic_visit(node)
@@ -64,5 +76,15 @@ class Displays(Pass):
 
     visit_Lambda = visit_FunctionDef
 
+    def _construct(self, kind: str, items: list[Node], at: Node) -> Node:
+        """Python would hash the keys at once, though they may come from the data."""
+        text = f"_ts.convert_call(_ts.builtins.{kind})(ITEMS)"
+        return self.quote(text, ITEMS=tuple_of(items, at), at=at)
+
     def _wrap(self, operator: str, value: Node) -> Node:
         return self.quote(f"_ts.{operator}(VALUE)", VALUE=value, at=value)
+
+
+def _are_computed(keys: list[Node]) -> bool:
+    has_star = any(key is None or isinstance(key, gast.Starred) for key in keys)
+    return not has_star and not all(isinstance(key, gast.Constant) for key in keys)

@@ -1,4 +1,4 @@
-"""`times, states = zip(*history)`, where the length of `history` depends on the data."""
+"""`*items`, as in `times, states = zip(*history)`, where their number depends on the data."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import is_at_least, refuse_unless
+from tostatic.runtime.staging.host import call_on_host
 from tostatic.runtime.staging.packing import Maker, Packer
 from tostatic.translator.tracing import forms, records, rows
+from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.trace import current_trace
 
 from . import lists
@@ -41,8 +43,23 @@ class LongTuple(list[Any]):
         return lambda values: tuple(items(values))
 
 
+def spread(iterable: Any) -> list[Any]:
+    """For `[*iterable]`, in which `Rows` may stand for items."""
+    items = convert_call(list)(iterable)
+    if isinstance(items, Variant):
+        items._refuse()
+    return items  # type: ignore[no-any-return]
+
+
+def _print_all(items: list[Any], /, **keywords: Any) -> None:
+    print(*items, **keywords)
+
+
 def call_starred(function: Callable[..., Any], items: Any, /, **keywords: Any) -> Any:
     """`function(*items, **keywords)`, for a function that `convert_call` gave."""
+    if function is convert_call(print):
+        call_on_host("print", _print_all, (spread(items),), keywords)
+        return None
     packed = None
     if function is convert_call(zip) and keywords.keys() <= {"strict"} and rows.has_rows(items):
         packed = lists.as_rows(items)

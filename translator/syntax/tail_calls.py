@@ -1,0 +1,84 @@
+"""Turns a function that returns calls of itself into a loop, which can end on the data.
+
+def gcd(a, b):                  def gcd(a, b):
+    if b == 0:                      while True:
+        return a                        if b == 0:
+    return gcd(b, a % b)                    return a
+                                        a, b = b, a % b
+                                        continue
+
+The turns are counted, so that an endless recursion still raises `RecursionError`.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import sys
+from types import CodeType
+
+_LOOP = """
+_ts_depth = 0
+while True:
+    _ts_depth += 1
+    if _ts_depth > {limit}:
+        raise RecursionError("the recursion is more than {limit} calls deep")
+    return
+"""
+
+
+def looping(function: ast.AST, code: CodeType) -> ast.FunctionDef | None:
+    """None if it has no such call, or if a closure could keep the variables of one turn."""
+    if not isinstance(function, ast.FunctionDef) or code.co_cellvars:
+        return None
+    if function.args.vararg or function.args.kwarg or function.name in code.co_varnames:
+        return None
+    function = copy.deepcopy(function)
+    jumping = _Jumping(function)
+    body = jumping.block(function.body)
+    if not jumping.has_jumps:
+        return None
+    function.body = ast.parse(_LOOP.format(limit=sys.getrecursionlimit())).body
+    for node in (each for statement in function.body for each in ast.walk(statement)):
+        ast.copy_location(node, function)
+    loop = function.body[-1]
+    assert isinstance(loop, ast.While)
+    loop.body[-1:-1] = body
+    return function
+
+
+class _Jumping:
+    def __init__(self, function: ast.FunctionDef) -> None:
+        self._name, parameters = function.name, function.args
+        self._positional = [each.arg for each in (*parameters.posonlyargs, *parameters.args)]
+        self._all = [*self._positional, *(each.arg for each in parameters.kwonlyargs)]
+        self.has_jumps = False
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        """Only `if` is entered: a loop would take the `continue`, and a `try` has more to do."""
+        return [each for statement in statements for each in self._statement(statement)]
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, ast.Return) and isinstance(choice := node.value, ast.IfExp):
+            sides = (ast.copy_location(ast.Return(x), x) for x in (choice.body, choice.orelse))
+            node = ast.copy_location(ast.If(choice.test, [next(sides)], [next(sides)]), node)
+        if isinstance(node, ast.If):
+            node.body, node.orelse = self.block(node.body), self.block(node.orelse)
+        elif isinstance(node, ast.Return) and isinstance(node.value, ast.Call):
+            return self._jump(node.value) or [node]
+        return [node]
+
+    def _jump(self, call: ast.Call) -> list[ast.stmt] | None:
+        names = [*self._positional[: len(call.args)], *(str(each.arg) for each in call.keywords)]
+        values = [*call.args, *(each.value for each in call.keywords)]
+        if (
+            getattr(call.func, "id", None) != self._name
+            or sorted(names) != sorted(self._all)
+            or len(values) != len(names)
+            or any(isinstance(each, ast.Starred) for each in values)
+        ):
+            return None
+        self.has_jumps = True
+        targets = ast.Tuple([ast.Name(name, ast.Store()) for name in names], ast.Store())
+        steps = ast.Assign([targets], ast.Tuple(values, ast.Load())), ast.Continue()
+        return [ast.fix_missing_locations(ast.copy_location(each, call)) for each in steps]
