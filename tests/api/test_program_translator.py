@@ -108,7 +108,7 @@ def test_a_wrong_input_spec(arguments):
 def test_wrong_options_are_named_at_once():
     with pytest.raises(ValueError, match="unknown backend 'gpu'"):
         to_static(func, backend="gpu")
-    with pytest.raises(TypeError, match="to_static takes a function"):
+    with pytest.raises(TypeError, match="write `input_spec="):
         to_static([InputSpec([2])])
 
 
