@@ -37,14 +37,15 @@ _NOTES = """\
 ## Host ops
 
 - Result dtypes and ranks come from a trial on stand-in arrays while tracing, and are checked on
-  each call. Where they depend on the data (`np.emath.sqrt`), a call that differs raises
+  each call. Where they depend on the data (`np.emath.power`), a call that differs raises
   `TranslationError`. Passing a complex array avoids that.
-- `np.linalg.eig`, `np.linalg.eigvals` and `np.roots` are compiled for both real and complex
-  results. For a stack of matrices, and in a Program that is saved or handed out, only for one.
+- `np.linalg.eig`, `np.linalg.eigvals`, `np.roots`, `np.real_if_close` and the one-argument
+  functions of `np.emath` are compiled for both real and complex results. A stack of matrices is
+  compiled for only one.
 - With constant arguments a pure function runs once, while tracing.
 - `out=` and in-place functions such as `np.put` write back, unless the call raises.
-- Where NumPy would return a view (`np.real_if_close`), reading one of the two arrays after writing
-  the other is refused.
+- Where NumPy would return a view (`np.trim_zeros` of a matrix), reading one of the two arrays after
+  writing the other is refused.
 - Polynomials (`np.poly1d`, the classes of `np.polynomial`), interpolators, k-d trees and the
   results of statistical tests can be made in the function, used and returned, but not changed. Each
   use is a host op, except a call of `np.poly1d(coefficients)`.

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index, minimum
+from tostatic.kernels.index import Index
+from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.stage import current_stage
@@ -29,7 +31,6 @@ _LARGEST_STRIDE = 2**20
 """A product with a smaller constant is likely to be an index, which is best kept an expression."""
 _NEGLIGIBLE = 2**48
 """Adding this much to what passes 64 bits cancels none of its leading digits."""
-_LARGEST_FACTORIAL, _LARGEST_FLOAT_FACTORIAL = 20, 170
 
 Checks = dict[Operation, Variable]
 """Checks that are switched off, each with its real condition."""
@@ -204,15 +205,20 @@ def _small_power(base: LongInt, exponent: int) -> Any:
     return base if exponent == 1 else _ring("mul", base, _small_power(base, exponent - 1))
 
 
-def factorial(number: Index) -> LongInt:
-    """Of a number that is not negative."""
-    values = [math.factorial(k) for k in range(_LARGEST_FLOAT_FACTORIAL + 1)]
-    position = integer(minimum(bounded(number, 0, None), len(values)))
-    low, rough = (
-        current_stage().emit(structure.gather, literal(table, dtype), position)
-        for table, dtype in (([*map(_wrapped, values), 0], INT64), ([*values, math.inf], FLOAT64))
+def looked_up(values: Sequence[int], position: Index) -> Any:
+    """`values[position]`, which is known to exist. No value is negative."""
+    tables: list[tuple[Any, DType]] = [
+        ([_wrapped(value) for value in values], INT64),
+        ([value <= LARGEST for value in values], BOOL),
+        ([float(value) if value < 2**1023 else math.inf for value in values], FLOAT64),
+    ]
+    low, holds, rough = (
+        current_stage().emit(structure.gather, literal(table, dtype), integer(position))
+        for table, dtype in tables
     )
-    return _long((1, LARGEST), low, is_at_least(_LARGEST_FACTORIAL, number), rough)
+    if fits(max(values)):
+        return from_index(bounded(low, min(values), max(values)))
+    return _long((min(values), LARGEST), low, holds, rough)
 
 
 def as_float(value: Any) -> Any:

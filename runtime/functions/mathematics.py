@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import Index
+from tostatic.kernels.index import Index, minimum
 from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import FLOAT64, INT64, Variable
 from tostatic.runtime.staging.host import Result, call_on_host
@@ -45,10 +45,11 @@ from .python_numbers import (
     unary,
     whole_number,
 )
-from .registry import NoLowering, implements
+from .registry import Implementation, NoLowering, implements
 from .variables import apply, bounded, cast, index_of, integer, literal
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
+_LONGEST_TABLE = 1024
 
 
 def _real(value: Any) -> Variable:
@@ -317,7 +318,15 @@ def _lcm(*numbers: Any) -> Any:
 def _factorial(n: Any, /) -> Any:
     index = to_index(n)
     require_at_least(index, 0, ValueError, "factorial() not defined for negative values")
-    return long_integers.factorial(index)
+    # From there on, the float is infinite and the low 64 bits are zero.
+    return _tabulated(math.factorial, index, last=171)
+
+
+def _tabulated(function: Callable[[int], int], index: Index, last: int) -> Any:
+    """Of an index that is not negative. `last` stands for all that are larger."""
+    last = max(0, min(last, interval(index)[1]))
+    position = minimum(bounded(index, 0, None), last)
+    return long_integers.looked_up([*map(function, range(last + 1))], position)
 
 
 def _define_complex(function: Any, op: str, overflows: bool) -> None:
@@ -369,19 +378,35 @@ def _rect(r: Any, phi: Any, /) -> Scalar:
     return _python(apply("make_complex", *parts))
 
 
-def _define_on_host(function: Any, dtype: DType) -> None:
+def _on_host(function: Any, dtype: DType) -> Implementation:
     def run(*args: Any) -> list[Any]:
         return [np.array(function(*args), dtype)]
 
-    @implements(function)
     def implementation(*args: Any) -> Any:
         arguments = [list(each) if isinstance(each, Iterator) else each for each in args]
         name, declared = f"{function.__module__}.{function.__name__}", Result(dtype, kind="python")
         return call_on_host(name, run, arguments, {}, [declared], (ValueError, OverflowError))[0]
 
+    return implementation
 
-for _name in ("comb", "perm"):
-    _define_on_host(getattr(math, _name), INT64)
+
+def _define_on_host(function: Any, dtype: DType) -> None:
+    implements(function)(_on_host(function, dtype))
+
+
+def _define_choices(function: Any) -> None:
+    @implements(function)
+    def count(n: Any, k: Any = None, /) -> Any:
+        total = to_index(n)
+        if k is None or not isinstance(total, int) or not 0 <= total <= _LONGEST_TABLE:
+            return _on_host(function, INT64)(*((n,) if k is None else (n, k)))
+        chosen = to_index(k)
+        require_at_least(chosen, 0, ValueError, "k must be a non-negative integer")
+        return _tabulated(functools.partial(function, total), chosen, last=total + 1)
+
+
+_define_choices(math.comb)
+_define_choices(math.perm)
 for _name in ("fsum", "remainder", "ulp"):
     _define_on_host(getattr(math, _name), FLOAT64)
 for _name in "tan tanh asin acos atan asinh acosh atanh".split():

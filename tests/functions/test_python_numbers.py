@@ -51,6 +51,7 @@ def test_math(name):
     lambda x: (math.hypot(x, 2, 1), math.atan2(x, 1), math.copysign(1, x), math.isclose(x, 1)),
     lambda x: (math.fmod(3, x), math.log(8, x + 1), math.prod([x, 2])),
     lambda x: (math.isqrt(x), math.gcd(x, 21), math.lcm(x, 6), math.factorial(x), ~x),
+    lambda x: (math.comb(6, x), math.perm(9, x), math.comb(x, 2)),
     lambda x: (cmath.exp(1j * x), cmath.sqrt(x), cmath.phase(x)),
 )
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def series(x):
     for k in range(70):
         total[0] += (-1) ** k * x ** (2 * k) / math.factorial(2 * k)
         total[1] += 2**k / (math.factorial(k) * math.factorial(k + 1)) + 1 / (4**k + 1)
-        total[2] += math.sqrt(1 << k) / float(3**k)
+        total[2] += math.sqrt(1 << k) / float(3**k) + math.comb(68, k) * 0.3**k
     return total
 
 

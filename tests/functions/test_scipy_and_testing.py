@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, optimize, sparse, stats
 from scipy.spatial import distance
 
-from support.agreement import assert_agrees, compiled
+from support.agreement import assert_agrees, assert_agrees_on, compiled
 from support.samples import each, numbers
 from tostatic import TranslationError
 
@@ -37,3 +37,10 @@ def test_agrees(function):
 def test_is_refused(function):
     with pytest.raises(TranslationError, match="test_scipy_and_testing.py"):
         compiled(function)(numbers(5, 3))
+
+
+def test_a_host_op_that_takes_one_size_alone():
+    def weighted(x):
+        return np.quantile(x, 0.5, weights=[1] * 23, method="inverted_cdf")
+
+    assert_agrees_on(weighted, [(np.arange(size * 1.0),) for size in (3, 4, 23, 5)])

@@ -20,6 +20,8 @@ def leading_direction(a):
     lambda a: leading_direction(a),
     lambda a: np.roots([1, -np.trace(a), np.linalg.det(a)]),
     lambda a: np.linalg.eigvals(a * np.nan),
+    lambda a: (np.emath.sqrt(a[0, 1]), np.emath.log(a[0].astype("f")), np.emath.arccos(a[0] / 2)),
+    lambda a: np.real_if_close(np.sqrt(a[0] + 0j)) * 2,
 )
 def test_one_program_gives_both(function):
     assert_agrees(function, ROTATION, run_time_sizes=False)

@@ -186,7 +186,8 @@ def _fail(
     name: str, function: Any, args: Any, kwargs: Any, trial: Trial, error: Exception
 ) -> NoReturn:
     """Raise what every trial raised, once it is sure that the real arguments raise it too."""
-    if trial.is_exact or isinstance(error, TypeError | np.exceptions.AxisError):
+    is_about_types = isinstance(error, TypeError) and trial.has_real_sizes
+    if trial.is_exact or is_about_types or isinstance(error, np.exceptions.AxisError):
         raise error
     kind, text, location = type(error), str(error), user_location()
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from tostatic.kernels.index import Index, at_least, minimum, product
 from tostatic.runtime.functions import layout
+from tostatic.runtime.staging.knowledge import NeedsValueError
 from tostatic.runtime.staging.stage import current_stage
-from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.staging.values import Array, Staged, from_index
 
 from .trees import leaves, map_leaves
 
@@ -126,7 +127,19 @@ class Trial:
         options = [x for x in leaves(self._arguments) if type(x) is int and 0 < x < 4096]
         larger = [*usual[:1], *options, *(x + 1 for x in options), *self._static, 64]
         sizes = dict.fromkeys(larger if self._run_time else [0])
-        return self._run([dict.fromkeys(self._run_time, size) for size in sizes])
+        outcome = self._run([dict.fromkeys(self._run_time, size) for size in sizes])
+        if isinstance(outcome, Outcome) or not self._run_time:
+            return outcome
+        # It may work for one size alone, such as that of a list among the options.
+        try:
+            actual = {size: int(from_index(size)) for size in self._run_time}
+        except NeedsValueError:
+            return outcome
+        return self._run([actual])
+
+    @property
+    def has_real_sizes(self) -> bool:
+        return not self._run_time
 
     def result_sizes(self, first: Outcome) -> list[list[Index | None]]:
         """For each leaf of the result, its sizes, where they follow from the arguments' shapes.

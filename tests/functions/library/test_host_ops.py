@@ -137,7 +137,7 @@ def test_a_dtype_that_depends_on_the_data_is_refused_when_it_changes():
 def test_a_view_made_on_the_host_is_not_mistaken_for_a_copy():
     assert_agrees("np.trim_zeros(m), np.real_if_close(m), v.view(np.int64)", operands())
     with pytest.raises(TranslationError, match="another name"):
-        trace("np.real_if_close(v).fill(0), v + 1", operands())
+        trace("np.trim_zeros(v, 'F').fill(0), v + 1", operands())
 
 
 def test_failing_on_the_stand_ins_alone_is_a_refusal():

@@ -1,4 +1,4 @@
-"""Eigenvalues and roots, which NumPy gives as reals if they all happen to be real."""
+"""Eigenvalues, roots and the like, which NumPy gives as reals if they all happen to be real."""
 
 from __future__ import annotations
 
@@ -55,3 +55,35 @@ def _real_or_complex(function: Callable[..., Any], rank: int, /, *args: Any, **k
 
 for _function, _rank in ((np.linalg.eig, 2), (np.linalg.eigvals, 2), (np.roots, 1)):
     handles(_function)(functools.partial(_real_or_complex, _function, _rank))
+
+
+def _widening(function: Any, leaves_domain: Callable[[Any], Any], /, x: Any) -> Any:
+    """A function of `np.emath`, which turns to complex numbers if any item needs them."""
+    if isinstance(x, Tensor):
+        return call_array_function(function, (x,), {})
+    array: Any = functions.as_array(array_operand(x))
+    ufunc = getattr(np, function.__name__)
+    if array.dtype.kind == "c":
+        return ufunc(array)
+    wide = np.complex64 if array.dtype.char in "fbBhH" else np.complex128
+    needs_complex = np.any(leaves_domain(array)).read()
+    return branch(needs_complex, lambda: ufunc(array.astype(wide)), lambda: ufunc(array))
+
+
+for _names, _test in (
+    ("sqrt log log2 log10", lambda x: x < 0),
+    ("arcsin arccos arctanh", lambda x: abs(x) > 1),
+):
+    for _function in (getattr(np.emath, _name) for _name in _names.split()):
+        handles(_function)(functools.partial(_widening, _function, _test))
+
+
+@handles(np.real_if_close)
+def _real_if_close(a: Any, tol: Any = 100) -> Any:
+    if isinstance(a, Tensor):
+        return call_array_function(np.real_if_close, (a, tol), {})
+    array: Any = functions.as_array(array_operand(a))
+    if array.dtype.kind != "c":
+        return array
+    limit = np.where(functions.as_array(tol) > 1, np.finfo(array.dtype).eps * tol, tol)
+    return branch(np.all(abs(array.imag) < limit).read(), lambda: array.real, lambda: array)
