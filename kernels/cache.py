@@ -24,6 +24,7 @@ _SHARDS = 16
 """Sub-folders, each with an equal share of the size. A look-up lists only one of them."""
 _GRACE_SECONDS = 600
 """Anything used this recently may be about to be loaded, or still be under construction."""
+_ROOM_BYTES = 2**22
 _KEY_DIGITS = 32
 _BUILD_PREFIX = "building-"
 
@@ -39,8 +40,12 @@ def cached_file(key_parts: Sequence[str], suffix: str, build: Callable[[Path], N
     if preferred is not None:
         if entry := _intact_entry(preferred, key, suffix):
             return entry
-        if os.access(preferred, os.W_OK) and shutil.disk_usage(preferred).free > 2**24:
+        try:
             return _add_entry(preferred, key, suffix, build)
+        except (OSError, RuntimeError):
+            # A compiler reports a full disk or a deleted folder as it does any other failure.
+            if _has_room(preferred):
+                return _add_entry(preferred, key, suffix, build)
     fallback = _temporary_folder() / shard
     fallback.mkdir(mode=0o700, parents=True, exist_ok=True)
     return _intact_entry(fallback, key, suffix) or _add_entry(fallback, key, suffix, build)
@@ -79,10 +84,22 @@ def _private_shard(folder: Path, shard: str) -> Path | None:
             return None
         (folder / shard).mkdir(mode=0o700, exist_ok=True)
         inner = (folder / shard).lstat()
+        if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return None  # no library loads from there
     except OSError:
         return None
     shared = inner.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return folder / shard if inner.st_uid == os.geteuid() and not shared else None
+
+
+def _has_room(shard: Path) -> bool:
+    """Only writing tells: the free space says nothing of a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=shard) as probe:
+            probe.write(bytes(_ROOM_BYTES))
+    except OSError:
+        return False
+    return True
 
 
 @functools.cache

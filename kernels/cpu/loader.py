@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _ctypes
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -16,7 +17,7 @@ from typing import Any
 
 from tostatic.kernels.ir import MatrixProduct, Nonzero, Schedule, Sort, walk
 
-from .compiler import compile_library, find_compiler
+from .compiler import NoCompilerError, compile_library, find_compiler
 from .source import render
 from .writer import SEVERAL_TOTALS
 
@@ -47,8 +48,22 @@ _installed: dict[_Library, ctypes.PyDLL] = {}
 def load(
     schedule: Schedule, handlers: Sequence[Callable[..., Any]]
 ) -> Callable[..., tuple[Any, ...]]:
-    """Raises `NoCompilerError` if there is no working C compiler."""
+    """Raises `NoCompilerError` if there is no working C compiler, or no place for its output."""
     find_compiler()
+    with contextlib.suppress(OSError):  # the cache may be deleted between building and loading
+        return _load(schedule, handlers)
+    try:
+        return _load(schedule, handlers)
+    except OSError as error:
+        raise NoCompilerError(
+            f"compiled code cannot be written or loaded ({error}); name a folder with room, from "
+            "which programs may run, in TOSTATIC_CACHE_DIR"
+        ) from error
+
+
+def _load(
+    schedule: Schedule, handlers: Sequence[Callable[..., Any]]
+) -> Callable[..., tuple[Any, ...]]:
     statements = list(walk(schedule.body))
     products = [statement for statement in statements if isinstance(statement, MatrixProduct)]
     needed = [_CORE, _PRODUCTS] if products else [_CORE]

@@ -1,8 +1,11 @@
 """The disk cache, and finding the compiler."""
 
+import errno
 import os
+import shutil
 import stat
 import subprocess
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,6 +80,38 @@ def test_an_unusable_folder_gives_way_to_a_temporary_one(folder, fault):
     build = Build()
     paths = [cached_file([fault], ".bin", build) for _ in range(2)]
     assert build.calls == 1 and paths[0].exists() and folder not in paths[0].parents
+
+
+def test_a_folder_that_is_deleted_during_a_build(folder):
+    def build(path):
+        shutil.rmtree(folder, ignore_errors=True)
+        path.write_text("whole")
+
+    assert cached_file(["deleted"], ".bin", build).read_text() == "whole"
+
+
+def test_a_folder_that_is_deleted_between_building_and_loading(folder, monkeypatch):
+    evict = cache._evict
+
+    def delete_once(shard):
+        monkeypatch.setattr(cache, "_evict", evict)
+        shutil.rmtree(shard)
+
+    monkeypatch.setattr(cache, "_evict", delete_once)
+    assert sum_of_squares().compile()(2, np.array([3, 4], "f4")) == (25,)
+
+
+def test_a_disk_that_fills_during_a_build(folder, monkeypatch):
+    def build(path):
+        if folder in path.parents:
+            raise RuntimeError("the compiler could not write")
+        path.write_text("whole")
+
+    def no_room(**options):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", no_room)
+    assert cached_file(["full"], ".bin", build).read_text() == "whole"
 
 
 def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):

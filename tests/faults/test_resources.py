@@ -24,6 +24,14 @@ def test_without_a_compiler_there_is_one_warning_and_the_right_result(tmp_path):
     assert finished.stderr.count("install gcc or clang") == 1
 
 
+def test_where_no_file_can_be_written_there_is_a_warning_and_the_right_result(tmp_path):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    script = write_script(tmp_path, f"\n    {full}{DOUBLE}".replace("INFO", "ERROR"))
+    finished = run_python("-B", script, TOSTATIC_CACHE_DIR=tmp_path / "cache")
+    assert finished.stdout == "[2. 2.]\n[3. 3.]\n"
+    assert finished.stderr.count("cannot be written or loaded") == 1
+
+
 def test_a_second_process_compiles_only_what_is_damaged(tmp_path):
     def compilations():
         printed = output_of(tmp_path, DOUBLE, TOSTATIC_CACHE_DIR=tmp_path / "cache")

@@ -111,8 +111,8 @@ def _cache() -> str:
     probe = cache.cached_file(["doctor"], ".txt", lambda path: path.touch())
     if folder not in probe.parents:
         return (
-            f"{folder} is read-only, full or open to other users, so each process compiles anew. "
-            "Name a private folder in TOSTATIC_CACHE_DIR"
+            f"{folder} is read-only, full, mounted noexec or open to other users, so each process "
+            "compiles anew. Name a private folder in TOSTATIC_CACHE_DIR"
         )
     sizes = [path.stat().st_size for path in folder.glob("[0-9][0-9]/*") if path.is_file()]
     return f"{folder}, {sum(sizes) / 2**20:.1f} of at most {cache.MAXIMUM_BYTES // 2**20} MiB"
