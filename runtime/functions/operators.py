@@ -16,8 +16,8 @@ from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import COMPARISONS, Array, Scalar, Staged, from_index
 from tostatic.runtime.tensor import Tensor
 
-from . import integers, long_integers, python_numbers
-from .bounds import fits
+from . import exact_arithmetic, integers, long_integers, python_numbers
+from .bounds import fits, proves
 from .casting import converted, is_weak, quietly, result_type, scalar
 from .checks import require_at_least, require_equal
 from .conversion import SEQUENCES, as_array, constant, operand, to_index, unwrapped
@@ -242,9 +242,12 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return round_(number, ndigits)
     if kind is not float and isinstance(ndigits, int) and ndigits >= 0:
         return to_int(number)
-    # Python rounds the exact decimal expansion, which float arithmetic cannot reproduce.
+    digits = to_index(ndigits)
+    if kind is float and isinstance(digits, int):
+        if 0 <= digits <= exact_arithmetic.MOST_EXACT_DIGITS:
+            return exact_arithmetic.rounded(number, digits)
     declared = Result(FLOAT64 if kind is float else INT64, kind="python")
-    arguments = (number, from_index(to_index(ndigits)))
+    arguments = (number, from_index(digits))
     return call_on_host("round", lambda *args: [round(*args)], arguments, {}, [declared])[0]
 
 
@@ -253,6 +256,10 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
         return pow(base, exp, mod)
     if not all(is_weak(each) and kind_of(each) in (bool, int) for each in (base, exp, mod)):
         raise TypeError("pow() 3rd argument not allowed unless all arguments are integers")
+    indices = [python_numbers.int_index(each) for each in (base, exp, mod)]
+    is_huge = any(isinstance(index, int) and not fits(index) for index in indices)
+    if not is_huge and not proves(-1, indices[1]):
+        return exact_arithmetic.modular_power(*indices)
     declared = [Result(INT64, kind="python")]
     return call_on_host(
         "pow", lambda *args: [pow(*args)], (base, exp, mod), {}, declared, (ValueError,)

@@ -97,6 +97,8 @@ def _quick_check(results: Sequence[Result]) -> Callable[[Sequence[Any]], list[An
 
     def number(returned: Sequence[Any]) -> list[Any] | None:
         kind = type(returned[0]) if len(returned) == 1 else object
+        if kind is int and scalar_type is np.int64 and -(2**63) <= returned[0] < 2**63:
+            return [scalar_type(returned[0])]
         return [scalar_type(returned[0])] if kind is scalar_type or kind is python_type else None
 
     def array(returned: Sequence[Any]) -> list[Any] | None:

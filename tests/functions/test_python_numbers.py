@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 
-from support.agreement import assert_agrees, assert_agrees_on, assert_same, compiled
+from support.agreement import assert_agrees, assert_agrees_on, assert_same, compiled, host_ops_of
 from support.samples import each
 
 INTS = [0, 1, -1, 7, -3]
@@ -128,3 +128,21 @@ def test_long_ints_whose_low_bits_or_nearest_float_are_enough(backend):
 def test_any_other_use_of_a_long_int_raises(function):
     with pytest.raises(OverflowError):
         compiled(lambda h: function(h.item()))(np.array(2**30))
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_round_and_modular_powers_are_exact(backend):
+    def rounded(x):
+        return round(x, 0), round(x, 2), round(x, 15), round(x, 22)
+
+    ties = [k / 1000 + 0.005 for k in range(-200, 3000, 70)] + [0.125, -0.001, 2.675, 5e-23, 2e13]
+    assert_agrees_on(rounded, [(x,) for x in ties + FLOATS], exact=True, backend=backend)
+
+    def powers(numbers):
+        a, b, m = numbers.tolist()
+        return pow(a, b, m), pow(a, b, 2**32 - 5), pow(3, b, m)
+
+    moduli = [1, -7, 0, 2**32 + 1, 2**61 - 1, 2**63 - 1]
+    calls = itertools.product([0, -3, 2**63 - 2], [0, 1, 2**20 + 77], moduli)
+    assert_agrees_on(powers, [(np.array(call),) for call in calls], backend=backend)
+    assert not host_ops_of(powers, np.ones(3, int)) + host_ops_of(rounded, 0.5)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.functions.repetition import repeated
 from tostatic.runtime.staging.values import from_index
 
 from .objects import Remade
 from .operands import gathered, make, operand
-from .repetition import repeated
 
 _HIGHEST_UNROLLED_DEGREE = 32
 

@@ -10,13 +10,13 @@ import numpy as np
 from tostatic.kernels.index import Index, product
 from tostatic.runtime.functions import checks, conversion, layout, ufuncs
 from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.functions.repetition import repeated
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import from_index
 
 from .matrices import eye
 from .operands import common_dtype, in_order, integer, operand, reshaped, with_rank
-from .repetition import repeated
 
 
 @implements(np.outer)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tostatic.runtime.functions import checks
 from tostatic.runtime.functions.registry import NoLowering, implements
+from tostatic.runtime.functions.repetition import repeated
 from tostatic.runtime.staging.values import Array, from_index
 
 from .operands import (
@@ -17,7 +18,6 @@ from .operands import (
     operand,
     positions,
 )
-from .repetition import repeated
 
 
 def _sorts_before(left: Any, right: Any) -> Any:

@@ -10,7 +10,8 @@ from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.stage import current_stage
 from tostatic.runtime.staging.values import Array
 
-from .operands import operand
+from .conversion import as_array
+from .layout import copied
 
 
 def repeated(
@@ -22,10 +23,10 @@ def repeated(
     """
 
     def carried(state: Sequence[Any]) -> list[Any]:
-        return [operand(each).copy().read() for each in (proceed(*state), *state)]
+        return [copied(as_array(each), "C").read() for each in (proceed(*state), *state)]
 
     builder = current_stage().builder
-    entry = carried([operand(each) for each in initial])
+    entry = carried([as_array(each) for each in initial])
     types = [variable.type for variable in entry[1:]]
     body = Block([builder.size("step"), *map(builder.variable, types)])
     with builder.inside(body):
