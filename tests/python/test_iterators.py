@@ -180,3 +180,15 @@ def test_keys_that_a_loop_on_the_data_adds(x):
         sign = "up" if item > 0 else "down"
         signs[sign] = signs.get(sign, 0) + 1
     return history, signs
+
+
+def clusters(x):
+    groups = [[] for _ in range(3)]
+    for item in x:
+        groups[np.argmin(abs(item - x[:3]))].append(item)
+    return groups
+
+
+def test_a_list_chosen_by_the_data_grows_in_a_rolled_loop():
+    agrees((np.sin(LONG * 9),))(clusters)("reference")
+    assert len([*tostatic.to_static(clusters).get_program(LONG).global_block().walk()]) < 150

@@ -37,7 +37,13 @@ _UFUNCS = {
 }
 
 
+_PLAIN_NUMBERS = frozenset((bool, int, float))
+
+
 def binary(name: str, left: Any, right: Any) -> Any:
+    if type(left) in _PLAIN_NUMBERS and type(right) in _PLAIN_NUMBERS:
+        # Loops that run as plain Python while tracing spend their time here.
+        return getattr(operator, name, divmod)(left, right)
     return dispatch(_binary, name, left, right)
 
 
@@ -255,6 +261,8 @@ def _unary(name: str, operand: Any) -> Any:
 
 
 def inplace(name: str, target: Any, operand: Any) -> Any:
+    if type(target) in _PLAIN_NUMBERS:
+        return binary(name, target, operand)
     return dispatch(_inplace, name, target, operand)
 
 

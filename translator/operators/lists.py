@@ -149,7 +149,7 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
         packed = as_rows(items, scalars_only=True)
         if not items:
             raise IndexError(f"{name} index out of range")
-        if packed is None and not _can_switch(items):
+        if packed is None and not _can_switch(items, position):
             return items[_concrete(position)]
     elif isinstance(position, int) and _is_plain_up_to(items, position):
         return items[position]
@@ -169,14 +169,13 @@ def _is_plain_up_to(items: Sequence[Any], position: int) -> bool:
     return not any(isinstance(item, Rows) for item in passed)
 
 
-def _can_switch(items: Sequence[Any]) -> bool:
+def _can_switch(items: Sequence[Any], position: Index) -> bool:
     """Worth a branch for each item: there are few, and unrolling loops is no better a way."""
     trace = current_trace()
     in_counted_loop = any(loop.count is not None for loop in trace.loops)
+    may_unroll = in_counted_loop and _follows_from_counters(position)
     alike = all(isinstance(item, Array) for item in items) and _are_alike(items)
-    return 0 < len(items) <= _LONGEST_SWITCH and (
-        alike or not in_counted_loop or trace.strategy.exact
-    )
+    return 0 < len(items) <= _LONGEST_SWITCH and (alike or not may_unroll or trace.strategy.exact)
 
 
 def _are_alike(arrays: Sequence[Array]) -> bool:

@@ -39,8 +39,9 @@ _MOST_UNROLLED_COPIES = 16
 _UNROLLED_ON_REQUEST = 256
 _LONGEST_UNROLLED = 10_000
 _LONGEST_RUN_AS_PYTHON = 2_000
-_MOST_PYTHON_ITERATIONS = 50_000
+_MOST_PYTHON_ITERATIONS = 8_000
 """In one trace. Past that, native code is quicker than tracing even once."""
+_MOST_PYTHON_ITERATIONS_ON_REQUEST = 50_000
 
 
 def convert_for(
@@ -58,6 +59,13 @@ def for_each(
         for_each_option(iterable, lambda option: for_each(option, body, variables, stop), variables)
     elif not (hasattr(type(iterable), "push") and iterable.push(body, variables, stop)):
         _ForLoop(current_trace(), body, variables, stop).run(iterable)
+
+
+def _may_probe(trace: Trace) -> bool:
+    if trace.python_iterations < _MOST_PYTHON_ITERATIONS:
+        return True
+    trace.rolled_short_loop = True
+    return trace.strategy.unroll and trace.python_iterations < _MOST_PYTHON_ITERATIONS_ON_REQUEST
 
 
 def _probe(trace: Trace, iteration: Lazy, variables: Variables) -> Truth | None:
@@ -180,11 +188,7 @@ class _ForLoop:
         if not isinstance(extent, int | None) or (extent or 0) > _LONGEST_RUN_AS_PYTHON:
             return source
         require_unchanged = source.watch()
-        while (
-            done != extent
-            and self.going is True
-            and self.trace.python_iterations < _MOST_PYTHON_ITERATIONS
-        ):
+        while done != extent and self.going is True and _may_probe(self.trace):
             going = _probe(self.trace, lambda: self._iteration(source.item(done)), self.variables)  # noqa: B023
             if going is None:
                 break
@@ -286,11 +290,7 @@ def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:
 def _repeat(going: Truth, iteration: Lazy, variables: Variables, site: Hashable) -> None:
     """`iteration` returns whether to go on."""
     trace, done = current_trace(), 0
-    while (
-        going is True
-        and done < _LONGEST_RUN_AS_PYTHON
-        and trace.python_iterations < _MOST_PYTHON_ITERATIONS
-    ):
+    while going is True and done < _LONGEST_RUN_AS_PYTHON and _may_probe(trace):
         result = _probe(trace, iteration, variables)
         if result is None:
             break

@@ -35,7 +35,8 @@ def adopt_rows(table: list[Any]) -> None:
     """Make a table of a list whose rows are new, and have no other names."""
     trace = current_trace()
     if not rows.has_rows(table) and not trace.strategy.tables:
-        trace.possible_tables.add(id(table))
+        if any(type(row) is list and row for row in table):
+            trace.possible_tables.add(id(table))
         return
     packed = lists.as_rows(table)
     if packed is not None and _cell_form(packed) is not None:
