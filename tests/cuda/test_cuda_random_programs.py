@@ -2,7 +2,7 @@
 
 import pytest
 from lowering.random_programs import random_program
-from real_code.test_programs import KNOWN_REFUSALS, PROGRAMS, assert_program_agrees
+from real_code.test_programs import PROGRAMS, assert_program_agrees
 
 from tostatic.kernels import cuda
 from tostatic.kernels.cuda import fission, launches, products, scans, scatters, splitting, teams
@@ -43,7 +43,7 @@ def test_every_mapping_agrees_with_the_reference(gpu, monkeypatch, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in KNOWN_REFUSALS])
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_real_code(gpu, monkeypatch, name):
     move_thresholds(monkeypatch, list(PROGRAMS).index(name))
     assert_program_agrees(name, "cuda")
