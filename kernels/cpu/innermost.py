@@ -197,8 +197,10 @@ def _guess(index: Index) -> int:
     """The value with a usual size for each symbol, and counters half way."""
     while not isinstance(index, int):
         latest: Symbol = max(index.symbols, key=lambda symbol: symbol.order)
-        known = latest.upper is not None and not at_least(latest.upper, 2 * _GUESSED_SIZE)
-        index = substitute(index, {latest: latest.upper // 2 if known else _GUESSED_SIZE})
+        upper = latest.upper
+        if upper is None or at_least(upper, 2 * _GUESSED_SIZE):
+            upper = 2 * _GUESSED_SIZE
+        index = substitute(index, {latest: upper // 2})
     return index
 
 

@@ -92,7 +92,7 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
         members = np.sort(members)
         # With an item after the last, every place can be read, even among no members.
         places = places_among(members, values)
-        padded = np.concatenate([members, make(np.zeros, 1, members.dtype)])
+        padded: Any = np.concatenate([members, make(np.zeros, 1, members.dtype)])
         found = (gathered(padded, places) == values) & (places < members.shape[0])
     return operand(~found if flag(invert, "`invert`") else found).copy()
 
