@@ -37,7 +37,13 @@ from .rewriting import (
     replace_atoms,
     written_in,
 )
-from .versions import either, is_positive, skipping_masked_blocks, with_moderate_operands
+from .versions import (
+    either,
+    is_positive,
+    skipping_masked_blocks,
+    with_moderate_operands,
+    with_short_rows_apart,
+)
 
 _SHORTEST = 16
 _GUESSED_SIZE = 512
@@ -46,6 +52,10 @@ _Rule = Callable[[Loop], list[Statement]]
 
 def prepare_innermost_loops(statements: Sequence[Statement]) -> list[Statement]:
     statements = _applied(in_phases, statements, also_ordered=True)
+    statements = [
+        replace(x, body=_applied(with_short_rows_apart, x.body)) if isinstance(x, Loop) else x
+        for x in statements
+    ]
     rules = _with_edges_apart, _with_quotients_first, skipping_masked_blocks, with_moderate_operands
     for rule in (*rules, _hoisted, _with_vector_forms):
         statements = _applied(rule, statements)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tostatic.kernels.index import Atom, Compound, Index, atoms, stride_of
+from tostatic.kernels.index import Atom, Compound, Index, at_least, atoms, minimum, stride_of
 from tostatic.kernels.ir import (
     Apply,
     Assign,
@@ -36,6 +36,7 @@ from .rewriting import (
     bind,
     defined_in,
     has_loops,
+    new_axis,
     results_of,
     without_dead_code,
 )
@@ -46,6 +47,7 @@ _FALSE, _TRUE = Constant.of(False, _BOOL), Constant.of(True, _BOOL)
 _OR = ScalarFunction("logical_or", (_BOOL, _BOOL), _BOOL, "({0} | {1})")
 
 _MASKED_BLOCK, _MODERATE_BLOCK = 32, 256
+_SHORT_ROW, _CHEAP_ITEM = 12, 32
 _SMALLEST_SAVING = 4
 """Skipping a block must save so many times the work of testing it."""
 _BRANCHING = re.compile(
@@ -98,6 +100,20 @@ def without_stretching(kernel: Loop) -> list[Statement]:
     code = " & ".join(f"{{{number}}}" for number in range(len(tests)))
     usual = compute(code, _BOOL, *tests, into=statements)
     return statements + either(usual, kernel, bind(kernel, {}, factors), kernel)
+
+
+def with_short_rows_apart(row: Loop) -> list[Statement]:
+    """Filling and folding a vector costs more than reducing a few cheap items one by one."""
+    (axis, *others), kinds = row.axes, {x.target.dtype.kind for x in row.reductions}
+    if others or "f" not in kinds or isinstance(axis.extent, int):
+        return [row]
+    if at_least(_MODERATE_BLOCK, axis.extent) or work_of_one_item(row) > _CHEAP_ITEM:
+        return [row]
+    few = new_axis(minimum(axis.extent, _SHORT_ROW))
+    short = replace(bind(row, {axis.counter: few.counter}), axes=[few], ordered=True)
+    statements: list[Statement] = []
+    statements += either(is_positive(axis.extent - _SHORT_ROW, statements), row, row, short)
+    return statements
 
 
 def _flag_loop(block: Loop, tests: Sequence[Statement], flag: Local) -> Loop | None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from tostatic.kernels.index import product
+from tostatic.kernels.index import at_least, product
 from tostatic.kernels.ir import Buffer, Region
 from tostatic.runtime.ir.program import INT64, Block, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
@@ -145,7 +145,13 @@ class _Placement:
             if not operand.shape:
                 continue
             if position == 0 and not isinstance(op.primitive, Elementwise):
-                self._demands[operand].update({(op, key): x for key, x in demands.items()})
+                repeats = 2 if _may_repeat_items(op) else 1
+                self._demands[operand].update(
+                    {
+                        (op, key): _Demand(repeats * x.elements, x.loops)
+                        for key, x in demands.items()
+                    }
+                )
             else:
                 self._demands[operand].update(demands)
 
@@ -158,6 +164,16 @@ class _Placement:
             return True
         memory = Region(Buffer(base.name, base.dtype, "arena"), base.shape)
         return as_region(Element(memory, view.attributes["map"]), output.shape) is not None
+
+
+def _may_repeat_items(op: Operation) -> bool:
+    """Whether it is a gather whose size, for all that is known, far exceeds that of its source."""
+    source, result = product(op.inputs[0].shape), product(op.outputs[0].shape)
+    return (
+        op.primitive is structure.gather
+        and not isinstance(result, int)
+        and not at_least(source, result)
+    )
 
 
 def _pass_of(op: Operation, block: Block) -> Hashable:

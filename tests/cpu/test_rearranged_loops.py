@@ -183,3 +183,15 @@ def test_kernels_that_differ_only_in_coefficients_are_compiled_once():
         return np.sqrt(x * 9 + x.max())
 
     assert cpu.render(schedule_that_agrees(steps, (noise(500),))).count("int kernel_") == 3
+
+
+def test_rows_that_turn_out_to_be_short():
+    def nearest(x, centres):
+        squares = ((x[:, None] - centres) ** 2).sum(2)
+        return squares, squares.argmin(1), squares.max(1)
+
+    calls = [
+        (noise(9, n), 1 / noise(k, n)) for n, k in ((0, 1), (3, 12), (12, 13), (13, 2), (300, 40))
+    ]
+    calls[1][1][4] = np.nan
+    schedule_that_agrees(nearest, *calls, spec=any_size(*calls[0]), rtol=1e-14)

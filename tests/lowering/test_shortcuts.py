@@ -147,3 +147,11 @@ def test_scalar_loops_over_arrays_that_change_places_become_kernels():
     for spec in (None, any_size(noise(40))):
         schedule = schedule_that_agrees(relax, (noise(40),), spec=spec, interpret=True)
         assert spec or len(kernels(schedule)) == 3
+
+
+def test_what_an_unknown_number_of_subscripts_read_is_computed_first():
+    arguments = noise(5), np.arange(40) % 5
+    schedule = schedule_that_agrees(
+        lambda x, picks: np.sqrt(x)[picks], arguments, spec=any_size(*arguments), interpret=True
+    )
+    assert "sqrt" not in applied(kernels(schedule)[-1].body)
