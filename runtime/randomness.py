@@ -45,7 +45,7 @@ def _restart(seed: int) -> None:
 def _draw(name: str, method: Callable[..., Any], shape: Any, dtype: Any, *settings: Any) -> Any:
     """What `method(generator, shape, *settings)` gives."""
     dtype = np.dtype(dtype)
-    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0)
+    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0) > 0
     shape = unwrapped(tuple(shape) if is_sequence else (shape,), Tensor._untracked)
     arguments, rank = (*shape, *unwrapped(settings, Tensor._untracked)), len(shape)
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import exchange, places
-from .authoring.programs import eagerly
 from .errors import TranslationError
 from .places import CPUPlace, CUDAPlace
 from .staging.stage import Stage, active_stage, current_stage
@@ -373,39 +372,6 @@ class Tensor:
         def __neg__(self) -> Tensor: ...
         def __abs__(self) -> Tensor: ...
         def __invert__(self) -> Tensor: ...
-
-
-class Parameter(Tensor):
-    """A leaf that a Layer owns and an optimizer updates. It keeps the array that it is given."""
-
-    __slots__ = ()
-
-    def __init__(self, data: Any) -> None:
-        with eagerly():
-            if not hasattr(data, "dtype") or isinstance(data, np.generic):
-                data = Tensor(data)
-            self._data = data.detach()._data if isinstance(data, Tensor) else data
-            self._grad = self._track = None
-            self.stop_gradient = False
-
-    def _state(self) -> Any:
-        """Its entry in a `state_dict`."""
-        return self
-
-    def _load_state(self, value: Any) -> None:
-        self.set_value(value)
-
-    def _move(self, place: CPUPlace | CUDAPlace) -> None:
-        move(self, place)
-
-
-def move(tensor: Tensor, place: CPUPlace | CUDAPlace) -> None:
-    """Give a leaf or a buffer new memory at `place`, keeping its identity."""
-    if tensor.place != place:
-        stops = tensor.stop_gradient
-        tensor._data, tensor._track = places.moved_to(tensor._data, place), None
-        tensor.stop_gradient = stops
-        tensor._grad = None if tensor._grad is None else tensor._grad.to(place)
 
 
 def _restore(kind: type[Tensor], data: Any, is_leaf: bool, gradient: Any) -> Tensor:

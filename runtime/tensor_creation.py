@@ -154,8 +154,8 @@ def uniform(shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0) 
 
 def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None) -> Tensor:
     """Draws from the integers in [low, high), or without `high`, from those in [0, low)."""
-    bounds = (0, low) if high is None else (low, high)
-    return Tensor._wrap(randomness.integers(*bounds, shape, _or(dtype, "int64")))
+    low, high = (0, low) if high is None else (low, high)
+    return Tensor._wrap(randomness.integers(low, high, shape, _or(dtype, "int64")))
 
 
 def randperm(n: Any, dtype: Any = "int64") -> Tensor:

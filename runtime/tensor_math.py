@@ -296,7 +296,7 @@ def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
     """Equal elements keep their order, in either direction."""
     if not descending:
         return computed(np.argsort, x, axis, kind="stable")
-    return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis), axis)
+    return computed(np.subtract, x.shape[axis] - 1, flip(argsort(flip(x, axis), axis), axis))
 
 
 def sort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:

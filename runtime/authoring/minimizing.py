@@ -69,7 +69,9 @@ def minimize(
             for parameter, each in versions.items():
                 shares = [found[version] for version in each if version in found]
                 step = _Step(optimizer, program, parameter, Scalar(rate, weak=True))
-                gradient = step.sparse(sparse_step) if parameter.table else step.dense(shares)
+                if parameter.table:
+                    step.sparse(sparse_step)
+                gradient = None if parameter.table else step.dense(shares)
                 pairs.append((variable_named(program, parameter.name), gradient))
     added = block.ops[block.ops.index(forward[0]) + 1 if forward else 0 :]
     for op in added:
@@ -115,12 +117,14 @@ class _Step:
         self._optimizer, self._program = optimizer, program
         self._parameter, self._rate = parameter, rate
 
-    def dense(self, shares: Sequence[Variable]) -> Array:
+    def dense(self, shares: Sequence[Variable]) -> Any:
         parameter, stage = self._parameter, stage_of(self._program)
         values = Array(input_named(stage, parameter).storage, View.whole(parameter.shape))
         emit = functools.partial(stage.emit, elementwise.add)
-        total = functools.reduce(emit, shares) if shares else np.zeros_like(values).read()
-        gradient, state = Array.new(total), self._state(parameter.shape, parameter.dtype)
+        gradient: Any = (
+            Array.new(functools.reduce(emit, shares)) if shares else np.zeros_like(values)
+        )
+        state = self._state(parameter.shape, parameter.dtype)
         following, new_state = self._optimizer._update(values, gradient, state, self._rate)
         for old, new in zip((values, *state), (following, *new_state), strict=True):
             old[...] = new

@@ -301,7 +301,7 @@ def resolve(program: Program, given: Any, role: str) -> Any:
     if not isinstance(given, Staged | NamedTable | Variable):
         raise TypeError(f"{role} is a variable or its name, not {type(given).__name__}")
     name = given.name
-    original = given
+    original: Any = given
     if not isinstance(given, Variable):
         original = given.stage.builder.program.global_block().defined[name]
     found = counterpart(original, program.global_block().defined)

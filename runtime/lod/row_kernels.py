@@ -68,7 +68,7 @@ def spread_rows(matrix: Any, starts: Any, ends: Any, count: int) -> Any:
 
 def _kernel(make: Callable[..., ir.Schedule], matrix: Any, *options: Any) -> Any:
     """None if it would run on the host, and there is no C compiler."""
-    device = cuda.default_device() if is_on_device(matrix) else None
+    device: Any = cuda.default_device() if is_on_device(matrix) else None
     return _loaded(make, device, matrix.dtype, matrix.shape[1], *options)
 
 

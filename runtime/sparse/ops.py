@@ -36,7 +36,7 @@ def call(op: HostOp, *arguments: Any, **settings: Any) -> Sequence[Any]:
     stage = current_stage()
     inputs = [functions.as_array(argument).read() for argument in arguments]
     sizes = [stage.builder.size()] if op.counts else []
-    types = function.result_types([variable.type for variable in inputs], (*sizes, 0)[0])
+    types = function.result_types([variable.type for variable in inputs], sizes[0] if sizes else 0)
     results = [stage.builder.variable(type) for type in types[op.counts :]]
     stage.host(function, inputs, [*sizes, *results])
     return [Array.new(result) for result in results]
@@ -84,7 +84,7 @@ def _typed(inputs: Sequence[Type], rows: Sequence[Type] = (), **settings: Any) -
 
 def _table(handle: Any, width: int, dtype: str, **others: Any) -> Table:
     table = Table.of(handle)
-    if (table.width, table.dtype) != (width, dtype):
+    if table.width != width or table.dtype != dtype:
         raise ValueError(
             f"the op is for rows of {dtype}[{width}], not {table.dtype}[{table.width}]"
         )

@@ -13,11 +13,12 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import require
 from tostatic.runtime.ir.named_functions import HostOp
 from tostatic.runtime.lod.tensor import data_of
+from tostatic.runtime.parameter import Parameter
 from tostatic.runtime.staging.stage import active_stage, current_stage
 from tostatic.runtime.staging.values import Staged
 from tostatic.runtime.tape.mode import mode
 from tostatic.runtime.tape.recording import record
-from tostatic.runtime.tensor import Parameter, Tensor, apply, staged_tape
+from tostatic.runtime.tensor import Tensor, apply, staged_tape
 
 from . import ops
 from .lookups import TableReference, id_vector, lookup_settings
@@ -91,7 +92,7 @@ class SparseParameter(Parameter):
     def _reference(self) -> TableReference:
         handle = self._handle
         if active_stage() is not None and not isinstance(handle, Staged):
-            handle = staged_tape().canonical(self)._handle  # type: ignore[attr-defined]
+            handle = staged_tape().canonical(self)._handle
         return TableReference(handle, int(self._data.shape[1]), self._data.dtype)
 
     def _rows(self, ids: Any, padding_idx: int | None) -> Any:

@@ -22,7 +22,7 @@ _warned: dict[Any, Any] = {}
 
 
 def note(track: Track | None, caller: FrameType) -> None:
-    node = track and track.node
+    node = None if track is None else track.node
     can_flow = node is not None and (isinstance(node, Leaf) or node.backward is not None)
     is_assertion = str(caller.f_globals.get("__name__")).startswith("numpy.testing")
     if can_flow and mode.recording and not is_assertion:

@@ -42,11 +42,12 @@ def run(
     """
     values = [*inputs, *cotangents.values()]
     on_device = is_on_device(values[-1])
+    kinds: Any = [(type(x), getattr(x, "dtype", None), getattr(x, "shape", ())) for x in inputs]
     runner, needed, found = _compiled(
         call,
         sources,
         written,
-        tuple([(type(x), getattr(x, "dtype", None), getattr(x, "shape", ())) for x in inputs]),
+        tuple(kinds),
         tuple([(result, each.shape) for result, each in cotangents.items()]),
         on_device,
     )

@@ -58,7 +58,7 @@ def owner_of(array: Any) -> Any:
 def memory_of(array: Any) -> Memory:
     owner = owner_of(array)
     reference = Memory.table.get(id(owner))
-    memory = reference and reference()
+    memory = None if reference is None else reference()
     if memory is None:
         memory = Memory(owner)
         Memory.table[id(owner)] = weakref.ref(memory)
@@ -67,7 +67,7 @@ def memory_of(array: Any) -> Memory:
 
 def before_write(array: Any) -> None:
     reference = Memory.table.get(id(owner_of(array)))
-    memory = reference and reference()
+    memory = None if reference is None else reference()
     if memory is not None:
         memory.version += 1
         memory.copy_saved()

@@ -185,7 +185,7 @@ class _Step:
         for result, (_, target) in enumerate(written, len(fresh)):
             target._own_track().overwrite(target._data, node, result)
 
-    def _backward(self, cotangents: list[Any]) -> Sequence[Any]:
+    def _backward(self, cotangents: list[Any]) -> Any:
         if self._conversion is not None:
             conversions.warn(self._conversion)
         given = {k: x for k, x in zip(self._results, cotangents, strict=True) if x is not None}

@@ -9,6 +9,7 @@ import numpy as np
 from tostatic.runtime import randomness
 from tostatic.runtime.authoring.programs import eagerly
 from tostatic.runtime.lod.tensor import LoDTensor
+from tostatic.runtime.parameter import Parameter
 from tostatic.runtime.sparse.lookups import (
     int64,
     is_ragged,
@@ -16,7 +17,6 @@ from tostatic.runtime.sparse.lookups import (
     require_one_id_per_row,
 )
 from tostatic.runtime.sparse.parameters import SparseParameter, TableParameter, checked_ids
-from tostatic.runtime.tensor import Parameter
 
 from .layer import Layer
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from tostatic.runtime import randomness
 from tostatic.runtime.authoring.programs import eagerly
+from tostatic.runtime.parameter import Parameter, move
 from tostatic.runtime.places import CPUPlace, CUDAPlace, require_place
 from tostatic.runtime.sparse.selected_rows import SelectedRows, require_same_rows
-from tostatic.runtime.tensor import Parameter, Tensor, move
+from tostatic.runtime.tensor import Tensor
 from tostatic.translator.distinct import first_of_each
 from tostatic.translator.static_function import StaticFunction
 

@@ -230,7 +230,7 @@ class Boundary:
     def _run_backward(
         self,
         saved: dict[str, Any],
-        zeros: list[Callable[[], Any]],
+        zeros: Sequence[Callable[[], Any]],
         reaches: list[list[bool]],
         cotangents: list[Any],
     ) -> list[Any]:
