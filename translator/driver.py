@@ -22,6 +22,7 @@ from .tracing.guards import ARGUMENTS, KEYWORDS
 from .tracing.inputs import History, OverlapFound, SharedMemory
 from .tracing.ownership import is_user_function
 from .tracing.regions import run_to_the_end
+from .tracing.rows import MixedItemsError
 from .tracing.trace import LimitError, Retry, Strategy, Trace
 
 T = TypeVar("T")
@@ -117,6 +118,8 @@ def trace_call(
                 strategy, clearest = Strategy(packs_lists=False), None
             elif trace.inputs.has_optional and not strategy.specialize:
                 strategy = replace(strategy, specialize=True)
+            elif isinstance(clearest, MixedItemsError) and not strategy.holds_items:
+                strategy = replace(strategy, holds_items=True, unroll=False, specialize=False)
             elif strategy.hashed:
                 # A dict that never gains a key can do without a hash table.
                 strategy = Strategy(hashed=None, packs_lists=strategy.packs_lists)

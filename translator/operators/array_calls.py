@@ -16,18 +16,20 @@ from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Staged
 from tostatic.runtime.tensor import Tensor
-from tostatic.translator.tracing import rows
+from tostatic.translator.tracing import forms, held, rows
 from tostatic.translator.tracing.branches import unless_none
 from tostatic.translator.tracing.devices import is_cupy_function
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.ownership import is_library_module
+from tostatic.translator.tracing.records import Records
 from tostatic.translator.tracing.trace import current_trace
 
-from .protocols import adopt, require_understood, user_method
+from .protocols import adopt, concretely, require_understood, user_method
 from .ranges import StagedRange
 
 _MOST_ROWS_EXPANDED = 8
+_JOINERS = (np.concatenate, np.hstack, np.vstack, np.column_stack)
 
 
 def array_operand(value: Any, tensors: bool = True) -> Any:
@@ -82,6 +84,11 @@ def _holds_tensor(value: Any) -> bool:
     )
 
 
+def _held_recipe(items: Any) -> held.HeldRecipe | None:
+    runs = (x for x in items if isinstance(x, Records)) if type(items) is list else ()
+    return next(filter(None, (forms.held_recipe(run.form) for run in runs)), None)
+
+
 def _override(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """What an argument's own `__array_ufunc__` or `__array_function__` makes of the call."""
     ufunc = getattr(function, "__self__", function)
@@ -112,6 +119,10 @@ def call_array_function(
     overridden = _override(function, args, kwargs)
     if overridden is not NotImplemented:
         return overridden
+    if any(function is each for each in _JOINERS) and args and (recipe := _held_recipe(args[0])):
+        options = {name: concretely(value, "this option") for name, value in kwargs.items()}
+        rest = concretely(tuple(args[1:]), "this option")
+        return held.joined(function, args[0], recipe, *rest, **options)
     # What does not dispatch on its arguments (`np.array`, `math.sin`) takes a Tensor's values.
     owner = getattr(function, "__self__", function)
     tensors = isinstance(owner, np.ufunc | type(np.sum))

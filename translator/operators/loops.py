@@ -331,6 +331,8 @@ def _unroll_while(
         going = iteration()
     else:
         raise reason
+    if isinstance(reason, rows.MixedItemsError) and not current_trace().strategy.holds_items:
+        raise Retry(holds_items=True)
     try:
         choose(
             going,

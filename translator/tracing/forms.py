@@ -21,6 +21,7 @@ from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array, Scalar
 from tostatic.translator.input_spec import is_supported
 
+from . import held
 from .markers import Marker
 from .parts import DeferredRecipe
 
@@ -97,6 +98,9 @@ class ListForm(Form):
 @dataclass(frozen=True, eq=False)
 class Choice(Form):
     options: tuple[Form, ...]
+
+
+_TICKET = ArrayForm(INT64, (), ())
 
 
 def equivalent(first: Any, second: Any) -> bool:
@@ -243,6 +247,8 @@ def row_form(forms: Sequence[Form]) -> Form | None:
 
     The numbers and arrays in it are stored in columns, so no size in it may vary.
     """
+    if held.is_allowed():
+        forms = [*map(_as_held, forms)]
     row: Form | None = _leaf_row(forms)
     if row is not None:
         return row
@@ -252,6 +258,29 @@ def row_form(forms: Sequence[Form]) -> Form | None:
         if count_options(row) > _MOST_KINDS_OF_ROW:
             return None
     return row if all(map(_fits_in_columns, walk(row))) else None
+
+
+def _as_held(form: Form) -> Form:
+    """With a ticket for each array and each list of numbers. The form itself, if it has none."""
+    if isinstance(form, Same) and form.by_parts is not None:
+        return _as_held(form.by_parts())
+    leaf, parts = widened(form), parts_of(form)
+    if isinstance(leaf, ArrayForm) and leaf.shape:
+        return Composite(held.HeldRecipe(leaf.dtype, len(leaf.shape)), (_TICKET,))
+    if isinstance(form, ListForm) and parts and isinstance(number := _leaf_row(parts), Number):
+        kind = "python" if number.weak else "numpy"
+        return Composite(held.HeldRecipe(number.dtype, 1, kind), (_TICKET,))
+    new = tuple(map(_as_held, parts))
+    if all(one is other for one, other in zip(new, parts, strict=True)):
+        return form
+    if isinstance(form, ListForm):
+        return replace(form, head=new) if form.tail is None else form
+    return Composite(form.recipe, new) if isinstance(form, Composite) else Choice(new)
+
+
+def held_recipe(form: Form) -> held.HeldRecipe | None:
+    recipe = form.recipe if isinstance(form, Composite) else None
+    return recipe if isinstance(recipe, held.HeldRecipe) else None
 
 
 def _by_value(form: Form) -> Form:

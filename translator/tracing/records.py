@@ -25,6 +25,7 @@ from tostatic.runtime.tensor import Tensor
 
 from . import forms, rows
 from .forms import NOTHING, ArrayForm, Choice, Composite, Form, ListForm, Number, Same
+from .held import HeldRecipe
 from .markers import UNDEFINED, Variant
 from .objects import is_plain_object
 from .parts import DeferredRecipe, ObjectRecipe, put_together, take_apart
@@ -144,6 +145,9 @@ def _staged_item(form: Form, cells: Iterator[Any]) -> Any:
     if isinstance(form, Choice):
         tag = next(cells).read()
         return Variant(tag, {k: _staged_item(x, cells) for k, x in enumerate(form.options)})
+    if held := forms.held_recipe(form):
+        array = held.fetch(next(cells))
+        return array if held.kind == "array" else _frozen([Rows(array, held.kind)])
     if isinstance(form, Composite):
         value = put_together(form.recipe, [_staged_item(part, cells) for part in form.parts])
         return _frozen(value) if isinstance(form.recipe, ObjectRecipe) else value
@@ -167,6 +171,8 @@ def _items_maker(form: Form, packer: Packer) -> ItemsMaker:
         return lambda columns, values: [*columns[0]]
     if isinstance(form, ArrayForm):
         return lambda columns, values: [row[...].copy() for row in columns[0]]
+    if held := forms.held_recipe(form):
+        return lambda columns, values: [*map(held.item, columns[0])]
     if not isinstance(form, Choice | Composite | ListForm):
         constant = packer.pack(form.value if isinstance(form, Same) else None)
         return lambda columns, values: [constant(values)] * len(columns[0])
@@ -203,6 +209,8 @@ def _as_array(form: Form, columns: Iterator[Array], axis: int) -> Array:
     """`axis` is how many axes of each column count items."""
     if isinstance(form, Leaf):
         return next(columns)
+    if (held := forms.held_recipe(form)) and axis == 1:
+        return held.stack(next(columns))
     fix = "give all its items the same type and shape"
     if isinstance(form, Choice) and all(isinstance(each, Number) for each in form.options):
         tags, *options = _take(columns, len(form.options) + 1)
@@ -299,6 +307,8 @@ class Packing:
                 self.arrays.append(value)
                 self._items.append(value.storage)
                 return [value]
+        if held := forms.held_recipe(form):
+            return [held.hold(self._held_contents(held, value))]
         if isinstance(form, ListForm) and isinstance(value, list):
             return self._list_cells(form, value)
         if isinstance(form, Composite) and (
@@ -311,6 +321,18 @@ class Packing:
                     _frozen(value)
                 return cells
         raise _Misfit
+
+    def _held_contents(self, held: HeldRecipe, value: Any) -> Array:
+        if held.kind != "array" and type(value) is list:
+            (column,) = self._columns(value, Number(held.dtype, held.kind == "python"))
+            _frozen(value)
+            return Array.new(column)
+        is_array = held.kind == "array" and isinstance(value, Array)
+        if not (is_array and (value.dtype, value.ndim) == (held.dtype, held.ndim)):
+            raise _Misfit
+        self.arrays.append(value)
+        self._items.append(value.storage)
+        return value  # type: ignore[no-any-return]
 
     def _each(self, parts: Sequence[Form], values: Sequence[Any]) -> list[Any]:
         if len(parts) != len(values):

@@ -23,8 +23,12 @@ from .forms import ArrayForm, Number
 from .trace import current_trace
 
 
+class MixedItemsError(TranslationError):
+    """Having the host hold the items may cure it."""
+
+
 def mixed_items_error() -> TranslationError:
-    return TranslationError(
+    return MixedItemsError(
         "this list grows or shrinks with the data, so its items must be alike: numbers, arrays of "
         "one shape, or tuples, dicts and lists of those",
         "pad the items to one shape, or write into an array made beforehand",

@@ -52,6 +52,8 @@ class Strategy:
     """`next` takes a generator over, which may then branch on the data, but not be used again."""
     loops_tails: bool = False
     """A function that returns a call of itself is traced as a loop."""
+    holds_items: bool = False
+    """The host holds the arrays in a list that grows with the data, so their sizes may differ."""
     following: frozenset[Hashable] = frozenset()
     """The bodies of `for` loops that change the list which they run over."""
     hashed: frozenset[Hashable] | None = frozenset()

@@ -27,7 +27,10 @@ class HashedCounter(hash_tables.HashedDict):
     def __getitem__(self, key: Any) -> Any:
         return self.get(key, 0)
 
-    def update(self, iterable: Any, /) -> None:
+    def update(self, iterable: Any = (), /, **counts: Any) -> None:
+        if counts:
+            self.update(iterable)
+            iterable = counts
         if not issubclass(python_type(iterable), dict):
             _count_elements(self, iterable)
             return
