@@ -123,6 +123,8 @@ def main():
     options = parser.parse_args()
 
     folder = model_folder(options.model)
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        parser.error(f"{options.model} has no {', '.join(missing)}")
     model, tokenizer = GPT2.from_folder(folder), load_tokenizer(folder)
     prompt = np.array(tokenizer.encode(options.prompt).ids or [model.end_of_text], np.int64)
     if len(prompt) >= model.context:
