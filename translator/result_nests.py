@@ -18,7 +18,8 @@ from tostatic.runtime.saving.nests import Choice, Collection, Each, Ragged, Slot
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
 from tostatic.runtime.tensor import Tensor
 
-from .operators.hash_tables import HashedDict, HashedSet
+from .operators.hash_sets import HashedSet
+from .operators.hash_tables import HashedDict
 from .operators.protocols import python_type
 from .tracing import forms, places, records, rows
 from .tracing.markers import Variant

@@ -286,7 +286,7 @@ class BoundStaticFunction(Transparent):
         self.__doc__ = function.__doc__
 
     @property
-    def __wrapped__(self) -> Any:  # type: ignore[override]
+    def __wrapped__(self) -> Any:
         return self.__func__.__wrapped__.__get__(self.__self__, type(self.__self__))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -192,3 +192,13 @@ def clusters(x):
 def test_a_list_chosen_by_the_data_grows_in_a_rolled_loop():
     agrees((np.sin(LONG * 9),))(clusters)("reference")
     assert len([*tostatic.to_static(clusters).get_program(LONG).global_block().walk()]) < 150
+
+
+@agrees((np.array([3.0, 1.0, 5.0, 5.0, 1.0]),), (np.arange(5.0),))
+def test_a_set_keeps_its_order_through_removals(x):
+    left, tour = {8 * k for k in range(1, 5)}, [0]
+    while left:
+        nearest = min(left, key=lambda k: abs(x[k // 8] - x[tour[-1] // 8]))
+        left.remove(nearest)
+        tour.append(nearest)
+    return tour

@@ -8,23 +8,20 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tostatic.runtime import functions
 from tostatic.runtime.errors import TranslationError, user_location
-from tostatic.runtime.functions.checks import refuse_unless
-from tostatic.runtime.ir.program import INT64
-from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.packing import Maker, Packer
 from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.ownership import traced_class
-from tostatic.translator.tracing.places import Attribute, own_attribute_names
+from tostatic.translator.tracing.places import own_attribute_names
 from tostatic.translator.tracing.regions import Accumulator
 from tostatic.translator.tracing.trace import current_trace
 
@@ -70,7 +67,7 @@ def _fraction(key: Any, seed: Any = 0.0) -> Any:
         return dispatch(_fraction, key, seed)
     if isinstance(key, tuple):
         return functools.reduce(lambda so_far, part: _fraction(part, so_far), key, seed)
-    if isinstance(key, Array | list | dict | set | _HashTable):
+    if isinstance(key, Array | list | dict | set | HashTable):
         raise TypeError(f"unhashable type: {python_type(key).__name__!r}")
     if key is None or isinstance(key, str):
         return seed
@@ -87,11 +84,11 @@ def _length(items: list[Any]) -> Any:
     return from_index(rows.length(items))
 
 
-def _at(items: list[Any], position: Any) -> Any:
+def item_at(items: list[Any], position: Any) -> Any:
     return lists.get_item(items, to_index(position))
 
 
-def _append(items: list[Any], item: Any) -> None:
+def append_to(items: list[Any], item: Any) -> None:
     current_trace().change(items)
     items.append(item)
 
@@ -113,7 +110,7 @@ def _refusing(use: str) -> Callable[..., NoReturn]:
 
 
 @traced_class
-class _HashTable:
+class HashTable:
     """The keys are in the order of their insertion. A chain of positions ends at -1."""
 
     __slots__ = ("_heads", "_keys", "_links")
@@ -131,31 +128,31 @@ class _HashTable:
     def _find(self, key: Any) -> Any:
         from .arithmetic import binary
 
-        position = Accumulator(_at(self._heads, self._bucket(key)))
+        position = Accumulator(item_at(self._heads, self._bucket(key)))
 
         def differs() -> Any:
-            return convert_not(binary("eq", _at(self._keys, position.value), key))
+            return convert_not(binary("eq", item_at(self._keys, position.value), key))
 
         convert_while(
             lambda: convert_all(position.value >= 0, differs),
-            lambda: position.set(_at(self._links, position.value)),
+            lambda: position.set(item_at(self._links, position.value)),
         )
         return position.value
 
     def _link(self, position: Any, key: Any) -> None:
         bucket = to_index(self._bucket(key))
-        _append(self._links, _at(self._heads, from_index(bucket)))
+        append_to(self._links, item_at(self._heads, from_index(bucket)))
         lists.set_item(self._heads, bucket, position)
 
     def _relink(self) -> None:
         count = _length(self._keys)
         lists.replace(self._heads, [_no_entries(4 * count + _FIRST_SIZE)])
         lists.replace(self._links, [_no_entries(0)])
-        convert_for(make_range(count), lambda k: self._link(k, _at(self._keys, k)))
+        convert_for(make_range(count), lambda k: self._link(k, item_at(self._keys, k)))
 
     def _add_key(self, key: Any) -> None:
         count = _length(self._keys)
-        _append(self._keys, key)
+        append_to(self._keys, key)
         choose(count < _length(self._heads), lambda: self._link(count, key), self._relink)
 
     def _remove_at(self, position: Any) -> None:
@@ -188,172 +185,17 @@ class _HashTable:
 
 
 for _name in "eq ne lt le gt ge or ror ior and rand iand sub rsub isub xor rxor ixor".split():
-    setattr(_HashTable, f"__{_name}__", _refusing("this operator"))
+    setattr(HashTable, f"__{_name}__", _refusing("this operator"))
 for _name in ("str", "repr", "format"):
-    setattr(_HashTable, f"__{_name}__", _refusing("its text"))
+    setattr(HashTable, f"__{_name}__", _refusing("its text"))
 
 
-def _raise(error: Exception) -> NoReturn:
+def throw(error: Exception) -> NoReturn:
     raise error
 
 
 @traced_class
-class HashedSet(_HashTable):
-    __slots__ = ("_is_replayable",)
-    stands_for = set
-
-    def __init__(self, members: Iterable[Any] = ()) -> None:
-        super().__init__()
-        self._is_replayable: Any = not members
-        """Whether Python's own set was made just by adding these members, one by one."""
-        for member in members:
-            self.add(member)
-
-    def __iter__(self) -> Any:
-        from .calls import convert_call
-        from .comprehensions import collect, mapped
-
-        refuse_unless(
-            self._is_replayable
-            if type(self._is_replayable) is bool
-            else self._is_replayable.read(),
-            "the order of a set with members from the data is known only if it was made by `add`",
-            "loop over `sorted(members)`",
-        )
-        result = Result(INT64, (rows.length(self._keys),))
-        (order,) = call_on_host("set_order", _order_in_a_set, (self._keys,), {}, [result])
-        members = collect("list", mapped(order, lambda position: _at(self._keys, position)))
-        return convert_call(iter)(members)
-
-    def _forget_order(self) -> None:
-        trace = current_trace()
-        trace.write(Attribute(self, "_is_replayable", trace.birth(self)), False)
-
-    def _remove_at(self, position: Any) -> None:
-        self._forget_order()
-        super()._remove_at(position)
-
-    def _select(self, other: Any, wanted: bool) -> HashedSet:
-        """The members for which `member in other` is as `wanted`."""
-        chosen, other = HashedSet(), _as_hashed(other)
-        chosen._forget_order()
-
-        def visit(member: Any) -> None:
-            choose((other._find(member) >= 0) == wanted, lambda: chosen.add(member), lambda: None)
-
-        convert_for(self.members(), visit)
-        return chosen
-
-    def intersection(self, other: Any, /) -> HashedSet:
-        return self._select(other, True)
-
-    def difference(self, other: Any, /) -> HashedSet:
-        return self._select(other, False)
-
-    def union(self, *others: Any) -> Any:
-        joined = self.copy()
-        joined._forget_order()
-        joined.update(*others)
-        return joined
-
-    def symmetric_difference(self, other: Any, /) -> Any:
-        other = _as_hashed(other)
-        return self.difference(other).union(other.difference(self))
-
-    def issubset(self, other: Any, /) -> Any:
-        return self.difference(other).__len__() == 0
-
-    def issuperset(self, other: Any, /) -> Any:
-        return _as_hashed(other).issubset(self)
-
-    def isdisjoint(self, other: Any, /) -> Any:
-        return self.intersection(other).__len__() == 0
-
-    def _equals(self, other: HashedSet) -> Any:
-        return convert_all(self.__len__() == other.__len__(), lambda: self.issubset(other))
-
-    def __ior__(self, other: Any) -> Any:
-        if not issubclass(python_type(other), set | frozenset):
-            return NotImplemented
-        self.update(other)
-        return self
-
-    def copy(self) -> Any:
-        made = super().copy()
-        made._forget_order()
-        return made
-
-    __copy__ = copy
-
-    def members(self) -> Any:
-        return adopt([*self._keys])
-
-    def add(self, key: Any, /) -> None:
-        self._branch(key, lambda position: None, lambda: self._add_key(key))
-
-    def update(self, *iterables: Any) -> None:
-        for iterable in iterables:
-            if issubclass(python_type(iterable), set | frozenset | dict):
-                self._forget_order()  # Python makes room for all of these at once
-            convert_for(in_any_order(iterable), functools.partial(dispatch, self.add))
-
-    def discard(self, key: Any, /) -> None:
-        self._branch(key, self._remove_at, lambda: None)
-
-    def remove(self, key: Any, /) -> None:
-        self._branch(key, self._remove_at, lambda: _raise(KeyError(key)))
-
-    def maker(self, packer: Packer) -> Maker:
-        keys = packer.list(self._keys)
-        return lambda values: set(keys(values))
-
-
-def in_any_order(iterable: Any) -> Any:
-    return iterable.members() if type(iterable) is HashedSet else iterable
-
-
-def _as_hashed(members: Any) -> HashedSet:
-    if type(members) is HashedSet:
-        return members
-    made = HashedSet()
-    made.update(members)
-    return made
-
-
-def _order_in_a_set(members: list[Any]) -> tuple[Any]:
-    positions = {member: position for position, member in enumerate(members)}
-    return (np.array([positions[member] for member in set(members)], np.int64),)
-
-
-def _set_operator(method: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
-    def operate(self: HashedSet, other: Any) -> Any:
-        if not issubclass(python_type(other), set | frozenset):
-            return NotImplemented
-        other = _as_hashed(other)
-        return method(other, self) if is_reflected else method(self, other)
-
-    return operate
-
-
-for _name, _method in (
-    ("and", HashedSet.intersection),
-    ("or", HashedSet.union),
-    ("sub", HashedSet.difference),
-    ("xor", HashedSet.symmetric_difference),
-):
-    setattr(HashedSet, f"__{_name}__", _set_operator(_method))
-    setattr(HashedSet, f"__r{_name}__", _set_operator(_method, is_reflected=True))
-for _name, _test in (
-    ("eq", HashedSet._equals),
-    ("ne", lambda first, second: convert_not(first._equals(second))),
-    ("le", HashedSet.issubset),
-    ("ge", HashedSet.issuperset),
-):
-    setattr(HashedSet, f"__{_name}__", _set_operator(_test))
-
-
-@traced_class
-class HashedDict(_HashTable):
+class HashedDict(HashTable):
     __slots__ = ("_values", "default_factory")
     stands_for: type = dict
 
@@ -365,18 +207,18 @@ class HashedDict(_HashTable):
             self[key] = value
 
     def _add(self, key: Any, value: Any) -> Any:
-        _append(self._values, value)
+        append_to(self._values, value)
         self._add_key(key)
         return value
 
     def _value(self, key: Any, missing: Callable[[], Any]) -> Any:
-        return self._branch(key, lambda position: _at(self._values, position), missing)
+        return self._branch(key, lambda position: item_at(self._values, position), missing)
 
     def __getitem__(self, key: Any) -> Any:
         from .calls import convert_call
 
         if self.default_factory is None:
-            return self._value(key, lambda: _raise(KeyError(key)))
+            return self._value(key, lambda: throw(KeyError(key)))
         return self._value(key, lambda: self._add(key, convert_call(self.default_factory)()))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -405,7 +247,7 @@ class HashedDict(_HashTable):
             return lists.pop(self._values, to_index(position))
 
         missing = default is _MISSING
-        return self._branch(key, take, lambda: _raise(KeyError(key)) if missing else default)
+        return self._branch(key, take, lambda: throw(KeyError(key)) if missing else default)
 
     def update(self, source: Any = (), /, **entries: Any) -> None:
         from .calls import convert_call
@@ -427,7 +269,7 @@ class HashedDict(_HashTable):
         pairs = adopt([])
         convert_for(
             make_range(_length(self._keys)),
-            lambda k: _append(pairs, (_at(self._keys, k), _at(self._values, k))),
+            lambda k: append_to(pairs, (item_at(self._keys, k), item_at(self._values, k))),
         )
         return _View(self, pairs)
 
@@ -478,7 +320,6 @@ class _View:
 
 
 STAND_INS: dict[type, Callable[[Any], Any]] = {
-    set: HashedSet,
     dict: HashedDict,
     collections.defaultdict: HashedDefaultDict,
 }

@@ -23,7 +23,7 @@ from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
-from .. import hash_tables, list_methods
+from .. import hash_sets, list_methods
 from ..arithmetic import binary
 from ..calls import convert_call
 from ..comprehensions import Accumulator, collect, mapped
@@ -61,7 +61,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
         raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
     if type(iterable) in (list, tuple) and not is_late((iterable, start)):
         return adopt(sum(iterable, start))
-    return _fold(functools.partial(binary, "add"), hash_tables.in_any_order(iterable), start)
+    return _fold(functools.partial(binary, "add"), hash_sets.in_any_order(iterable), start)
 
 
 @handles(math.prod)
@@ -126,7 +126,7 @@ def _extreme(name: str, /, *args: Any, key: Any = None, default: Any = _EMPTY) -
 
     items = args[0] if len(args) == 1 else args
     if key is None:
-        return _or_else(_fold(better, hash_tables.in_any_order(items)), empty)
+        return _or_else(_fold(better, hash_sets.in_any_order(items)), empty)
     best = _fold(better_pair, mapped(items, lambda item: (convert_call(key)(item), item)))
     return dispatch(lambda pair: empty() if pair is _EMPTY else pair[1], best)
 
@@ -140,7 +140,7 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> A
     from .containers import to_list
 
     if key is None:
-        iterable = hash_tables.in_any_order(iterable)
+        iterable = hash_sets.in_any_order(iterable)
     items, reverse = to_list(iterable), bool(concretely(reverse, "`reverse`"))
     keys = items if key is None else collect("list", mapped(items, convert_call(key)))
     if (rows.has_rows(keys) or len(keys) > _LONGEST_SORTING_NETWORK) and is_late(keys):

@@ -116,7 +116,7 @@ def _wrappers(callee: Any) -> Handler | None:
     if isinstance(callee, operator.methodcaller):
         reduced: Any = callee.__reduce__()
         make, args = reduced[:2]
-        name, *rest = (*getattr(make, "args", ()), *args)
+        name, *rest = [*getattr(make, "args", []), *args]
         keywords = getattr(make, "keywords", {})
         return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)
     if isinstance(callee, MethodType) and callee.__func__ is _RECREATE_CONTEXT:
