@@ -90,7 +90,8 @@ class Ragged:
 @functools.lru_cache(maxsize=256)
 def namedtuple_class(name: str, fields: tuple[str, ...]) -> Any:
     """Stands for the user's class. Instances pickle, though no module holds it."""
-    kind: Any = collections.namedtuple(name, fields, rename=True)
+    make: Callable[..., Any] = collections.namedtuple
+    kind = make(name, fields, rename=True)
     kind.__reduce__ = lambda self: (_namedtuple, (name, fields, tuple(self)))
     return kind
 
@@ -161,7 +162,7 @@ def fill(nest: Any, values: Sequence[Any], tensors: bool = False) -> Any:
             for part in nest.parts
         )
     if isinstance(nest, list):
-        items = []
+        items: list[Any] = []
         for item in nest:
             if isinstance(item, Each):
                 items += _fill_each(item, values, tensors)

@@ -128,8 +128,9 @@ class _Reader:
             return variable
         tag, content = tagged(data)
         if tag == "axis":
-            expect(0 <= of_type(content, int) < rank, f"there is no axis {content} here")
-            return AXES[content]
+            axis = of_type(content, int)
+            expect(0 <= axis < rank, f"there is no axis {axis} here")
+            return AXES[axis]
         if tag in _BINARY:
             left, right = (self._expression(x, rank, depth + 1) for x in of_type(content, list))
             return _BINARY[tag](left, right)

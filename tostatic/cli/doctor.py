@@ -9,6 +9,7 @@ import platform
 import subprocess
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _versions() -> str:
     )
 
 
-def _sample(x: np.ndarray) -> np.ndarray:
+def _sample(x: Any) -> Any:
     return x * 2 + 1
 
 
