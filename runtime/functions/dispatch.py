@@ -240,7 +240,8 @@ class BoundMethod:
 
 def attribute(value: Staged, name: str) -> Any:
     kind = value.python_type
-    if not hasattr(kind, name):
+    # `hasattr(kind, name)` would also find what only classes have, such as `__call__`.
+    if not any(name in vars(base) for base in kind.__mro__):
         shown = kind.__name__ if is_weak(value) else f"numpy.{kind.__name__}"
         raise AttributeError(f"'{shown}' object has no attribute '{name}'")
     _library()

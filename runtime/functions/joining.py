@@ -11,9 +11,9 @@ from tostatic.kernels.index import product
 from tostatic.kernels.ir import DType
 from tostatic.runtime.staging.values import Array, Rows
 
-from .casting import supported_dtype
+from .casting import is_weak, result_type, supported_dtype
 from .checks import require_at_least, require_equal
-from .conversion import SEQUENCES, as_array, joined, joined_dtype, to_axis
+from .conversion import SEQUENCES, as_array, joined, joined_dtype, operand, to_axis
 from .layout import common_layout, expanded, first_along, replaced, transposed
 from .registry import implements
 from .regrouping import flattened, regrouped
@@ -63,10 +63,20 @@ def _require_one_rank(blocks: Sequence[Array]) -> None:
         raise ValueError("all the input arrays must have same number of dimensions")
 
 
+def _with_numbers_promoted(items: Any) -> Any:
+    """Python numbers, which only a flattening join takes, give way to the arrays' dtype."""
+    if not any(map(is_weak, items)) or any(isinstance(item, Rows) for item in items):
+        return items
+    common = result_type(*map(operand, items))
+    return [as_array(item).astype(common) if is_weak(item) else item for item in items]
+
+
 @implements(np.concatenate)
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    if axis is None and dtype is None and out is None and isinstance(arrays, SEQUENCES):
+        arrays = _with_numbers_promoted(arrays)
     blocks = _blocks(arrays, "concatenate")
     dtype = _result_dtype(blocks, out, dtype, casting)
     if axis is None:

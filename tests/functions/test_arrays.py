@@ -115,6 +115,7 @@ def test_view_or_copy(function, arrange):
     lambda x: (np.float64 == x.dtype, float != x.dtype, np.float32 == x.dtype),
     lambda x: (x.dtype in (np.float32, np.float64), [int, float].index(x.dtype)),
     lambda x: ((x > 9).any() is np.False_, (x < 9).all() is np.True_, (x < 9).all() is True),
+    lambda x: [hasattr(v, n) for v in (x, x[0], x.item(0)) for n in ("__call__", "__name__", "T")],
 )
-def test_dtypes_and_bools_compare_from_either_side(function):
+def test_questions_about_types(function):
     assert_agrees(function, np.arange(3.0))

@@ -135,7 +135,8 @@ class Remade(ObjectStandIn):
         return self._apply("__getitem__", operator.getitem, self, key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._apply("__iter__", tuple, self))
+        items: tuple[Any, ...] = self._apply("__iter__", tuple, self)
+        return iter(items)
 
     def __len__(self) -> int:
         return int(self._apply("__len__", len, self))

@@ -43,7 +43,7 @@ class _Polynomial(Remade):
 
     stands_for = np.poly1d
 
-    def __call__(self, /, val: Any) -> Any:  # type: ignore[override]
+    def __call__(self, /, val: Any) -> Any:
         if isinstance(val, Remade):
             return super().__call__(val)
         (coefficients,), _ = self._arguments()

@@ -52,7 +52,8 @@ def call_by_trial(
     if isinstance(outcome, Exception):
         _fail(name, function, args, kwargs, trial, outcome)
     if purity.is_unchanging(type(outcome.result)):
-        made = objects.stand_in_class(type(outcome.result))(outcome.result, function, args, kwargs)
+        kind: Any = type(outcome.result)
+        made = objects.stand_in_class(kind)(outcome.result, function, args, kwargs)
         if not trial.is_exact:  # what it raises, it has to raise here
             check = objects.flattened_call(lambda _: (), [made])
             run_on_host(f"{name} (an object)", *check, {}, (), raises=_RAISED_BY_DATA)

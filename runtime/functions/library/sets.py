@@ -99,7 +99,7 @@ def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: A
 
 @implements(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.concatenate((operand(ar1), operand(ar2)), None))
+    return unique(make(np.concatenate, (ar1, ar2), None))
 
 
 @implements(np.setdiff1d)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions import checks, conversion, layout, ufuncs
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 
@@ -24,7 +24,7 @@ from .products import conjugated
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     array = operand(a)
     high, low = (extreme(array, axis, keepdims=keepdims) for extreme in (np.max, np.min))
-    return np.subtract(high, low, out=out)
+    return np.subtract(ufuncs.deliver(high, out, "unsafe"), low, out=out)
 
 
 def _aligned(weights: Any, array: Any, axis: Any) -> Any:

@@ -132,7 +132,7 @@ class Trial:
             return outcome
         # It may work for one size alone, such as that of a list among the options.
         try:
-            actual = {size: int(from_index(size)) for size in self._run_time}
+            actual: Sizing = {size: int(from_index(size)) for size in self._run_time}
         except NeedsValueError:
             return outcome
         return self._run([actual])

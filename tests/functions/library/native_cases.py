@@ -109,7 +109,8 @@ np.linspace(z, 9, 5), np.linspace(v, m, 3, axis=-1), np.linspace(s, z, k, False,
 
 REALS = """
 np.nanmedian(n), np.nanmedian(n, 0), np.nanmedian(t, (0, 2), keepdims=True)
-np.union1d(m, w), np.setdiff1d(w, v), np.setdiff1d(m, v[:1], True), np.intersect1d(w, m)
+np.union1d(m, w), np.union1d(v, 1), np.setdiff1d(w, v), np.intersect1d(w, m)
+np.setdiff1d(m, v[:1], True)
 scipy.spatial.distance.cdist(m, m[::-1]), scipy.spatial.distance.cdist(m, t[0], "cityblock")
 scipy.spatial.distance.cdist(q, q, metric="sqeuclidean")
 np.searchsorted(np.sort(w), m), np.sort(w).searchsorted(z, "right"), np.searchsorted(x, s)
@@ -173,6 +174,7 @@ np.apply_along_axis(lambda row: row[::-1] * s, 0, m), np.apply_along_axis(np.sum
 """
 
 RAISING = """
+np.ptp(m, out=v)
 np.quantile(v, s)
 np.split(v, 3)
 np.split(v, 0)

@@ -95,7 +95,7 @@ def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
 @handles(hasattr)
 def _hasattr(owner: Any, name: Any, /) -> bool:
     if python_type(owner) is not type(owner):
-        return hasattr(_visible_type(owner), _name(name))
+        return any(_name(name) in vars(base) for base in _visible_type(owner).__mro__)
     return _getattr(owner, name, _getattr) is not _getattr
 
 

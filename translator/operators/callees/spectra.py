@@ -66,7 +66,7 @@ def _widening(function: Any, leaves_domain: Callable[[Any], Any], /, x: Any) -> 
     if array.dtype.kind == "c":
         return ufunc(array)
     wide = np.complex64 if array.dtype.char in "fbBhH" else np.complex128
-    needs_complex = np.any(leaves_domain(array)).read()
+    needs_complex = leaves_domain(array).any().read()
     return branch(needs_complex, lambda: ufunc(array.astype(wide)), lambda: ufunc(array))
 
 
@@ -85,5 +85,5 @@ def _real_if_close(a: Any, tol: Any = 100) -> Any:
     array: Any = functions.as_array(array_operand(a))
     if array.dtype.kind != "c":
         return array
-    limit = np.where(functions.as_array(tol) > 1, np.finfo(array.dtype).eps * tol, tol)
-    return branch(np.all(abs(array.imag) < limit).read(), lambda: array.real, lambda: array)
+    limit = functions.call(np.where, (tol > 1, np.finfo(array.dtype).eps * tol, tol), {})
+    return branch((abs(array.imag) < limit).all().read(), lambda: array.real, lambda: array)
