@@ -103,3 +103,18 @@ def test_a_capsule_of_device_memory_goes_to_cupy(gpu, monkeypatch):
     producer = Producer()
     assert tostatic.from_dlpack(producer).place == CUDAPlace(0) and calls == [producer]
     assert x.__dlpack__(stream=7, max_version=(1, 0)) == {"stream": 7, "max_version": (1, 0)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["compile_step", "compile_model"])
+def test_a_parameter_that_a_branch_skips(gpu, part):
+    class Experts(nn.Layer):
+        def __init__(self):
+            self.first, self.second = linear(), linear()
+
+        def forward(self, x):
+            return self.first(x) if x[0, 1] > 0 else self.second(x)
+
+    assert len({bool(batch((8, 5), seed)[0][0, 1] > 0) for seed in range(3)}) == 2
+    wanted = losses_on(CPUPlace(), Experts, (8, 5))
+    assert losses_on(CUDAPlace(), Experts, (8, 5), **{part: True}) == pytest.approx(wanted, 1e-4)
