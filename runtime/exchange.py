@@ -136,7 +136,7 @@ def imported(source: Any) -> Any:
     if kind in (_CUDA, _CUDA_MANAGED):
         return _cupy().from_dlpack(source)
     try:
-        array = np.from_dlpack(holder)  # type: ignore[arg-type]
+        array = np.from_dlpack(holder)
     except RuntimeError as error:
         raise TypeError(f"a Tensor cannot be made on this memory: {error}") from None
     # NumPy takes an old capsule for read-only, since that form cannot say. Other consumers do not.
