@@ -63,6 +63,9 @@ _NOTES = """\
 | `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
 | `matrix_power` | An exponent that comes from the data is refused if it is negative. |
 | `split` | The list is read-only if it has over 64 pieces, or the data decide how many. |
+| `flat` | Each loop over it starts at the first item, and `next` is refused. |
+| `median`, `quantile` | With `overwrite_input`, the input stays as it was. |
+| `pow(a, b, m)` | An exponent that comes from the data is refused if it is negative. |
 | `nditer` | No flag but `multi_index`, and no reversed arrays. |
 | `int ** int` | `2**-i` in a loop gives 1.0 at 0. Negative exponents from data are refused. |
 | `vectorize` | No `signature` or `cache`. If the first result may be an int, it needs `otypes`. |

@@ -116,6 +116,8 @@ def set_shape(x):
     lambda x: x[x == x.max()][:1].squeeze(),
     lambda x: x.reshape(int(x.min())),
     lambda x: x.ctypes,
+    lambda x: next(x.flat),
+    lambda x: pow(2, int(x.min()), 7),
     lambda x: set_shape(x),
     lambda x: np.searchsorted(x[::-1], x),
     lambda x: np.interp(0.5, x[::-1], x),

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum
+from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.functions.checks import require_at_least
 from tostatic.runtime.staging.values import Array, Scalar, from_index
 from tostatic.translator.tracing import rows
@@ -195,6 +196,10 @@ def _next(iterator: Any, /, *default: Any) -> Any:
         return found[0]
     if user_method(iterator, "__next__"):
         iterator = iterate(iterator)
+    if python_type(iterator) is np.flatiter:
+        raise TranslationError(
+            "`next` cannot advance `.flat` in compiled code", "use `iter(a.ravel())`"
+        )
     require_rewindable(iterator)
     return next(iterator, *default)
 
