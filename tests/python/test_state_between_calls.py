@@ -1,6 +1,9 @@
 """What one call leaves behind for the caller, and for the next call."""
 
 import collections
+import dataclasses
+import io
+import operator
 
 import numpy as np
 import pytest
@@ -88,3 +91,78 @@ def test_lists_of_numbers_that_vary(jit):
     keyed = jit(lambda terms: {f"{term}": term for term in terms}.keys() & {"2.0"})
     for terms in ([1.0, 2.0], [1.0, 2.0, 3.0], [0.5] * 5, [], [1, 2.0, 3], [2**70] * 20):
         yield horner(X, terms), keyed(terms)
+
+
+@scenario
+def test_arrays_inside_defaults_and_callers(jit):
+    weights = np.ones(4)
+    pair = collections.namedtuple("Pair", "x weights", defaults=[weights])
+    positions = np.array([0, 1])
+    dot, pick = operator.methodcaller("dot", weights), operator.itemgetter(positions)
+
+    class Scaled(pair):
+        def __new__(cls, x):
+            return super().__new__(cls, x * scale if x[0] > 0 else x)
+
+    @dataclasses.dataclass
+    class Described:
+        size: int = dataclasses.field(metadata={"weights": weights})
+
+    @jit
+    def f(x):
+        described = dataclasses.fields(Described)[0].metadata["weights"]
+        return pair(x).weights * x, dot(x), Scaled(x), described * x, pick(x)
+
+    for scale in (2.0, 3.0):
+        weights += scale
+        positions += 1
+        yield f(X), f(Y)
+
+
+@scenario
+def test_objects_among_keys(jit):
+    class Term:
+        __slots__ = ("factor",)
+
+        def __init__(self):
+            self.factor = 1.0
+
+    terms = Term(), Term(), Term()
+    keyed, paired, frozen = {terms[0]: 1}, {(terms[1], 0): 1}, frozenset(terms[2:])
+
+    @jit
+    def f(x):
+        for term in (*keyed, *(term for term, _ in paired), *frozen):
+            term.factor += 1
+            x = x * term.factor
+        return x
+
+    for _ in range(3):
+        yield f(X), [term.factor for term in terms]
+
+
+@scenario
+def test_a_dict_whose_items_are_its_attributes(jit):
+    class Settings(dict):
+        def __init__(self, **items):
+            super().__init__(**items)
+            self.__dict__ = self
+
+    settings = Settings(rate=1.0)
+
+    @jit
+    def f(x):
+        settings.rate *= 2
+        settings["steps"] = 3
+        return x * settings["rate"] * settings.steps
+
+    yield f(X), f(X), dict(settings)
+
+
+@scenario
+def test_the_order_of_the_callers_set_and_the_result_of_write(jit):
+    members = set(range(100))
+    for member in {*range(100)} - {3, 40, 65, 98}:
+        members.discard(member)
+    yield jit(lambda x, file: [file.write(f"{x[0] * k}") for k in members])(X, io.StringIO())
+    yield jit(lambda x: [x[0] * k for k in members])(X)

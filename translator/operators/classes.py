@@ -27,8 +27,8 @@ def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if typing.is_typeddict(cls):
         return convert_call(dict)(*args, **kwargs)
     owner, make = class_attribute(cls, "__new__")
-    if issubclass(cls, tuple) and hasattr(owner, "_fields"):
-        instance = cls.__new__(cls, *args, **kwargs)
+    if issubclass(cls, tuple) and owner is not None and "_fields" in vars(owner):
+        instance = _named_tuple(cls, args, kwargs)
     elif owner is not None and is_user_class(owner):
         instance = convert_call(bind(make, None, cls))(cls, *args, **kwargs)
     elif owner is object:
@@ -40,6 +40,17 @@ def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(instance, cls) and cls.__init__ is not object.__init__:
         convert_call(bind(class_attribute(cls, "__init__")[1], instance, cls))(*args, **kwargs)
     return instance
+
+
+def _named_tuple(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A default may be an array or a list of the caller's."""
+    items, outside = cls.__new__(cls, *args, **kwargs), current_trace().outside
+    given = {*cls._fields[: len(args)], *kwargs}
+    parts = (
+        item if name in given else outside.fixed(item, f"{cls.__qualname__}.{name}", constant=True)
+        for name, item in zip(cls._fields, items, strict=True)
+    )
+    return tuple.__new__(cls, parts)
 
 
 def _enum_member(cls: Any, value: Any) -> Any:

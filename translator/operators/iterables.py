@@ -193,6 +193,8 @@ def iterate(value: Any) -> Iterator[Any]:
         return adopt(_live_items(value))  # type: ignore[no-any-return]
     if rows.has_rows(value):
         return iterate(adopt([*value]))
+    if type(value) is set:
+        value = current_trace().outside.members_in_order(value)
     if isinstance(value, Scalar):
         raise TypeError(f"'{value.python_type.__name__}' object is not iterable")
     return adopt(iter(value))  # type: ignore[no-any-return]

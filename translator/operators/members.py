@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -131,6 +132,8 @@ def _module_attribute(module: ModuleType, name: str, appends: bool) -> Any:
 
 def _library_attribute(owner: Any, name: str) -> Any:
     outside = current_trace().outside
+    if type(owner) is dataclasses.Field and name in ("default", "metadata"):
+        return outside.fixed(getattr(owner, name), f"the {name} of {owner.name}", constant=True)
     found = outside.find(owner)
     if found is None or isinstance(owner, MUTABLE_CONTAINERS):
         return adopt(getattr(owner, name))
@@ -218,6 +221,8 @@ def _own_place(owner: Any, name: str) -> Attribute | Overlay:
 
 
 def own_value(owner: Any, name: str, appends: bool = False) -> Any:
+    if places.is_its_own_dict(owner):
+        return dict.get(owner, name, UNBOUND)
     place = _own_place(owner, name)
     return place.read(appends) if isinstance(place, Overlay) else place.get()
 
@@ -333,6 +338,10 @@ def store_own_attribute(owner: Any, name: str, value: Any) -> None:
         understood = has_plain_attributes(owner) or isinstance(owner, FunctionType | BaseException)
     if not understood:
         raise _unwritable(owner, name)
+    if places.is_its_own_dict(owner):
+        trace.change(owner)
+        places.set_entry(owner, name, value)
+        return
     trace.require_changeable(owner)
     if isinstance(owner, FunctionType):
         trace.new(owner)

@@ -51,7 +51,8 @@ def new(value: Any) -> Any:
         value.clear()
         value.update(entries)
     elif isinstance(value, set):
-        value = hash_tables.made({as_key(member) for member in value})
+        if any(as_key(member) is not member for member in value):
+            value = hash_tables.made({as_key(member) for member in value})
     return current_trace().new(value)
 
 

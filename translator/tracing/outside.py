@@ -11,7 +11,7 @@ import enum
 import functools
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import (
     BuiltinMethodType,
     CellType,
@@ -144,6 +144,7 @@ class Outside:
             return self.trace.inputs.number(value, source, constant)
         if isinstance(value, BY_VALUE) or hasattr(kind, "n_sequence_fields"):
             self._require_equal(source.local, value, f"{source.path} is {value!r:.40}")
+            self._take_keys(value if isinstance(value, frozenset) else (), source)
             return self._register(value, source, value) if is_user_class(kind) else value
         if isinstance(value, tuple):
             items = tuple.__new__(kind, self._items(value, source, constant))
@@ -303,8 +304,10 @@ class Outside:
         if isinstance(value, dict | set):
             keys = [*contents]
             self._require_equal(f"[*{plain}]", keys, f"{source.path} has the same keys")
-            for key in filter(places.has_dict, keys):
-                self.fixed(key, f"a key of {source.path}")
+            self._take_keys(keys, source)
+        if places.is_its_own_dict(value):
+            self.guards.require(f"{source}.__dict__ is {source}", f"{source.path} is its own dict")
+            shadow.__dict__ = shadow
         if isinstance(value, dict):
             constant = constant or len(value) > LONGEST_LIST_OF_INPUTS * 4
             for key, item in contents.items():
@@ -319,6 +322,14 @@ class Outside:
             source, places.fill, contents, places.contents_of, source.path
         )
         return shadow
+
+    def _take_keys(self, keys: Iterable[Any], source: Source) -> None:
+        """Keys stay themselves, so what is read from an object among them must be guarded."""
+        for key in keys:
+            if isinstance(key, tuple | frozenset):
+                self._take_keys(key, source)
+            if places.has_dict(key) or is_user_class(type(key)):
+                self.fixed(key, f"a key of {source.path}")
 
     def cells(self, function: FunctionType, append_only: frozenset[str]) -> dict[str, CellType]:
         """Shadows for the closure cells of one of the caller's functions."""
@@ -351,6 +362,11 @@ class Outside:
             for name, is_used in zip(names, (code.co_argcount, code.co_kwonlyargcount), strict=True)
         )
         return positional, keywords
+
+    def members_in_order(self, traced: set[Any]) -> Iterable[Any]:
+        """A set's order depends on its history, which the shadow of the caller's does not share."""
+        write = self._writes.get(Contents(traced, 0))
+        return write.original if write and traced == {*write.original} else traced
 
     def unwrap(self, wrapper: Any) -> Any:
         """What a decorator's wrapper wraps."""

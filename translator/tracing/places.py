@@ -130,6 +130,11 @@ def has_dict(owner: Any) -> bool:
     return bool(type(owner).__dictoffset__)
 
 
+def is_its_own_dict(owner: Any) -> bool:
+    """After `self.__dict__ = self`, by which a dict's items become its attributes."""
+    return isinstance(owner, dict) and has_dict(owner) and vars(owner) is owner
+
+
 def own_attribute_names(owner: Any) -> list[str]:
     slots = [
         name

@@ -125,6 +125,14 @@ def _get_logger(name: Any = None) -> Any:
     return look_up(logging.getLogger, name)
 
 
+def _write(file: Any, text: Any, /) -> Any:
+    def run(file: Any, text: Any) -> tuple[int]:
+        count = file.write(text)
+        return (len(text) if count is None else count,)
+
+    return call_on_host("write", run, (file, text), {}, [Result(INT64, kind="python")])[0]
+
+
 @rule
 def _methods_with_effects(callee: Any) -> Handler | None:
     owner: Any
@@ -139,6 +147,8 @@ def _methods_with_effects(callee: Any) -> Handler | None:
             return functools.partial(look_up, getattr(kind, name), owner)
         if name in _LOGGING:
             return functools.partial(_report, f"{kind.__name__}.{name}", callee)
-    if issubclass(kind, io.IOBase) and name in ("close", "flush", "write", "writelines"):
+    if issubclass(kind, io.IOBase) and name == "write":
+        return functools.partial(_write, owner)
+    if issubclass(kind, io.IOBase) and name in ("close", "flush", "writelines"):
         return functools.partial(call_method_on_host, owner, name)
     return None

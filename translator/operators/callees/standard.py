@@ -109,6 +109,7 @@ handles(np.errstate)(_ErrorState)
 @rule
 def _wrappers(callee: Any) -> Handler | None:
     unwrap = current_trace().outside.unwrap
+    take = functools.partial(current_trace().outside.fixed, path="a getter's part", constant=True)
     if isinstance(callee, FunctionType) and callee.__code__ is _CONTEXT_HELPER:
         return contextlib.contextmanager(convert_call(unwrap(callee)))
     if isinstance(callee, FunctionType) and is_dataclass_repr(callee):
@@ -116,8 +117,9 @@ def _wrappers(callee: Any) -> Handler | None:
     if isinstance(callee, operator.methodcaller):
         reduced: Any = callee.__reduce__()
         make, args = reduced[:2]
-        name, *rest = [*getattr(make, "args", []), *args]
-        keywords = getattr(make, "keywords", {})
+        first: Any = getattr(make, "args", ())
+        name, *rest = map(take, (*first, *args))
+        keywords = {key: take(value) for key, value in getattr(make, "keywords", {}).items()}
         return lambda owner: convert_call(Attributes(owner)[name])(*rest, **keywords)
     if isinstance(callee, MethodType) and callee.__func__ is _RECREATE_CONTEXT:
         function, args, keywords = (
@@ -131,7 +133,7 @@ def _wrappers(callee: Any) -> Handler | None:
         require_quiet_errors(*(getattr(state, f"_{kind}", None) for kind in ("all", *np.geterr())))
         return convert_call(unwrap(callee))
     if isinstance(callee, operator.itemgetter):
-        keys = callee.__reduce__()[1]
+        keys = [*map(take, callee.__reduce__()[1])]
         return lambda owner: _one_or_all([Items(owner)[key] for key in keys])
     if isinstance(callee, operator.attrgetter):
         paths = [path.split(".") for path in callee.__reduce__()[1]]
