@@ -92,7 +92,7 @@ def check_program(seed, backend):
     agrees(*calls, raises=raises)(namespace["f"])(backend)
 
 
-@pytest.mark.parametrize("seed", [*range(20), 203])
+@pytest.mark.parametrize("seed", [*range(20), 203, 339])
 def test_random_program(seed):
     check_program(seed, "reference")
 

@@ -188,7 +188,7 @@ class Jumps(Pass):
         if isinstance(statement, LOOPS):
             return self._loop(statement, position)
         if isinstance(statement, (gast.Try, gast.With)):
-            return [self._protecting(statement, position)]
+            return self._protecting(statement, position)
         self._inner_blocks(statement, position)
         return [statement]
 
@@ -215,7 +215,7 @@ class Jumps(Pass):
             loop.test = mark_truth_only(conjunction(tests, loop.test))
         return [*self._clear(stops & {gast.Break}, inside, loop), loop]
 
-    def _protecting(self, statement: Node, position: _Position) -> Node:
+    def _protecting(self, statement: Node, position: _Position) -> list[Node]:
         inside = position._replace(protected=True)
         statement.read_after_error = self._liveness.jumping[statement.body[0]]
         jumps = set() if position.returns_directly else escaping_jumps([statement])
@@ -234,19 +234,25 @@ class Jumps(Pass):
             # One manager may swallow what the next one raises on the way out.
             for item in reversed(statement.items[1:]):
                 inner = place(gast.With([item], statement.body, None), statement)
-                statement.body = [self._cancelling(inner, jumps, position)]
+                statement.body = self._cancelling(inner, jumps, position)
             del statement.items[1:]
         if jumps and has_cleanup and position.protected:
             return self._cancelling(statement, jumps, position)
-        return statement
+        return [statement]
 
-    def _cancelling(self, statement: Node, jumps: set[Node], position: _Position) -> Node:
-        """An exception from cleanup code cancels the jump that was under way."""
+    def _cancelling(self, statement: Node, jumps: set[Node], position: _Position) -> list[Node]:
+        """An exception from cleanup code cancels the jump that was under way.
+
+        It takes a `finally`: the tracer runs that for exceptions raised at run time too.
+        """
         if position.is_last and gast.Continue not in position.loop.flags:
             jumps = jumps - {gast.Continue}
-        text = "try:\n BODY\nexcept:\n CLEAR\n raise"
-        clear = self._clear(jumps, position, statement)
-        return mark(self.statements(text, BODY=[statement], CLEAR=clear, at=statement)[0], "final")
+        text = "KEPT = False\ntry:\n BODY\n KEPT = FLAG\nfinally:\n FLAG = KEPT"
+        body = [statement]
+        for flag in self._flags(jumps, position, statement):
+            kept = variable(self.unit.fresh("completed_jump"), statement)
+            body = self.statements(text, BODY=body, FLAG=flag, KEPT=kept, at=statement)
+        return body
 
     def _flag(self, kind: Node, position: _Position, at: Node) -> Node:
         flags = (self._function if kind is gast.Return else position.loop).flags
