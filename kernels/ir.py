@@ -281,12 +281,18 @@ class HostCall:
     C-contiguous array of the right dtype for each result. Scalar results are bound first, since
     the shapes of the others may mention them; an array is copied to its arena buffer, which the
     call allocates. A handler marked `raises` never returns.
+
+    A call with one scalar result may have a `shortcut`, which a back end may take or ignore. That
+    handler takes nothing and returns two functions, which serve until a call with no shortcut. The
+    first takes the arguments and returns the bare number. If that is not plainly of the result's
+    type, the second takes it and returns the results.
     """
 
     handler: int
     arguments: list[Operand | Region]
     results: list[Local | Region] = field(default_factory=list)
     raises: bool = False
+    shortcut: int | None = None
 
 
 Statement: TypeAlias = (

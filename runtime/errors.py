@@ -130,13 +130,13 @@ def called_from(location: Location | None, function: Callable[..., Any]) -> Call
     """`function`, with the user's line as its caller in tracebacks, warnings and log records."""
     if location is None:
         return function
-    return functools.partial(_at(location, _call), function)
+    return functools.partial(at_line(location, _call), function)
 
 
 def raise_at(location: Location | None, error: BaseException) -> NoReturn:
     """The traceback ends at the user's line, as that of the plain function would."""
     if location is not None:
-        _at(location, _raise)(error)
+        at_line(location, _raise)(error)
     raise error
 
 
@@ -148,7 +148,7 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-def _at(location: Location, function: Callable[..., Any]) -> Callable[..., Any]:
+def at_line(location: Location, function: Callable[..., Any]) -> Callable[..., Any]:
     """A copy that lies on the user's line: a frame is the only thing that a traceback can show."""
     code = function.__code__
     # Location table entries of kind 13, "no columns", each for one instruction on the first line.

@@ -151,10 +151,10 @@ class _RunWriter(Writer):
         self.line(f"{scalar.memory_type_name(buffer.dtype)} *{name} = support->{request};")
         self.line(f"TRY(!{name});")
 
-    def _read_scalar(self, position: int, local: Local) -> None:
+    def _read_scalar(self, position: int, local: Local, reader: str = "read_scalar") -> None:
         cell = self.fresh("cell")
         self.line(f"{scalar.memory_type_name(local.dtype)} {cell};")
-        self.line(f"TRY(support->read_scalar(call, {position}, {_type(local.dtype)}, &{cell}));")
+        self.line(f"TRY(support->{reader}(call, {position}, {_type(local.dtype)}, &{cell}));")
         self.declare(local, scalar.load(local.dtype, cell))
 
     def _put(
@@ -247,6 +247,11 @@ class _RunWriter(Writer):
     def _host_call(self, host_call: HostCall) -> None:
         self.line(f"TRY(support->begin_arguments(call, {len(host_call.arguments)}));")
         self._put(enumerate(host_call.arguments))
+        if host_call.shortcut is not None:
+            (number,) = host_call.results
+            assert isinstance(number, Local)
+            self._read_scalar(host_call.shortcut, number, reader="call_shortcut")
+            return
         if host_call.raises:
             self.line(f"return support->call_handler(call, {host_call.handler}, -1);")
         else:

@@ -41,9 +41,11 @@ def lower_host(values: Values, op: Operation) -> None:
             results.append(region)
         else:
             results.append(scalars[output])
-    run = op.attributes["function"].run
+    function = op.attributes["function"]
+    run = function.run
     located = called_from(op.location, run)
     if located is not run:  # the CUDA back end reads the attributes of `run`
         vars(located).update(getattr(run, "__dict__", {}))
     handler = values.handler(located)
-    values.emit(ir.HostCall(handler, arguments, results), guard=True)
+    shortcut = None if function.shortcut is None else values.handler(function.shortcut)
+    values.emit(ir.HostCall(handler, arguments, results, shortcut=shortcut), guard=True)

@@ -258,6 +258,8 @@ class HostFunction:
     name: str
     run: Callable[..., Any]
     raises: tuple[type[BaseException], ...] = ()
+    shortcut: Callable[[], Any] | None = None
+    """What a back end may use in place of `run`: see `kernels.ir.HostCall.shortcut`."""
 
 
 check = Primitive("check", _typed_by_builder, _typed_by_builder, effect=True)

@@ -16,6 +16,7 @@ from tostatic.runtime.ir.program import Type, Variable, variables_in
 from tostatic.runtime.ops.structure import HostFunction
 
 from .packing import Maker
+from .shortcuts import method_binder
 from .stage import current_stage
 from .values import Array, Scalar, Staged
 
@@ -45,11 +46,13 @@ def call_on_host(
     kwargs: Mapping[str, Any],
     results: Sequence[Result] = (),
     raises: tuple[type[BaseException], ...] = (),
+    method: str | None = None,
 ) -> list[Staged]:
     """Run `function(*args, **kwargs)` on every call. With `results`, it returns a sequence.
 
     It gets C-contiguous copies of staged arrays, so a write is expressed as a result. `raises`
-    is what it may raise because of the data, which an enclosing `except` has to know.
+    is what it may raise because of the data, which an enclosing `except` has to know. `method`
+    says that all it does is call that method of its first argument with the others.
     """
     stage = current_stage()
     packer = stage.packer()
@@ -79,7 +82,15 @@ def call_on_host(
         outputs += [new for new, old in zip(shape, result.shape, strict=True) if old is None]  # type: ignore[misc]
         contents.append(stage.builder.variable(Type(result.dtype, shape)))
         outputs.append(contents[-1])
-    call = PythonCall(name, run, raises, callee=function, arguments=make_arguments)
+    shortcut = None
+    if method is not None and len(results) == 1 and not results[0].shape:
+        bind = method_binder(packer, method, args, kwargs, location)
+
+        def check(number: Any) -> list[Any]:
+            return _checked(name, [number], results, {}, location)
+
+        shortcut = None if bind is None else lambda: (bind(), check)
+    call = PythonCall(name, run, raises, shortcut, callee=function, arguments=make_arguments)
     stage.host(call, packer.variables, outputs)
     return [
         Array.new(variable) if result.kind == "array" else Scalar(variable, result.kind == "python")

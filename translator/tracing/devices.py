@@ -186,7 +186,8 @@ class Devices:
             if op.primitive is structure.host and device_ops.follows_device(op):
                 flags = tuple(self._is_on_device(x, places) for x in op.inputs)
                 function = op.attributes["function"]
-                op.attributes["function"] = replace(function, run=device_ops.handler(op, flags))
+                run = device_ops.handler(op, flags)
+                op.attributes["function"] = replace(function, run=run, shortcut=None)
         return tuple(self._is_on_device(variable, places) for variable in block.results)
 
     def _refuse_mixed_inputs(self) -> None:

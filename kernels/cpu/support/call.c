@@ -14,6 +14,7 @@ typedef struct {
     Object *const *inputs;
     Object *handlers;
     Object *outputs, *arguments, *returned; /* owned tuples, or null */
+    Object *shortcuts;                      /* likewise: what each gave, by handler */
     void *thread;                           /* null while this call holds the GIL */
     Integer next_poll;
 } State;
@@ -211,7 +212,8 @@ static int call_handler(Call *call, int handler, int results) {
     Object *returned = function ? PyObject_CallObject(function, state->arguments) : NULL;
     Py_DecRef(state->arguments);
     Py_DecRef(state->returned);
-    state->arguments = state->returned = NULL;
+    Py_DecRef(state->shortcuts); /* the handler may have replaced an object that they call */
+    state->arguments = state->returned = state->shortcuts = NULL;
     if (!returned) return 1;
     if (results > 0) state->returned = PySequence_Tuple(returned);
     Py_DecRef(returned);
@@ -220,6 +222,47 @@ static int call_handler(Call *call, int handler, int results) {
     if (!state->returned) return 1;
     if (PyTuple_Size(state->returned) == results) return 0;
     return !PyErr_Format(PyExc_TypeError, "handler %d must return %d results", handler, results);
+}
+
+static Object *shortcut_of(State *state, int handler) {
+    if (!state->shortcuts && !(state->shortcuts = PyTuple_New(PyTuple_Size(state->handlers))))
+        return NULL;
+    Object *pair = PyTuple_GetItem(state->shortcuts, handler);
+    if (pair) return pair;
+    pair = PyObject_CallObject(PyTuple_GetItem(state->handlers, handler), NULL);
+    return !pair || PyTuple_SetItem(state->shortcuts, handler, pair) ? NULL : pair;
+}
+
+static int read_plain_number(Object *number, Type type, void *value) {
+    int overflowed = 0;
+    if (number->type == &PyFloat_Type && type == FLOAT64)
+        *(double *)value = PyFloat_AsDouble(number);
+    else if (number->type == &PyLong_Type && type == INT64)
+        *(Integer *)value = PyLong_AsLongLongAndOverflow(number, &overflowed);
+    else if (number->type == descriptors[type]->scalar_type)
+        memcpy(value, ((Scalar *)number)->value, descriptors[type]->item_bytes);
+    else
+        return 1;
+    return overflowed;
+}
+
+static int call_shortcut(Call *call, int handler, Type type, void *value) {
+    State *state = with_gil(call);
+    Object *pair = shortcut_of(state, handler);
+    Object *number = pair ? PyObject_CallObject(PyTuple_GetItem(pair, 0), state->arguments) : NULL;
+    Py_DecRef(state->arguments);
+    state->arguments = NULL;
+    if (!number) return 1;
+    int failed = read_plain_number(number, type, value);
+    if (failed) {
+        Object *results = PyObject_CallFunctionObjArgs(PyTuple_GetItem(pair, 1), number, NULL);
+        Py_DecRef(state->returned);
+        state->returned = results ? PySequence_Tuple(results) : NULL;
+        Py_DecRef(results);
+        failed = !state->returned || read_scalar(call, 0, type, value);
+    }
+    Py_DecRef(number);
+    return failed;
 }
 
 static int sort_with_numpy(Call *call, Type type, void *items, Integer rows, Integer length) {
@@ -252,6 +295,7 @@ static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count)
     with_gil(&state.call);
     Py_DecRef(state.arguments);
     Py_DecRef(state.returned);
+    Py_DecRef(state.shortcuts);
     if (!failed) return state.outputs;
     Py_DecRef(state.outputs);
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
@@ -278,7 +322,8 @@ EXPORT Support *install(Object *numpy_capsule, int threads) {
         .read_scalar = read_scalar, .input_array = input_array, .read_array = read_array,
         .put_scalar = put_scalar, .put_copy = put_copy, .put_slot = put_slot,
         .put_empty = put_empty,
-        .begin_arguments = begin_arguments, .call_handler = call_handler, .pause = pause_call,
+        .begin_arguments = begin_arguments, .call_handler = call_handler,
+        .call_shortcut = call_shortcut, .pause = pause_call,
         .acquire = acquire, .release = release, .reserve = reserve,
         .parallel = parallel, .threads = threads < MAXIMUM_PARTS ? threads : MAXIMUM_PARTS,
         .stand_aside = stand_aside, .sort_with_numpy = sort_with_numpy,

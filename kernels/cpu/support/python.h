@@ -31,6 +31,7 @@ void PyEval_RestoreThread(void *);
 void *PyEval_SaveThread(void);
 double PyFloat_AsDouble(Object *);
 long long PyLong_AsLongLong(Object *);
+long long PyLong_AsLongLongAndOverflow(Object *, int *overflowed);
 void *PyLong_AsVoidPtr(Object *);
 Object *PyObject_CallFunctionObjArgs(Object *, ...);
 Object *PyObject_CallObject(Object *, Object *arguments);

@@ -56,6 +56,7 @@ typedef struct {
 
     int (*begin_arguments)(Call *, int count);
     int (*call_handler)(Call *, int handler, int results); /* -1 results: it must raise */
+    int (*call_shortcut)(Call *, int handler, Type, void *value);
     int (*pause)(Call *);
 
     /* `estimate` is `size` worked out in floating point, where it cannot have wrapped around. */

@@ -132,6 +132,7 @@ def run_on_host(
     expected: Sequence[Expected],
     written: Sequence[Array] = (),
     raises: tuple[type[BaseException], ...] = (ValueError,),
+    method: str | None = None,
 ) -> list[Any]:
     """Stage `function(*args, **kwargs)`, which returns the `expected` values in a sequence.
 
@@ -149,7 +150,8 @@ def run_on_host(
     ]
     results += [Result(array.dtype, array.sizes) for array in written]
     args, kwargs = map_leaves(lambda value: _for_host(value, written), (tuple(args), dict(kwargs)))
-    staged = call_on_host(name, LaidOut(function, places, orders), args, kwargs, results, raises)
+    laid_out = LaidOut(function, places, orders)
+    staged = call_on_host(name, laid_out, args, kwargs, results, raises, method)
     for array, contents in zip(written, staged[len(expected) :], strict=True):
         array.write(contents.read())
     return [

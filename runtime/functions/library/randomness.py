@@ -141,7 +141,8 @@ class _Draw:
         method = _method(self.name, returns=model is not None)
         targets = [] if written is None else [written]
         args = (self.source, *self.args)
-        results = run_on_host(self.title, method, args, self.kwargs, expected, targets)
+        name = self.name if written is None else None
+        results = run_on_host(self.title, method, args, self.kwargs, expected, targets, method=name)
         return results[0] if results else None
 
     def _parameter(self, name: str) -> Any:

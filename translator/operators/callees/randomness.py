@@ -20,7 +20,7 @@ from ..array_calls import array_operand
 from ..calls import on_each_option
 from ..comprehensions import collect, mapped
 from ..members import StandInMethod
-from ..protocols import adopt
+from ..protocols import adopt, python_type
 from ..ranges import to_index
 from ..subscripts import Items
 from .containers import length
@@ -62,7 +62,7 @@ for _kind, _maker in (
     handles(_maker)(functools.partial(_make_generator, _kind, _maker))
 
 
-def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any]:
+def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> tuple[Any]:
     return (getattr(owner, name)(*args, **kwargs),)
 
 
@@ -78,6 +78,8 @@ def _pick_positions(owner: Any, name: str, count: int, /, *args: Any, **kwargs: 
 
 def _pick(owner: Any, name: str, population: Any, /, *args: Any, **kwargs: Any) -> Any:
     count = length(population)
+    if name == "choice" and type(count) is int and count and not (args or kwargs):
+        return Items(population)[_draw_number(owner, name, INT64, range(count))]
     if name == "choice":
         result = Result(INT64, kind="python")
     else:
@@ -106,9 +108,23 @@ def _draw(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise TranslationError(
             f"`random.{name}` cannot be compiled", "use `np.random` in its place"
         )
-    results = [Result(_RESULTS[name], kind="python")] if name in _RESULTS else []
-    arguments = (owner, name, *args)
-    drawn = call_on_host(f"random.{name}", _call_method, arguments, kwargs, results, (ValueError,))
+    if name == "uniform" and len(args) == 2 and not kwargs and all(map(_is_real, args)):
+        # The method's own formula, so that only the builtin `random` is called.
+        low, high = args
+        return low + (high - low) * _draw_number(owner, "random", FLOAT64)
+    return _draw_number(owner, name, _RESULTS.get(name), *args, **kwargs)
+
+
+def _is_real(value: Any) -> bool:
+    return python_type(value) in (int, float)
+
+
+def _draw_number(owner: Any, name: str, dtype: Any, /, *args: Any, **kwargs: Any) -> Any:
+    results = [] if dtype is None else [Result(dtype, kind="python")]
+    call = functools.partial(_call_method, name)
+    drawn = call_on_host(
+        f"random.{name}", call, (owner, *args), kwargs, results, (ValueError,), method=name
+    )
     return drawn[0] if drawn else None
 
 
