@@ -108,7 +108,8 @@ def test_at(function, dtype):
 def _every_use(ufunc, x, y, i):
     """Each item is one way to call the ufunc."""
     operands = (x, y)[: ufunc.nin]
-    outs = [x.copy() for _ in range(ufunc.nout)]
+    # What NumPy makes of a float that uint32 cannot hold depends on which of its loops runs.
+    outs = [x.astype("i8" if x.dtype == "u4" else x.dtype) for _ in range(ufunc.nout)]
     yield lambda: ufunc(*operands)
     yield lambda: ufunc(*operands, *outs, where=i[0] > 1, casting="unsafe")
     yield lambda: ufunc.reduce(x, axis=1)
