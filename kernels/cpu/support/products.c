@@ -9,7 +9,7 @@
 /* Sizes count multiplications. LARGEST_OWN_PRODUCT comes from the compiler's command line. */
 #define LARGEST_OWN_COMPLEX_PRODUCT 64.0
 #define LARGEST_SERIAL_BLAS 4096.0
-enum { FEWEST_ROWS_TO_SHARE = 32, WORK_WORTH_SHARING = 1 << 17 };
+enum { FEWEST_ROWS_TO_SHARE = 32, WORK_WORTH_SHARING = 1 << 17, MOST_STREAMED = 64 };
 
 typedef void Gemm(const char *, const char *, const int *, const int *, const int *, const void *,
                   const void *, const int *, const void *, const int *, const void *, void *,
@@ -186,7 +186,10 @@ static int multiply(const Product *product) {
     double each = (double)size * product->inner;
     int thin = product->rows == 1 || product->columns == 1;
     Single first = single_product(product, 0);
-    int own = thin || each <= LARGEST_OWN_PRODUCT || is_symmetric(&first);
+    /* Here the large matrix is read once, in the order in which it lies, and BLAS is slower. */
+    int streamed = (first.rows <= MOST_STREAMED && first.right_inner == 1) ||
+                   (first.columns <= MOST_STREAMED && first.left_inner == 1);
+    int own = thin || streamed || each <= LARGEST_OWN_PRODUCT || is_symmetric(&first);
     if (kind >= 2 ? each > LARGEST_OWN_COMPLEX_PRODUCT : !own) {
         for (Integer item = 0; item < count; item++) {
             Single one = single_product(product, item);
