@@ -15,6 +15,7 @@ from support.differences import (
 from support.samples import each
 from tostatic.runtime import gradients
 from tostatic.runtime.backends import reference
+from tostatic.runtime.engines.partitioning import engine
 from tostatic.runtime.gradients import elementwise_rules, structure_rules
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import FLOAT64, Program, Type
@@ -64,7 +65,8 @@ def test_an_elementwise_op_has_the_slope_of_its_values(name):
 def test_every_other_primitive_has_a_rule_or_needs_none():
     ruled = {name for name, _ in structure_rules.RULES}
     no_float_flows = {"constant", "empty", "index", "bounded", "arg_reduce", "nonzero", "check"}
-    assert set(TABLE) - set(ELEMENTWISE) == ruled | no_float_flows | {"host", "cond", "while"}
+    special = {"host", "cond", "while", engine.name}
+    assert set(TABLE) - set(ELEMENTWISE) == ruled | no_float_flows | special
 
 
 def assigned(x, key, value):
