@@ -9,11 +9,16 @@ from tostatic.cli import main
 SOURCE = """
 import os
 import numpy as np
-from tostatic import InputSpec, py_func
+from tostatic import InputSpec, nn, py_func, randn, to_tensor
 
 def layer(x, scale):
     print("noise")
     return np.tanh(x @ x.T * scale + 1), x[0, 0] if x[0, 0] > 9 else 0
+
+linear, offset = nn.Linear(3, 2), np.random.rand()
+
+def drawn(x):
+    return linear(to_tensor(x)) + offset + randn([2])
 
 def unstable(x):
     return py_func(os.getpid, out=InputSpec([], "int64"))
@@ -55,6 +60,11 @@ def test_a_saved_model_as_a_table(bench):
     assert heading.split()[:4] == ["first", "call", "median", "p95"]
     assert [line.split()[0] for line in lines[:2]] == ["reference", "cpu"]
     assert "All agree with reference" in output and "onnxruntime was not run: no three" in output
+
+
+def test_every_process_draws_the_same_weights(bench):
+    status, output, errors = bench("bench_subject.py:drawn --spec float32[4,3] --only reference")
+    assert status == 0 and "All agree with eager" in output, errors
 
 
 def test_a_disagreement_reports_no_time(bench):

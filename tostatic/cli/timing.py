@@ -162,6 +162,8 @@ def _measure(
     # Compiled callees would otherwise make the plain function look faster than it is.
     tostatic.ProgramTranslator().enable(name != "eager")
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+        # Weights that are drawn as the target loads must be the same in every process.
+        _seed()
         function = load_subject(job.target, job.is_saved).function
         try:
             require_bindable(Call(function, job.arguments, {}))
@@ -177,12 +179,17 @@ def _measure(
             raise CommandError(f"{name} raised {type(error).__name__}: {error}") from None
 
 
+def _seed() -> None:
+    np.random.seed(0)
+    random.seed(0)
+    tostatic.seed(0)
+
+
 def _first_call_and_more(
     job: Job, name: str, function: Any, expected: list[Any] | None, timed: bool
 ) -> tuple[Measurement, list[Any]]:
     arguments = copy.deepcopy(job.arguments)
-    np.random.seed(0)
-    random.seed(0)
+    _seed()
     started = time.perf_counter()
     contender = _contender(name, job, function)
     result = contender(*arguments)
