@@ -106,6 +106,8 @@ def trace_call(
                 clearest = error
             if isinstance(error, LimitError) and trace.has_tail_calls and not strategy.loops_tails:
                 strategy = replace(strategy, loops_tails=True)
+            elif trace.has_inner_generator and not strategy.pushes_inner:
+                strategy = replace(strategy, pushes_inner=True)
             elif strategy.tables:
                 strategy = replace(strategy, tables=False)
             elif isinstance(error, AliasingError) and not strategy.exact:

@@ -62,9 +62,18 @@ def key_per_iteration(x):
     return found
 
 
+def key_per_pair(x):
+    found = {}
+    for i in range(200):
+        for j in range(20):
+            found[f"{i} {j}"] = x * i + j
+    return found
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (key_per_pair, "far more than the limit of 1,000 ops; it is unrolled because"),
         (halve, "nested more than 60 deep"),
         (quicksort, "nested more than 60 deep"),
         (endless, "recursion limit"),

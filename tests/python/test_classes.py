@@ -528,3 +528,17 @@ def test_match_on_objects(x):
             case Status.CONVERGED:
                 results.append(None)
     return results
+
+
+class Unfilled:
+    pass
+
+
+@agrees((np.array([1.0, -2.0]), Unfilled()), (np.array([-1.0, 2.0]), Unfilled()), cpu=True)
+def test_an_attribute_that_the_data_may_have_set_is_asked_for(x, given):
+    made = Unfilled()
+    if x[0] > 0:
+        made.peak = x * 2
+    else:
+        given.peak = x[1]
+    return [(hasattr(each, "peak"), getattr(each, "peak", None)) for each in (made, given)]

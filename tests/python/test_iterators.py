@@ -202,3 +202,54 @@ def test_a_set_keeps_its_order_through_removals(x):
         left.remove(nearest)
         tour.append(nearest)
     return tour
+
+
+@agrees((X,), (X * 9,), (-X,), cpu=True, programs=1)
+def test_an_inner_generator_may_branch_on_the_data(x):
+    taken, limit = 0, x[0]
+
+    def shrinking(v, factor=2, *, floor=abs(limit) / 4):  # noqa: B008
+        nonlocal taken
+        while v.max() > floor:
+            v = v / factor
+            taken += 1
+            print("giving", taken)
+            yield v + limit
+
+    sums = []
+    for position, item in enumerate(shrinking(x)):
+        limit = limit + 1
+        if position == 4:
+            break
+        sums.append(item.sum() * taken)
+    return sums, taken, [a[0] * b for a, b in zip(shrinking(x, 3), x, strict=False)]
+
+
+@agrees()
+def test_an_inner_generator_can_be_resumed_after_a_loop(x):
+    def multiples():
+        for k in range(9):
+            yield x * k
+
+    items = multiples()
+    for position, _ in enumerate(items):
+        if position == 2:
+            break
+    return next(items)
+
+
+@agrees((X,), (-abs(X),), (LONG,), (LONG[40:47],))
+def test_a_short_slice_of_a_generator_that_branches(x):
+    def noisy():
+        for item in positives(x):
+            print(item)
+            yield item
+
+    return [*itertools.islice(positives(x), 2)], [*itertools.islice(noisy(), 2)]
+
+
+@agrees((X,), (-X,), (abs(X),), (X - 1,), raises=ValueError, programs=1)
+def test_starred_unpacking_of_an_array_sized_by_the_data(x):
+    first, *middle, last = x[x > 0]
+    _, *rest = np.outer(x, x)[x > 0]
+    return first, middle, last, rest

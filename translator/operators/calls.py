@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any
 
 from tostatic.runtime import functions
 from tostatic.translator.syntax import NoSource, convert, is_converted
-from tostatic.translator.syntax.conversion import Conversion
+from tostatic.translator.syntax.conversion import Conversion, inner_generator
 from tostatic.translator.tracing.branches import dispatch, unless_none
 from tostatic.translator.tracing.kinds import RETURNED_FUNCTIONS
 from tostatic.translator.tracing.markers import Variant
@@ -98,6 +99,8 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
             converted = _take_back(function)
         elif not is_converted(function.__code__):
             converted = _convert(function)
+        elif written := inner_generator(function):
+            converted = _inner_producer(function, written)
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             converted = _noting_birth(converted)
         trace.callables[id(function)] = (function, converted)
@@ -106,6 +109,26 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
 
 def _noting_birth(generator_function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: adopt(generator_function(*args, **kwargs))
+
+
+def _inner_producer(converted: FunctionType, written: FunctionType) -> Callable[..., Any]:
+    """Taken item by item at first, since one that a loop has taken over cannot be resumed."""
+    from tostatic.translator import operators
+
+    trace = current_trace()
+    trace.has_inner_generator = True
+    with contextlib.suppress(NoSource):
+        if trace.strategy.pushes_inner and (pushing := convert(written).pushing):
+            return _producer(converted, pushing.instantiate(written, operators))
+    return converted
+
+
+def _producer(pulled: FunctionType, pushed: FunctionType) -> Callable[..., Any]:
+    from .generators import Producer
+
+    return lambda *args, **kwargs: Producer(
+        pulled(*args, **kwargs), functools.partial(pushed, *args, **kwargs)
+    )
 
 
 def _take_back(function: FunctionType) -> FunctionType:
@@ -136,7 +159,6 @@ def _names_itself(function: FunctionType, cells: dict[str, CellType]) -> bool:
 def _convert(function: FunctionType) -> Callable[..., Any]:
     from tostatic.translator import operators
 
-    from .generators import Producer
     from .unconverted import trace_as_it_is
 
     outside = current_trace().outside
@@ -161,8 +183,5 @@ def _convert(function: FunctionType) -> Callable[..., Any]:
             return instantiate(conversion.looping)
     converted = instantiate(conversion)
     if conversion.pushing is not None:
-        pushing = instantiate(conversion.pushing)
-        return lambda *args, **kwargs: Producer(
-            converted(*args, **kwargs), functools.partial(pushing, *args, **kwargs)
-        )
+        return _producer(converted, instantiate(conversion.pushing))
     return converted

@@ -250,7 +250,7 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
         return for_each_option(value, lambda option: tuple(unpack(option, count, star)))
     source = indexed(value) if isinstance(value, Array | Tensor) or rows.has_rows(value) else None
     if source is not None and not isinstance(source.extent, int | None):
-        if star is None or type(value) is list:
+        if star is None or type(value) is list or _is_sized_by_data(value):
             return _unpack_by_position(value, source, source.extent, count, star)
     iterator = iterate(value)
     items = [*iterator] if star is not None else [*itertools.islice(iterator, count + 1)]
@@ -268,21 +268,33 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
     return [*items[:star], adopt(items[star:end]), *items[end:]]
 
 
+def _is_sized_by_data(value: Any) -> bool:
+    if not isinstance(value, Array):
+        return False
+    trace = current_trace()
+    return bool(trace.knowledge.unknowns(trace.builder.index(value.sizes[0])))
+
+
 def _unpack_by_position(
     value: Any, source: Indexed, length: Index, count: int, star: int | None
 ) -> list[Any]:
     trace, needed = current_trace(), count - (star is not None)
     size = trace.builder.index(length)
-    test, least = (
-        (elementwise.equal, "") if star is None else (elementwise.greater_equal, "at least ")
-    )
-    message = f"expected {least}{needed} values to unpack, got {{}}"
+    test = elementwise.equal if star is None else elementwise.greater_equal
+    message = f"expected {needed} values to unpack, got {{}}"
+    if star is not None:
+        message = f"not enough values to unpack (expected at least {needed}, got {{}})"
     fits = trace.emit(test, size, trace.builder.index(needed))
     trace.check(fits, Failure.with_message(ValueError, message), size)
     if star is None:
         return [source.item(position) for position in range(count)]
     last = range(star - needed, 0)
-    rest = lists.get_slice(value, slice(star, last.start or None))
+    if type(value) is list:
+        rest = lists.get_slice(value, slice(star, last.start or None))
+    else:
+        from .comprehensions import collect
+
+        rest = collect("list", value[star : last.start or None])
     return [*map(source.item, range(star)), rest, *(source.item(length + k) for k in last)]
 
 

@@ -232,6 +232,7 @@ class _ForLoop:
             if reason is not None and source.extent > _LONGEST_UNROLLED:
                 raise reason
             self.trace.unrolled_copies *= max(source.extent, 1)
+        first_op = self.trace.builder.appended
         try:
             for position in positions:
                 if self.going is False:
@@ -240,6 +241,8 @@ class _ForLoop:
                     raise reason
                 self._guarded(lambda: source.item(position))  # noqa: B023
                 require_unchanged()
+                if reason is not None and self.stop is None and isinstance(source.extent, int):
+                    self.trace.foresee_limit(first_op, position + 1, source.extent, reason.cause)
         finally:
             self.trace.unrolled_copies = copies
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -15,7 +16,7 @@ from tostatic.runtime.tensor import Tensor
 from tostatic.translator.tracing import places
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.devices import DEVICE_ATTRIBUTES
-from tostatic.translator.tracing.markers import UNBOUND, HostObject
+from tostatic.translator.tracing.markers import UNBOUND, HostObject, Variant
 from tostatic.translator.tracing.objects import NAMESPACES, has_plain_attributes, is_plain_object
 from tostatic.translator.tracing.ownership import is_library_module, is_user_class, is_user_function
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS, Attribute, Overlay
@@ -281,8 +282,23 @@ def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
     if own is UNBOUND and found is not UNBOUND and not is_slot:
         return bind(bound(found, AttributeError, _missing(instance, name)), instance, cls)
     if found is UNBOUND or is_slot:
-        return bound(own, AttributeError, _missing(instance, name))
+        return bound(_as_chosen(own), AttributeError, _missing(instance, name))
     return dispatch(lambda value: bind(found, instance, cls) if value is UNBOUND else value, own)
+
+
+def _as_chosen(value: Any) -> Any:
+    if type(value) is not Variant:
+        return value
+    return value.options.get(current_trace().chosen.get(value.tag, -1), value)
+
+
+def whether_set(owner: Any, name: str, read: Callable[[], Any]) -> Any:
+    """`read()`, on separate paths if the data decides whether `owner` has this attribute."""
+    if is_plain_object(owner):
+        stored = _own_place(owner, name).get()
+        if type(stored) is Variant and any(x is UNBOUND for x in stored.options.values()):
+            return dispatch(lambda option: read(), stored)
+    return read()
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:

@@ -9,7 +9,7 @@ import threading
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType
 
 import gast
@@ -28,6 +28,8 @@ _lock = threading.RLock()
 # Both are keyed by `id`, because code objects from different files can be equal.
 _conversions: dict[int, Conversion] = {}
 _converted: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+_inner_generators: dict[int, CodeType] = {}
+"""By the `id` of its converted code: the user's code of a generator function inside another."""
 
 
 class Conversion:
@@ -66,6 +68,7 @@ class Conversion:
             raise unit.refusal(cause, "split it into simpler functions", root) from None
         self._hidden = unit.operators, unit.globals, unit.read_local
         _converted.update((id(code), code) for code in nested_code(self._code))
+        _note_inner_generators(original, self._code)
 
     @functools.cached_property
     def code(self) -> str:
@@ -113,6 +116,32 @@ def convert(function: FunctionType) -> Conversion:
                 _conversions[key] = Conversion(function)
             weakref.finalize(code, _conversions.pop, key, None)
         return _conversions[key]
+
+
+def inner_generator(converted: FunctionType) -> FunctionType | None:
+    """A generator function that converted code defined, as it was written, on the same cells."""
+    code = _inner_generators.get(id(converted.__code__))
+    cells = dict(zip(converted.__code__.co_freevars, converted.__closure__ or (), strict=True))
+    if code is None or not cells.keys() >= set(code.co_freevars):
+        return None
+    closure = tuple(cells[name] for name in code.co_freevars)
+    written = FunctionType(code, converted.__globals__, None, converted.__defaults__, closure)
+    written.__kwdefaults__ = converted.__kwdefaults__
+    return written
+
+
+def _note_inner_generators(original: CodeType, converted: CodeType) -> None:
+    def inner(outer: CodeType) -> Iterator[CodeType]:
+        for code in nested_code(outer):
+            is_generator = code.co_flags & inspect.CO_GENERATOR and code.co_name.isidentifier()
+            if is_generator and code is not outer:
+                yield code
+
+    written = {(code.co_name, code.co_firstlineno): code for code in inner(original)}
+    for code in inner(converted):
+        if found := written.get((code.co_name, code.co_firstlineno)):
+            _inner_generators[id(code)] = found
+            weakref.finalize(code, _inner_generators.pop, id(code), None)
 
 
 def is_converted(code: CodeType) -> bool:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MOST_OPS = 50_000
 MOST_PYTHON_STEPS = 500_000
 """Branches and iterations that run as plain Python while tracing."""
+_LOOP_FIX = "loop over a `range` or an array, and index arrays rather than Python lists in it"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Strategy:
     joins_on_host: bool = False
     """Text that is concatenated in a rolled loop is made by a host op."""
     searches: bool = False
-    """`next` takes a generator over, which may then branch on the data, but not be used again."""
+    """`next` and `islice` take a generator over: it may branch on the data, but not be resumed."""
+    pushes_inner: bool = False
+    """A loop takes over a generator that the traced code defined, as it does any other."""
     loops_tails: bool = False
     """A function that returns a call of itself is traced as a loop."""
     holds_items: bool = False
@@ -101,7 +104,7 @@ class _WatchedBuilder(Builder):
         if self.appended > MOST_OPS:
             raise LimitError(
                 f"the Program has grown past {MOST_OPS:,} ops, most likely by unrolling a loop",
-                "loop over a `range` or an array, and index arrays rather than Python lists in it",
+                _LOOP_FIX,
             )
         self.effects += primitive.effect or any(output.home for output in outputs)
         return super().append(primitive, inputs, outputs, blocks, **attributes)
@@ -150,6 +153,7 @@ class Trace(Stage):
         self.rolled_counted_loop = False
         self.has_tail_calls = False
         self.advanced_generator = False
+        self.has_inner_generator = False
         self.joined_text_in_loop = False
         self.open_branches: list[Hashable] = []
         """The code of the staged branches that are being traced."""
@@ -182,6 +186,16 @@ class Trace(Stage):
             raise LimitError(
                 f"tracing has run {MOST_PYTHON_STEPS:,} branches and iterations as plain Python",
                 "compute this part outside the compiled function, or as a loop over a `range`",
+            )
+
+    def foresee_limit(self, first_op: int, done: int, extent: int, cause: str) -> None:
+        """Stop unrolling a loop that is bound for the limit, even if its iterations get shorter."""
+        ops = self.builder.appended - first_op
+        if done > 2 and ops > MOST_OPS // 10 and ops * extent > 2 * MOST_OPS * done:
+            raise LimitError(
+                f"unrolling this loop would take far more than the limit of {MOST_OPS:,} ops; "
+                f"it is unrolled because {cause}",
+                _LOOP_FIX,
             )
 
     def prefer_specializing(self) -> None:

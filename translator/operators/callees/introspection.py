@@ -85,18 +85,24 @@ def _hash(value: Any, /) -> Any:
 def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
     if not default:
         return members.load_attribute(owner, _name(name))
+    return members.whether_set(owner, _name(name), lambda: _read_or(owner, name, default[0]))
+
+
+def _read_or(owner: Any, name: Any, default: Any) -> Any:
     try:
         with catching(lambda: AttributeError):
             return members.load_attribute(owner, _name(name))
     except AttributeError:
-        return default[0]
+        return default
 
 
 @handles(hasattr)
-def _hasattr(owner: Any, name: Any, /) -> bool:
+def _hasattr(owner: Any, name: Any, /) -> Any:
     if python_type(owner) is not type(owner):
         return any(_name(name) in vars(base) for base in _visible_type(owner).__mro__)
-    return _getattr(owner, name, _getattr) is not _getattr
+    return members.whether_set(
+        owner, _name(name), lambda: _read_or(owner, name, _getattr) is not _getattr
+    )
 
 
 @handles(setattr, variants=True)

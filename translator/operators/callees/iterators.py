@@ -67,7 +67,9 @@ def _zip_with_generator(iterables: tuple[Any, ...]) -> Paced | None:
     if len(places) != 1 or any(isinstance(each, Iterator) for each in others):
         return None
     (place,) = places
-    if current_trace().strategy.unroll or _sources(others) is None:
+    trace = current_trace()
+    trace.advanced_generator |= trace.strategy.unroll
+    if (trace.strategy.unroll and not trace.strategy.searches) or _sources(others) is None:
         return None
     # The generator is asked first unless something before it has run out.
     before, after = (_zip(*part) if part else None for part in (others[:place], others[place:]))
@@ -289,10 +291,13 @@ def _flattened(iterables: Any) -> Generator:
 def _islice(iterable: Any, /, *bounds: Any) -> Any:
     stop = bounds[0] if len(bounds) == 1 and python_type(bounds[0]) is int else None
     is_long = isinstance(stop, Scalar) or (stop or 0) > _LONGEST_UNROLLED_SLICE
-    if not is_long or current_trace().strategy.unroll:
+    trace = current_trace()
+    may_take_over = stop is not None and isinstance(iterable, Generator | Producer)
+    trace.advanced_generator |= may_take_over
+    if (not is_long or trace.strategy.unroll) and not (may_take_over and trace.strategy.searches):
         return _over_one_iterable(itertools.islice, iterable, *bounds)
     require_at_least(to_index(stop), 0, ValueError, "the stop of islice() must not be negative")
-    current_trace().rolled_short_loop = True
+    trace.rolled_short_loop = True
     return mapped(_zip(make_range(stop), iterable), lambda pair: pair[1])
 
 
