@@ -1,4 +1,4 @@
-"""A run-time loop inside the lowering of one function."""
+"""A run-time loop or branch inside the lowering of one function."""
 
 from __future__ import annotations
 
@@ -34,3 +34,18 @@ def repeated(
     outputs = [builder.variable(type) for type in types]
     builder.append(structure.while_loop, entry, outputs, [body], count=None)
     return [Array.new(output) for output in outputs]
+
+
+def chosen(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`then() if condition else otherwise()`, for arrays of one type.
+
+    Neither function may check or write anything.
+    """
+    builder = current_stage().builder
+    test, blocks = as_array(condition).read(), [Block(), Block()]
+    for block, branch in zip(blocks, (then, otherwise), strict=True):
+        with builder.inside(block):
+            block.results = [copied(as_array(branch()), "C").read()]
+    output = builder.variable(blocks[0].results[0].type)
+    builder.append(structure.cond, [test], [output], blocks)
+    return Array.new(output)

@@ -195,3 +195,12 @@ def test_rows_that_turn_out_to_be_short():
     ]
     calls[1][1][4] = np.nan
     schedule_that_agrees(nearest, *calls, spec=any_size(*calls[0]), rtol=1e-14)
+
+
+def test_searches_for_points_in_order_and_not():
+    def resampled(x, knots):
+        return np.interp(x, knots, knots * knots), np.searchsorted(knots, x)
+
+    grid, knots = np.linspace(-3, 3, 40_001), np.sort(noise(500))
+    calls = [(grid, knots), (noise(5000), knots), (grid[:0], knots), (grid, knots[:1])]
+    schedule_that_agrees(resampled, *calls, spec=any_size(grid, knots))

@@ -32,7 +32,7 @@ from .operands import (
 )
 from .padding import pad
 from .products import conjugated, sum_of_products
-from .searching import places_among, require_sorted
+from .searching import places_of_points, require_sorted
 
 
 def _neighbours(array: Any, axis: int) -> tuple[Any, Any]:
@@ -271,7 +271,7 @@ def interp(
     checks.require_at_least(count, 1, ValueError, "array of sample points is empty")
     require_sorted(knots, "np.interp")
     last = from_index(count - 1)
-    before = np.maximum(places_among(knots, points, "right") - 1, 0)
+    before = np.maximum(places_of_points(knots, points, "right") - 1, 0)
     after = np.minimum(before + 1, last)
     x0, x1, y0, y1 = (gathered(array, k) for array in (knots, heights) for k in (before, after))
     slope = (y1 - y0) / (x1 - x0)

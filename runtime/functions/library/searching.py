@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.kernels.index import at_least, minimum
 from tostatic.runtime.functions import checks
 from tostatic.runtime.functions.registry import NoLowering, implements
-from tostatic.runtime.functions.repetition import repeated
+from tostatic.runtime.functions.repetition import chosen, repeated
+from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import Array, from_index
 
 from .operands import (
@@ -17,7 +19,12 @@ from .operands import (
     gathered,
     operand,
     positions,
+    remapped,
 )
+
+_RUN = 32
+_MANY_KEYS, _FEW_ITEMS = 4096, 16
+"""With fewer keys, or no more items, a test of the order of the keys does not repay itself."""
 
 
 def _sorts_before(left: Any, right: Any) -> Any:
@@ -26,8 +33,14 @@ def _sorts_before(left: Any, right: Any) -> Any:
     return ~(left >= right) & (left == left)
 
 
-def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) -> Any:
-    """For each key, how many of the sorted `items` satisfy `precedes`, by bisection.
+def _precedes(item: Any, keys: Any, side: str) -> Any:
+    if side == "left":
+        return _sorts_before(item, keys)
+    return (item <= keys) | np.isnan(keys) if keys.dtype.kind == "f" else item <= keys
+
+
+def _count_leading(items: Array, keys: Array, side: str, first: Any, candidates: Any) -> Any:
+    """For each key, how many of the sorted `items` precede it, by bisection.
 
     The count is one of `candidates` numbers from `first` on. Every key takes the same number of
     steps, so there is no branch.
@@ -35,15 +48,30 @@ def _count_leading(items: Array, keys: Array, precedes: Callable[[Any], Any]) ->
 
     def narrowed(first: Any, candidates: Any) -> tuple[Any, Any]:
         middle = first + candidates // 2
-        passed = precedes(gathered(items, middle - 1))
+        passed = _precedes(gathered(items, middle - 1), keys, side)
         return np.where(passed, middle, first), candidates - candidates // 2
 
-    first, candidates = positions(keys.sizes, 0), from_index(items.sizes[0] + 1)
     if not isinstance(candidates, int):
         return repeated(lambda _, candidates: candidates > 1, narrowed, first, candidates)[0]
     while candidates > 1:
         first, candidates = narrowed(first, candidates)
     return first
+
+
+def _searched_everywhere(items: Array, keys: Array, side: str) -> Any:
+    first, candidates = positions(keys.sizes, 0), from_index(items.sizes[0] + 1)
+    return _count_leading(items, keys, side, first, candidates)
+
+
+def _searched_nearby(items: Array, keys: Array, side: str) -> Any:
+    """For keys that increase, where the places of a few bound those of the keys between them."""
+    (count,) = keys.sizes
+    marks = remapped(keys, (count // _RUN + 2,), (minimum(AXES[0] * _RUN, count - 1),))
+    places = _searched_everywhere(items, marks, side)
+    width = np.max(places[1:] - places[:-1], initial=0)
+    starts = np.minimum(places, from_index(items.sizes[0]) - width)
+    first = remapped(starts, (count,), (AXES[0] // _RUN,))
+    return _count_leading(items, keys, side, first, width + 1)
 
 
 def _bisected(items: Array, precedes: Callable[[Any], Any]) -> Any:
@@ -63,19 +91,37 @@ def _bisected(items: Array, precedes: Callable[[Any], Any]) -> Any:
     return low
 
 
+def _comparable(items: Any, keys: Any) -> tuple[Any, Any]:
+    dtype = common_dtype(operand(items), operand(keys))
+    return operand(items, dtype), operand(keys, dtype)
+
+
 def places_among(items: Any, keys: Any, side: str = "left") -> Any:
     """`np.searchsorted`, for a vector of real `items` that is known to be sorted."""
-    dtype = common_dtype(operand(items), operand(keys))
-    items, keys = operand(items, dtype), operand(keys, dtype)
-
-    def precedes(item: Any) -> Any:
-        if side == "left":
-            return _sorts_before(item, keys)
-        return (item <= keys) | np.isnan(keys) if dtype.kind == "f" else item <= keys
-
+    items, keys = _comparable(items, keys)
     if keys.ndim:
-        return _count_leading(items, keys, precedes).copy()
-    return _bisected(items, precedes)[()]
+        return _searched_everywhere(items, keys, side).copy()
+    return _bisected(items, lambda item: _precedes(item, keys, side))[()]
+
+
+def places_of_points(items: Any, keys: Any, side: str) -> Any:
+    """`places_among`, for keys that are often in order themselves, as those of a grid are."""
+    items, keys = _comparable(items, keys)
+    if (
+        keys.ndim != 1
+        or at_least(_MANY_KEYS - 1, keys.sizes[0])
+        or at_least(_FEW_ITEMS, items.sizes[0])
+    ):
+        return places_among(items, keys, side)
+    return chosen(
+        _is_sorted(keys) & (from_index(keys.sizes[0]) >= _MANY_KEYS),
+        lambda: _searched_nearby(items, keys, side),
+        lambda: _searched_everywhere(items, keys, side),
+    )
+
+
+def _is_sorted(items: Any) -> Any:
+    return ~np.any(_sorts_before(items[1:], items[:-1]))
 
 
 def require_sorted(items: Any, function: str) -> None:
@@ -83,7 +129,7 @@ def require_sorted(items: Any, function: str) -> None:
     producer = items.read().producer
     if producer is None or producer.type != "sort":
         checks.refuse_unless(
-            ~np.any(_sorts_before(items[1:], items[:-1])),
+            _is_sorted(items),
             f"`{function}` was given points that do not increase, for which it has no meaning",
             "sort them first",
         )
@@ -110,4 +156,4 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         items = _in_sorted_order(items, operand(sorter))
     if keys.ndim:
         require_sorted(operand(items, dtype), "np.searchsorted")
-    return places_among(items, keys, side)
+    return places_of_points(items, keys, side)

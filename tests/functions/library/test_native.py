@@ -86,6 +86,18 @@ def test_binary_search_at_every_position(size, dynamic):
     assert_agrees("np.searchsorted(a, b), np.searchsorted(a, b, 'right')", values, dynamic)
 
 
+@pytest.mark.parametrize(("count", "dynamic"), [(0, True), (4096, True), (4127, False)])
+def test_binary_search_for_many_keys(count, dynamic):
+    generator = np.random.default_rng(count)
+    knots = np.sort(np.round(generator.normal(size=300) ** 3, 2))
+    grid = np.round(np.linspace(-9, 9, count), 2)
+    searches = "np.searchsorted(a, b), np.searchsorted(a, b, 'right')"
+    for keys in (grid, grid[::-1], grid * 0, grid + 99, np.where(grid > 1, np.nan, grid)):
+        assert_agrees(searches, {"a": np.append(knots, np.nan), "b": keys}, dynamic)
+    assert_agrees(searches, {"a": knots[:0], "b": grid}, dynamic)
+    assert_agrees("np.interp(b, a, a * a)", {"a": knots, "b": grid}, dynamic, roundings=0)
+
+
 @pytest.mark.parametrize(
     "expression",
     [
