@@ -170,6 +170,12 @@ def test_what_where_discards_contributes_nothing():
     assert gradient(np.array([-1.0, 0.0, 4.0])).tolist() == [0, 0, 0.5]
 
 
+def test_interpolation_is_flat_beyond_its_knots():
+    slopes = tostatic.grad(lambda x, xp, fp: np.interp(x, xp, fp).sum(), argnums=(0, 1, 2))
+    found = slopes(np.array([-1.0, 0.5, 3.0]), np.array([0.0, 0, 2]), np.array([7.0, 1, 5]))
+    np.testing.assert_array_equal(found, [[0, 2, 0], [0, -1.5, -0.5], [1, 0.75, 1.25]])
+
+
 def test_an_imaginary_part_is_not_taken_for_a_constant():
     for way in (by_transform, by_tape, by_compiled_call):
         with pytest.raises(tostatic.TranslationError, match="complex numbers"):
