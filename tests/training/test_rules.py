@@ -176,6 +176,11 @@ def test_interpolation_is_flat_beyond_its_knots():
     np.testing.assert_array_equal(found, [[0, 2, 0], [0, -1.5, -0.5], [1, 0.75, 1.25]])
 
 
+def test_a_skipped_nan_has_no_part_in_a_variance():
+    slope = tostatic.grad(lambda x: np.nanvar(x))(np.array([1.0, np.nan, 5.0]))
+    np.testing.assert_array_equal(slope, [-2, 0, 2])
+
+
 def test_an_imaginary_part_is_not_taken_for_a_constant():
     for way in (by_transform, by_tape, by_compiled_call):
         with pytest.raises(tostatic.TranslationError, match="complex numbers"):

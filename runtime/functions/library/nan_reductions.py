@@ -101,8 +101,8 @@ def nanvar(
         return np.var(array, axis, dtype, out, ddof, keepdims=keepdims)
     _require_inexact(dtype, out)
     deviations = operand(array - nanmean(array, axis, dtype, keepdims=True), array.dtype)
-    squares = (deviations * np.conjugate(deviations)).real
-    total = np.sum(np.where(np.isnan(array), 0, squares), axis, dtype, keepdims=keepdims)
+    deviations = np.where(np.isnan(array), 0, deviations)  # a squared NaN would spoil gradients
+    total = np.sum((deviations * np.conjugate(deviations)).real, axis, dtype, keepdims=keepdims)
     freedom = np.sum(~np.isnan(array), axis, keepdims=keepdims) - ddof
     variance = np.where(freedom > 0, _per_item(total, freedom), np.nan)
     return ufuncs.deliver(variance if variance.ndim else variance[()], out)
