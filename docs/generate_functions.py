@@ -58,6 +58,7 @@ _NOTES = """\
 | Function | Limit |
 |---|---|
 | `searchsorted`, `interp` | Unsorted points are refused (not by `searchsorted` of one key). |
+| `interp` | It raises `ValueError` without sample points, even for an empty `x`. |
 | `broadcast_arrays`, `as_strided` | A write to a view whose items may overlap is refused. |
 | `as_strided` | The array has no gaps, and the view stays inside it. |
 | `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |

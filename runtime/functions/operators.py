@@ -12,6 +12,7 @@ import numpy as np
 from tostatic.kernels.index import Index, product
 from tostatic.runtime.errors import TranslationError
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.numpy_release import numpy_is_before
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import COMPARISONS, Array, Scalar, Staged, from_index
 from tostatic.runtime.tensor import Tensor
@@ -30,7 +31,7 @@ from .ufuncs import Frame, call_ufunc, preferred_exponent
 from .variables import apply, cast, literal, reduced
 
 _NUMBERS = (Staged, np.ndarray, np.generic, int, float, complex)
-_EMPTY_IS_FALSE = np.lib.NumpyVersion(np.__version__) < "2.2.0"
+_EMPTY_IS_FALSE = numpy_is_before(2, 2)
 
 
 def binary(name: str, left: Any, right: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from tostatic.kernels.ir import DType
 from tostatic.kernels.scalar import DTYPES, suffix, type_name
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64
+from tostatic.runtime.numpy_release import numpy_is_before
 
 from .elementwise_record import ELEMENTWISE as ELEMENTWISE
 from .elementwise_record import Elementwise as Elementwise
@@ -118,7 +119,8 @@ floor = from_ufunc(np.floor, every="{0}", real="floor")
 ceil = from_ufunc(np.ceil, every="{0}", real="ceil")
 trunc = from_ufunc(np.trunc, every="{0}", real="trunc")
 rint = from_ufunc(np.rint, real="rint", complex="rint")
-nextafter = from_ufunc(np.nextafter, half="nextafter", real="nextafter", cost=20)
+_HALF_NEXTAFTER = "nextafter_or_stay" if numpy_is_before(2, 5) else "nextafter"
+nextafter = from_ufunc(np.nextafter, half=_HALF_NEXTAFTER, real="nextafter", cost=20)
 spacing = from_ufunc(np.spacing, half="spacing", real="spacing", cost=4)
 ldexp = from_ufunc(np.ldexp, real="ldexp", cost=20, samples=((-10, 10), (-1100, 1100)))
 

@@ -128,7 +128,12 @@ TS_HELPER ts_T ts_spacing_T(ts_T x) {
 TS_HELPER ts_f16 ts_nextafter_f16(ts_f16 x, ts_f16 toward) {
     ts_f16 next = ts_unpack_f16((ts_u16)(ts_pack_f16(x) + ((x < toward) == (x > 0) ? 1 : -1)));
     next = x == 0 ? ts_copysign_f32(0x1p-24f, toward) : next;
-    return ((x != x) | (toward != toward)) ? ts_nan_f32() : x == toward ? x : next;
+    return ((x != x) | (toward != toward)) ? ts_nan_f32() : x == toward ? toward : next;
+}
+
+// Between zeros of opposite signs, NumPy before 2.5 gives the first.
+TS_HELPER ts_f16 ts_nextafter_or_stay_f16(ts_f16 x, ts_f16 toward) {
+    return x == toward ? x : ts_nextafter_f16(x, toward);
 }
 
 // Unlike that of the wider types, NumPy's float16 spacing is always the step upwards.

@@ -12,6 +12,7 @@ from tostatic.runtime.functions import checks
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.functions.repetition import chosen, repeated
 from tostatic.runtime.ir.program import AXES
+from tostatic.runtime.numpy_release import numpy_is_before
 from tostatic.runtime.staging.values import Array, from_index
 
 from .operands import (
@@ -82,12 +83,20 @@ def _bisected(items: Array, precedes: Callable[[Any], Any]) -> Any:
         passed = precedes(gathered(items, middle)) & (low < high)
         return np.where(passed, middle + 1, low), np.where(passed | (low == high), high, middle)
 
+    def advanced(low: Any, high: Any) -> tuple[Any, Any]:
+        """The range shrinks by the same amount whichever way the comparison goes."""
+        half = (high - low) >> 1
+        step = np.minimum(np.maximum(half, 1), high - low)
+        passed = precedes(gathered(items, np.minimum(low + half, from_index(size - 1))))
+        return np.where(passed, low + step, low), np.where(passed, high, high - step)
+
     (size,) = items.sizes
+    narrowed = halved if numpy_is_before(2, 5) else advanced
     if not isinstance(size, int):
-        return repeated(np.less, halved, 0, from_index(size))[0]
+        return repeated(np.less, narrowed, 0, from_index(size))[0]
     low, high = operand(0), operand(size)
-    for _ in range(size.bit_length()):
-        low, high = halved(low, high)
+    for _ in range((2 * size - 1).bit_length() if size else 0):
+        low, high = narrowed(low, high)
     return low
 
 

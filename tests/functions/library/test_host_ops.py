@@ -128,8 +128,8 @@ def test_large_arrays_keep_static_sizes():
 
 
 def test_a_dtype_that_depends_on_the_data_is_refused_when_it_changes():
-    assert_agrees("np.linalg.eigvals(q)", {"q": np.diag([1.0, 2.0])})
-    traced = trace("np.linalg.eigvals(q)", {"q": np.array([[0.0, -1.0], [1.0, 0.0]])})
+    assert_agrees("np.emath.power(q, 0.5)", {"q": np.array([1.0, 2.0])})
+    traced = trace("np.emath.power(q, 0.5)", {"q": np.array([1.0, -2.0])})
     with pytest.raises(TranslationError, match="complex128"):
         traced.run()
 

@@ -10,6 +10,7 @@ from functions.library.expressions import assert_agrees, lines, operands, trace
 
 from tostatic.runtime.functions import library
 from tostatic.runtime.functions.registry import FUNCTIONS
+from tostatic.runtime.numpy_release import numpy_is_before
 from tostatic.runtime.staging.values import Rows
 
 _REALS = ["float32", "float16", "int8", "uint64", "bool"]
@@ -52,7 +53,9 @@ def test_with_run_time_and_empty_sizes(line):
         assert not assert_agrees(call, operands(), dynamic=True).host_ops, call
         if not _UNDEFINED_WHEN_EMPTY.search(call):
             assert_agrees(call, operands(empty=3), dynamic=True)
-            assert_agrees(call, operands(empty=4), dynamic=True)
+            # From 2.5 NumPy takes no points among no sample points, which the manual lists.
+            if "np.interp" not in call or numpy_is_before(2, 5):
+                assert_agrees(call, operands(empty=4), dynamic=True)
             assert_agrees(call, operands(empty=4))
 
 
@@ -130,12 +133,17 @@ def test_einsum_uses_matmul_only_where_items_are_reused():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("size", [1, 2, 6, 7, 30])
+@pytest.mark.parametrize("size", [1, 2, 6, 7, 8, 9, 30])
 def test_one_key_in_unsorted_items(size, dynamic):
     values = {"a": np.random.default_rng(size).integers(0, 9, size)}
     assert_agrees(
         "[a.searchsorted(k, s) for k in (1, 4, 7) for s in ('left', 'right')]", values, dynamic
     )
+
+
+def test_interpolating_needs_sample_points():
+    with pytest.raises(ValueError, match="sample points is empty"):
+        trace("np.interp(x, x, x)", {"x": np.zeros(0)}, dynamic=True).run()
 
 
 def test_a_matrix_to_a_power_that_comes_from_the_data():
