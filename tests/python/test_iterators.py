@@ -1,5 +1,6 @@
 """Loops over long lists, strings and the iterators of `itertools`, which stay rolled."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -253,3 +254,20 @@ def test_starred_unpacking_of_an_array_sized_by_the_data(x):
     first, *middle, last = x[x > 0]
     _, *rest = np.outer(x, x)[x > 0]
     return first, middle, last, rest
+
+
+def recorded(x):
+    history, peaks = collections.defaultdict(list), {}
+    while x.max() > 1:
+        x = x / 2
+        history["sum"].append(x.sum())
+        history["state"].append(x)
+        peaks.setdefault("peak", []).append(x.max())
+    return history, peaks
+
+
+def test_a_while_loop_gives_a_dict_of_lists_its_keys():
+    agrees((X,), (X * 50,), (X / 3,), programs=1)(recorded)("reference")
+    with pytest.raises(tostatic.TranslationError, match="had no iterations") as caught:
+        tostatic.to_static(recorded, backend="reference")(X / 10)
+    assert "while x.max() > 1" in str(caught.value)

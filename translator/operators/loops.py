@@ -11,6 +11,8 @@ from typing import Any
 
 from tostatic.kernels.index import Index
 from tostatic.runtime.errors import TranslationError
+from tostatic.runtime.functions.checks import refuse_unless
+from tostatic.runtime.ir.program import BOOL
 from tostatic.runtime.staging.knowledge import NeedsValueError
 from tostatic.runtime.staging.values import from_index
 from tostatic.translator.tracing import rows
@@ -167,6 +169,7 @@ class _ForLoop:
         try:
             error = self._roll(source, may_peel=True)
         except PeelFirst:
+            _require_entered(self.going)
             self.going, source = self._iteration(source.item(0)), source.after(1)
             error = None if self.going is False else self._roll(source)
         if error is not None:
@@ -278,6 +281,16 @@ class _ForLoop:
             raise LimitError(cause, fix)
 
 
+def _require_entered(going: Truth) -> None:
+    """Before a first iteration is traced apart from the rest."""
+    if going is not True:
+        refuse_unless(
+            rows.as_variable(going, BOOL),
+            "a loop that gives a dict its keys had no iterations, so the keys depend on the data",
+            "give the dict all its keys before the loop",
+        )
+
+
 def _is_own_list(error: TranslationError, source: Indexed) -> bool:
     return isinstance(error, ChangedListError) and any(x is error.items for x in source.lists)
 
@@ -308,6 +321,7 @@ def _repeat(going: Truth, iteration: Lazy, variables: Variables, site: Hashable)
         try:
             roll.run()
         except PeelFirst:
+            _require_entered(going)
             going = iteration()
         except TranslationError as error:
             if not roll.is_to_blame(error):

@@ -50,6 +50,9 @@ class Roll:
         self.count, self.proceed = count, proceed
         self.enters = proceed is True and (count is None or at_least(count, 1))
         self.may_peel = may_peel and self.enters
+        # With no hash table to fall back on, a `while` loop bets that it is entered.
+        is_last_resort = count is None and trace.strategy.hashed is None
+        self.may_peel_keys = may_peel and (self.enters or is_last_resort)
         self.parameters: set[Variable] = set()
         self.merger = Merger(trace)
         self.forms: dict[PythonPlace, Form] = {}
@@ -197,7 +200,7 @@ class Roll:
             old = self.forms.get(place) or self._describe_entry(place)
             new = forms.join(old, self.merger.describe_place(place, path.content(place)))
             if (
-                self.may_peel
+                self.may_peel_keys
                 and isinstance(new, Choice)
                 and isinstance(getattr(place, "container", None), dict)
             ):
