@@ -381,3 +381,15 @@ def test_ints_that_outgrow_64_bits_in_a_short_loop():
     for x in (X, -X, X / 2):
         np.testing.assert_allclose(compiled(x), series(x))
     assert compiled.cache_info().misses == 2
+
+
+@agrees((X, 0), (-X, 0), (-X, 1), (-X, 2), raises=NameError)
+def test_a_closure_reads_a_variable_that_may_be_unbound(x, reader):
+    def scaled():
+        return x * gain if x[0] else x
+
+    if x.sum() > 0:
+        gain = 2.0
+    if reader == 0:
+        return scaled()
+    return (lambda: gain)() if reader == 1 else x * gain

@@ -99,7 +99,7 @@ class Operators:
     def call_starred(self, function, items, /, **keywords):
         return function(*items, **keywords)
 
-    def read(self, value, name):
+    def read(self, value, name, is_free=False):
         if value is Dead or value is self.UNDEFINED:
             raise Signal("read a variable that was not live")
         return value

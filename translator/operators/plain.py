@@ -35,7 +35,7 @@ def call_starred(function: Callable[..., Any], items: Any, /, **keywords: Any) -
     return function(*items, **keywords)
 
 
-def read(value: Any, name: str) -> Any:
+def read(value: Any, name: str, is_free: bool = False) -> Any:
     return value
 
 

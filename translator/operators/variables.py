@@ -35,9 +35,12 @@ def bound(value: Any, kind: type[Exception], message: str) -> Any:
     return value if len(options) == len(value.options) else Variant(value.tag, options)
 
 
-def read(value: Any, name: str) -> Any:
+def read(value: Any, name: str, is_free: bool = False) -> Any:
     if type(value) is not Variant:
         return value
+    if is_free:
+        message = f"cannot access free variable {name!r} where it is not associated with a value"
+        return bound(value, NameError, f"{message} in enclosing scope")
     message = f"cannot access local variable {name!r} where it is not associated with a value"
     return bound(value, UnboundLocalError, message)
 

@@ -61,7 +61,8 @@ class Variables(Pass):
         owner = self._owner(node.id)
         if is_load and owner is not None:
             name = constant(node.id, node)
-            return self.quote("_ts.read(X, NAME)", X=self._checked(node), NAME=name, at=node)
+            text = "_ts.read(X, NAME, True)" if self._is_free(owner) else "_ts.read(X, NAME)"
+            return self.quote(text, X=self._checked(node), NAME=name, at=node)
         proxy = self._proxy(node)
         if proxy is None:
             return node
@@ -91,6 +92,16 @@ class Variables(Pass):
                 )
             result += self.statements("del TARGET", TARGET=self.visit(target), at=node)
         return result
+
+    def _is_free(self, owner: _Scope) -> bool:
+        """Whether a function of the user's stands between the owner of a variable and its use."""
+        for scope in reversed(self._chain):
+            if scope is owner:
+                return False
+            is_function = isinstance(scope.node, gast.FunctionDef | gast.Lambda)
+            if is_function and not marked(scope.node, "generated"):
+                return True
+        return True
 
     def _checked(self, name: Node) -> Node:
         """An empty cell raises `NameError`, but the user's local raises `UnboundLocalError`."""
