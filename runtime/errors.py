@@ -40,6 +40,11 @@ def is_user_frame(frame: FrameType) -> bool:
     return _package_of(frame) not in _INTERMEDIARIES
 
 
+def _has_source(file: str) -> bool:
+    # Python 3.13 keeps the text of `python -c` under the name that `exec` gives to any code.
+    return not file.startswith("<") or (file != "<string>" and file in linecache.cache)
+
+
 def user_location() -> Location | None:
     """The innermost line of the user's code on the call stack, past code that has no source."""
     frame: FrameType | None = sys._getframe(1)
@@ -47,7 +52,7 @@ def user_location() -> Location | None:
     while frame is not None:
         if is_user_frame(frame):
             location = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-            if not location.file.startswith("<") or location.file in linecache.cache:
+            if _has_source(location.file):
                 return location
             innermost = innermost or location
         frame = frame.f_back
