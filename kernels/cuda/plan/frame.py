@@ -20,7 +20,9 @@ WORD_OFFSETS = {"failure": 0, "ticket": 4}
 POLL_INTERVAL = 1024
 """Iterations between tests of the failure word, since a failure may be all that ends a loop."""
 _MOST_SCRATCH_BYTES = 2**28
+"""A kernel whose blocks would need more scratch memory than this gets fewer blocks."""
 _GRID_LIMIT = 2**16
+"""The most blocks in a launch. `NARROW_LIMIT` leaves room for the stride of such a grid."""
 
 
 class Frame:

@@ -32,6 +32,7 @@ from tostatic.kernels.cuda.source.kernel import Group
 from tostatic.kernels.index import Index, product
 from tostatic.kernels.profiling import PROGRAM
 
+from .calls import write_host_call, write_product, write_sort
 from .frame import POLL_INTERVAL
 from .launches import Launches
 from .loop_bodies import write_replayed_body
@@ -39,6 +40,7 @@ from .script import Script, define
 from .timers import Timers
 
 _LONGEST_LIGHT_LOOP = 24
+"""The most statements in a loop that can join a tail without raising the kernel's register use."""
 _LONGEST_TAIL = 150
 """The most statements in a kernel's tail, which keeps its parameters under 4 KiB."""
 
@@ -451,50 +453,20 @@ class _Planner:
         )
 
     def _host_call(self, call: ir.HostCall) -> None:
-        script = self.script
         self._flush()
         self._fetch(local for local in analysis.read_by(call) if local not in call.results)
         self._check()
-        arguments = [
-            f"({script.memory(argument.buffer)}, {script.shape(argument.shape)}, "
-            f"{script.dtype(argument.buffer.dtype)})"
-            if isinstance(argument, ir.Region)
-            else script.numpy_scalar(argument)
-            for argument in call.arguments
-        ]
-        with self._timed([call]):
-            script.line(f"results = frame.call({', '.join([str(call.handler), *arguments])})")
-        for place, result in enumerate(call.results):
-            if isinstance(result, ir.Region):
-                memory = script.memory(result.buffer)
-                script.line(f"{memory} = frame.place({memory}, results[{place}])")
-            else:
-                value = f"results[{place}], {script.dtype(result.dtype)}"
-                script.line(f"{script.local(result)} = frame.scalar({value})")
+        write_host_call(self.script, call, self._timed([call]))
 
     def _library_call(self, call: ir.MatrixProduct | ir.Sort) -> None:
-        script = self.script
         self._flush()
         self._fetch(analysis.read_by(call))
         if call.result.role == "input":
             self._check()  # unlike the kernels, libraries do not honour the failure word
-        result = script.memory(call.result)
         if isinstance(call, ir.MatrixProduct):
-            left = self._view(call.left, (*call.batch, call.rows, call.inner))
-            right = self._view(call.right, (*call.batch, call.inner, call.columns))
-            dtype = script.dtype(call.result.dtype)
-            with self._timed([call]):
-                script.line(f"frame.matrix_product({result}, {left}, {right}, {dtype})")
+            write_product(self.script, call, self._timed([call]))
         else:
-            source, shape = script.memory(call.source), script.shape((call.rows, call.length))
-            rest = f"{script.dtype(call.source.dtype)}, {call.positions}"
-            with script.block(f"if {script.index(call.rows * call.length)}"), self._timed([call]):
-                script.line(f"frame.device.sort({result}, {source}, {shape}, {rest})")
-
-    def _view(self, matrices: ir.Matrices, shape: tuple[Index, ...]) -> str:
-        script = self.script
-        layout = f"{script.shape(shape)}, {script.shape(matrices.strides)}"
-        return f"View({script.memory(matrices.buffer)}, {script.index(matrices.offset)}, {layout})"
+            write_sort(self.script, call, self._timed([call]))
 
 
 def _needs_registers(statement: ir.Statement) -> bool:

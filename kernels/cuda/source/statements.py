@@ -248,7 +248,7 @@ class Writer:
         self, loop: ir.Loop, packing: Packing, accumulators: list[Accumulator]
     ) -> None:
         """Writes an unrolled spread loop, whose constant subscripts keep arrays in registers."""
-        scope, lanes, count = self.scope, self.team.lanes, item_count(loop, packing.width)
+        scope, lanes, count = self.scope, self.team.lanes, _item_count(loop, packing.width)
         assert isinstance(count, int)
         step, item = scope.fresh("step"), scope.fresh("item")
         scope.line("#pragma unroll")
@@ -269,7 +269,7 @@ class Writer:
             packing = find_packing(loop) or Packing(1)
             with self._items(loop, packing.width, f"{first} + (int)threadIdx.x", stride) as item:
                 self._thread_item(loop, packing, item, accumulators)
-            return accumulators, item_count(loop, packing.width)
+            return accumulators, _item_count(loop, packing.width)
         count = analysis.iterations(loop)
         with self._items(
             loop, 1, first + ("" if team.interleaved else " + member"), stride
@@ -287,7 +287,7 @@ class Writer:
     @contextlib.contextmanager
     def _items(self, loop: ir.Loop, width: int, first: str, stride: str) -> Iterator[str]:
         scope = self.scope
-        item, count = scope.fresh("item"), scope.index(item_count(loop, width))
+        item, count = scope.fresh("item"), scope.index(_item_count(loop, width))
         start = f"{scope.counter_type(loop)} {item} = {first}"
         with scope.block(f"for ({start}; {item} < {count}; {item} += {stride})"):
             yield item
@@ -353,7 +353,7 @@ class Writer:
             scope.line(store)
 
 
-def item_count(loop: ir.Loop, width: int) -> Index:
+def _item_count(loop: ir.Loop, width: int) -> Index:
     """The number of packs of `width` iterations that cover a loop."""
     return product(_item_extents(loop, width))
 
