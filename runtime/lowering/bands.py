@@ -25,7 +25,7 @@ from tostatic.kernels.analysis import (
     defined_in,
 )
 from tostatic.kernels.builder import INT64
-from tostatic.kernels.cost import estimate, work_of
+from tostatic.kernels.cost import CPU, estimate, work_of
 from tostatic.kernels.index import (
     Index,
     at_least,
@@ -43,25 +43,25 @@ from .strips import (
     named,
 )
 
-_BAND_BYTES = 96 << 10
-"""The size of one band of all the arrays, which fits a core's second-level cache."""
-_LEAST_BYTES = 1 << 20
+_BAND_BYTES = 3 * CPU.first_level_cache_bytes
+"""The size of one band of all the arrays, which leaves the second-level cache to the matrices."""
+_LEAST_BYTES = CPU.second_level_cache_bytes
 """The least size of all the arrays for which bands pay. Smaller ones stay in the caches."""
-_MOST_SHARED_BYTES = 2 << 20
+_MOST_SHARED_BYTES = 2 * CPU.second_level_cache_bytes
 """The most memory for the operands that every band reads whole, which must stay near the cache."""
 _LEAST_RATIO = 4
 """How many times larger than those operands the divided arrays must be."""
-_FEWEST_BANDS, _MOST_PARTS = 8, 32
-_FEWEST_PARTS, _MOST_PARTIAL_BYTES = 8, 1 << 20
-"""The limits on partial sums, of which each part of the bands clears and fills one.
-
-Large sums get fewer parts, to stay within these bytes, but no fewer than this many.
-"""
-_TILE_ROWS, _FEWEST_ROWS = 12, 48
-"""The height of a register tile, of which a band's is a multiple, and the least height of a band.
-"""
-_VECTOR_ROWS = 16
-"""The same two heights for products with vectors, so that a band's result fills whole vectors."""
+_FEWEST_BANDS = 8
+"""Fewer bands than this would not keep the threads evenly busy."""
+_FEWEST_PARTS, _MOST_PARTS = 8, 32
+"""The range of the number of parts. A part is a run of bands that adds into its own partial sum."""
+_MOST_PARTIAL_BYTES = CPU.second_level_cache_bytes
+"""Large sums get fewer parts, so that all their partial sums stay within this size."""
+_TILE_ROWS = 12
+"""The height of the product kernel's register tile. A band's height is a multiple of it."""
+_FEWEST_ROWS = 4 * _TILE_ROWS
+_VECTOR_ROWS = CPU.vector_bytes // 4
+"""For products with vectors, a band's height is a multiple of this, to fill whole SIMD vectors."""
 _LEAST_ITEM_BYTES = 32 << 10
 """An item of a batch is a band by itself if it is this large."""
 _LOOKAHEAD = 12
@@ -330,10 +330,8 @@ def _partial_results(
     combined = ir.Loop([builder.new_axis(bands)], [], lines=loop.lines)
     for number, reduction in enumerate(loop.reductions):
         dtype = reduction.target.dtype
-        buffer, partial = (
-            ir.Buffer("partials", dtype, "arena", (bands,)),
-            ir.Local("partial", dtype),
-        )
+        buffer = ir.Buffer("partials", dtype, "arena", (bands,))
+        partial = ir.Local("partial", dtype)
         before.append(ir.Allocate(buffer, bands))
         loop.reductions[number] = replace(reduction, target=partial)
         stores.append(ir.Store(buffer, band, partial))
@@ -353,7 +351,7 @@ def _into_partials(
 ) -> ir.MatrixProduct:
     """Makes a product add to its part's partial sum, and adds the product that totals those."""
     dtype, size = call.result.dtype, call.rows * call.columns
-    spacing = size + 16  # threads share no cache line
+    spacing = size + CPU.cache_line_bytes // 4  # threads share no cache line
     partials = ir.Buffer("partials", dtype, "arena", (parts * spacing,))
     ones = ir.Buffer("ones", dtype, "arena", (parts,))
     before += ir.Allocate(partials, parts * spacing), ir.Allocate(ones, parts)

@@ -19,7 +19,7 @@ from typing import TypeGuard
 from tostatic.kernels import ir
 from tostatic.kernels.analysis import Footprint, assigned_in, defined_in
 from tostatic.kernels.builder import INT64
-from tostatic.kernels.cost import estimate
+from tostatic.kernels.cost import CPU, estimate
 from tostatic.kernels.index import (
     Index,
     Symbol,
@@ -54,7 +54,11 @@ _FEW_ROWS = 64
 """A product of this many rows is limited by arithmetic, and no longer by reading its matrix."""
 _SMALL_WORK = 1 << 20
 """The multiplications up to which threads do better with whole products than with parts of one."""
-_STRIP_BYTES, _LONGEST_STRIP = 512 << 10, 1024
+_STRIP_BYTES = CPU.second_level_cache_bytes // 2
+"""The size of one strip's temporaries, which leaves half of the cache to the matrices."""
+_LONGEST_STRIP = 1024
+_PLAIN = WITHOUT_EFFECTS | ir.Assign | ir.Store | ir.If | ir.While | ir.Swap | ir.Sort | ir.Nonzero
+"""The kinds of statement that neither end a run nor call other code."""
 
 
 def as_blocked_products(loop: ir.While, location: Location | None) -> list[ir.Statement] | None:
@@ -320,17 +324,10 @@ def _with_bounds_enforced(statements: Sequence[ir.Statement]) -> list[ir.Stateme
         elif isinstance(each, ir.If):
             each = ir.If(each.condition, *map(_with_bounds_enforced, ir.nested_lists(each)))
         elif _assumes_bounds(each):
-            unchecked, lower, upper = (
-                ir.Local("unchecked", INT64),
-                each.target.lower,
-                each.target.upper,
-            )
+            unchecked = ir.Local("unchecked", INT64)
+            lower, upper = each.target.lower, each.target.upper
             assert lower is not None and upper is not None
             result.append(ir.Let(unchecked, each.value))
             each = replace(each, value=ir.IndexValue(minimum(maximum(unchecked, lower), upper)))
         result.append(each)
     return result
-
-
-_PLAIN = WITHOUT_EFFECTS | ir.Assign | ir.Store | ir.If | ir.While | ir.Swap | ir.Sort | ir.Nonzero
-"""The kinds of statement that neither end a run nor call other code."""

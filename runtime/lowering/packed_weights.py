@@ -9,17 +9,19 @@ from collections.abc import Iterator, Sequence
 
 from tostatic.kernels import ir
 from tostatic.kernels.analysis import assigned_in, defined_in
-from tostatic.kernels.cost import Target, estimate
+from tostatic.kernels.cost import CPU, Target, estimate
 from tostatic.kernels.index import at_least, maximum, minimum, symbols_in
 
 from .strips import footprint_in, with_vector_first
 
-_MOST_BYTES, _MOST_BYTES_IN_ALL = 4 << 20, 32 << 20
-"""The largest packed copy of one matrix, and the most for all those of one loop.
+_MOST_BYTES = 4 * CPU.second_level_cache_bytes
+"""The largest packed copy of one matrix.
 
 A larger matrix does not stay in the cache, and packing costs little beside reading it.
 """
-_MOST_BYTES_FOR_VECTORS, _FEWEST_VECTORS = 2 << 20, 32
+_MOST_BYTES_IN_ALL = 8 * _MOST_BYTES
+"""The most memory for all the packed copies of one loop."""
+_MOST_BYTES_FOR_VECTORS, _FEWEST_VECTORS = 2 * CPU.second_level_cache_bytes, 32
 """The limits within which a matrix is packed for products with vectors.
 
 Such a product needs no packing. But matrices that fit the cores' own caches are read faster in
