@@ -1,7 +1,8 @@
 /* The part of call.c that borrows NumPy's generators, so that a run draws without the GIL.
 
    A run holds the locks of all that it has borrowed, but never while Python code runs on its
-   thread. It never waits for one: it gives them all back, and the draw is then made in Python. */
+   thread. If another thread holds one, the run does not wait: it gives all the generators back,
+   and Python makes the draw. */
 
 static Object *call_lock(Object *lock, int acquires) {
     static Object *names[2];

@@ -5,7 +5,7 @@
 #include "core.h"
 #include "python.h"
 
-/* Some microseconds of work: less is not worth the wait to get the GIL back. */
+/* A run keeps the GIL for its first microseconds, since getting it back can take far longer. */
 enum { WORK_WITH_GIL = 1 << 17, WORK_BETWEEN_PAUSES = 1 << 20 };
 enum { NANOSECONDS_BETWEEN_POLLS = 50000000, MAXIMUM_RANK = 64 };
 enum { SMALLEST_RECYCLED_OUTPUT = 1 << 17, SMALLEST_VIEW = 1 << 14 };
@@ -16,7 +16,7 @@ typedef struct {
     ptrdiff_t input_count;
     Object *handlers;
     Object *outputs, *arguments, *returned; /* owned tuples, or null */
-    Object *shortcuts;                      /* likewise: what each gave, by handler */
+    Object *shortcuts;                      /* likewise: each handler's pair of functions */
     int are_generators_locked;
     void *thread;                           /* null while this call holds the GIL */
     Integer next_poll;
@@ -26,6 +26,7 @@ static Descriptor *descriptors[FLOAT16 + 1];
 static Object *recycling_allocator;
 static Support support;
 
+/* Takes the GIL, unless this call holds it. */
 static State *with_gil(Call *call) {
     State *state = (State *)call;
     if (state->thread) {
@@ -55,14 +56,27 @@ static int pause_call(Call *call) {
 
 static _Thread_local Call *current_call;
 
-int is_interrupted(void) { return current_call && pause_call(current_call); }
+int is_interrupted(void) {
+    if (!current_call || !pause_call(current_call)) return 0;
+    /* This thread now waits for the workers, and a library's loop may need the GIL to finish. */
+    ((State *)current_call)->thread = PyEval_SaveThread();
+    return 1;
+}
+
+/* A tuple that is filled while Python code runs, and so is hidden from `gc.get_objects`: reading an
+   empty item would crash, and a second reference would make `PyTuple_SetItem` fail. */
+static Object *new_private_tuple(ptrdiff_t size) {
+    Object *tuple = PyTuple_New(size);
+    if (tuple) PyObject_GC_UnTrack(tuple);
+    return tuple;
+}
 
 static Object *item_at(Call *call, int position) {
     State *state = with_gil(call);
     return state->returned ? PyTuple_GetItem(state->returned, position) : state->inputs[position];
 }
 
-/* Nonzero, with no exception set, unless the number is plainly of the type. */
+/* Reads a number that needs no conversion. For any other it returns nonzero, and raises nothing. */
 static int read_plain_number(Object *number, Type type, void *value) {
     int overflowed = 0;
     if (number->type == &PyFloat_Type && type == FLOAT64)
@@ -148,7 +162,7 @@ static int put_scalar(Call *call, int position, Type type, const void *value) {
     return put(state, position, PyArray_Scalar(value, descriptors[type], NULL));
 }
 
-/* A slot whose memory the next new array is to have. */
+/* The slot whose memory the next new array takes over, which saves a copy. */
 static _Thread_local Slot *donor;
 
 static void *allocate_output(void *context, size_t bytes) {
@@ -230,7 +244,7 @@ static int put_slot(Call *call, int position, Type type, int rank, const Integer
 
 static const char LENT_SLOT[] = "tostatic slot";
 
-/* A view's base is the caller's array, or a capsule that can inherit the slot's memory. */
+/* The view's base is the caller's array, or else a capsule that remembers the slot. */
 static int put_view(Call *call, int position, Type type, int rank, const Integer *shape, void *data,
                     Slot *slot) {
     State *state = with_gil(call);
@@ -252,37 +266,44 @@ static int put_view(Call *call, int position, Type type, int rank, const Integer
     return slot && PyCapsule_SetContext(view->base, slot);
 }
 
-static void release_inherited(Object *capsule) {
+static void release_owned(Object *capsule) {
     release(PyCapsule_GetPointer(capsule, LENT_SLOT));
 }
 
-/* The frames of a traceback outlive the run, so the views in them keep their memory. */
-static void bequeath_slots(Object *arguments) {
+/* Makes each view among the arguments the owner of its slot's memory. */
+static void give_slots_to_views(Object *arguments) {
     for (ptrdiff_t k = 0; k < PyTuple_Size(arguments); k++) {
         Array *view = (Array *)PyTuple_GetItem(arguments, k);
         if (view->object.type != PyArray_Type || !PyCapsule_IsValid(view->base, LENT_SLOT))
             continue;
         *(Slot *)PyCapsule_GetContext(view->base) = (Slot){NULL, 0};
-        PyCapsule_SetDestructor(view->base, release_inherited);
+        PyCapsule_SetDestructor(view->base, release_owned);
     }
 }
 
 static int begin_arguments(Call *call, int count) {
     State *state = with_gil(call);
     unlock_generators(state);
-    return !(state->arguments = PyTuple_New(count));
+    return !(state->arguments = new_private_tuple(count));
+}
+
+/* Calls `function` on the arguments that have been put. A null one passes its exception on. */
+static Object *call_on_arguments(State *state, Object *function) {
+    Object *returned = function ? PyObject_CallObject(function, state->arguments) : NULL;
+    /* The traceback outlives the run, and its frames may hold views. */
+    if (!returned) give_slots_to_views(state->arguments);
+    Py_DecRef(state->arguments);
+    state->arguments = NULL;
+    return returned;
 }
 
 static int call_handler(Call *call, int handler, int results) {
     State *state = with_gil(call);
     return_generators(state); /* the handler may replace one */
-    Object *function = PyTuple_GetItem(state->handlers, handler);
-    Object *returned = function ? PyObject_CallObject(function, state->arguments) : NULL;
-    if (!returned) bequeath_slots(state->arguments);
-    Py_DecRef(state->arguments);
+    Object *returned = call_on_arguments(state, PyTuple_GetItem(state->handlers, handler));
     Py_DecRef(state->returned);
     Py_DecRef(state->shortcuts); /* the handler may have replaced an object that they call */
-    state->arguments = state->returned = state->shortcuts = NULL;
+    state->returned = state->shortcuts = NULL;
     if (!returned) return 1;
     if (results > 0) state->returned = PySequence_Tuple(returned);
     Py_DecRef(returned);
@@ -294,8 +315,8 @@ static int call_handler(Call *call, int handler, int results) {
 }
 
 static Object *shortcut_of(State *state, int handler) {
-    if (!state->shortcuts && !(state->shortcuts = PyTuple_New(PyTuple_Size(state->handlers))))
-        return NULL;
+    if (!state->shortcuts) state->shortcuts = new_private_tuple(PyTuple_Size(state->handlers));
+    if (!state->shortcuts) return NULL;
     Object *pair = PyTuple_GetItem(state->shortcuts, handler);
     if (pair) return pair;
     pair = PyObject_CallObject(PyTuple_GetItem(state->handlers, handler), NULL);
@@ -305,9 +326,7 @@ static Object *shortcut_of(State *state, int handler) {
 static int call_shortcut(Call *call, int handler, Type type, void *value) {
     State *state = with_gil(call);
     Object *pair = shortcut_of(state, handler);
-    Object *number = pair ? PyObject_CallObject(PyTuple_GetItem(pair, 0), state->arguments) : NULL;
-    Py_DecRef(state->arguments);
-    state->arguments = NULL;
+    Object *number = call_on_arguments(state, pair ? PyTuple_GetItem(pair, 0) : NULL);
     if (!number) return 1;
     int failed = read_plain_number(number, type, value);
     if (failed) {
@@ -356,7 +375,7 @@ static Object *run_program(Object *self, Object *const *inputs, ptrdiff_t count)
     memset(slots, 0, sizeof slots);
     State state = {.call = {WORK_WITH_GIL, slots}, .inputs = inputs, .input_count = count};
     state.handlers = PyTuple_GetItem(self, 1);
-    state.outputs = PyTuple_New(program->outputs);
+    state.outputs = new_private_tuple(program->outputs);
     Call *enclosing = current_call;
     current_call = &state.call;
     int failed = !state.outputs || program->run(&state.call);
@@ -379,6 +398,7 @@ EXPORT Object *make_function(Object *self) {
     return PyCFunction_NewEx(&method, self, NULL);
 }
 
+/* See `array_test` in loader.py. */
 static Object *is_like(Object *self, Object *const *pair, ptrdiff_t count) {
     enum { WANTED = C_CONTIGUOUS | ALIGNED | WRITEABLE };
     const Array *array = (Array *)pair[0], *model = (Array *)pair[1];

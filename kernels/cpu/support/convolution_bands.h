@@ -37,10 +37,6 @@ typedef struct {
     Run rows, columns; /* of the result */
 } Band;
 
-static inline Integer least(Integer a, Integer b) { return a < b ? a : b; }
-static inline Integer most(Integer a, Integer b) { return a > b ? a : b; }
-static inline Integer steps_in(Integer total, Integer step) { return (total + step - 1) / step; }
-
 static Integer common_divisor(Integer a, Integer b) { return b ? common_divisor(b, a % b) : a; }
 
 /* The size of the fewest equal steps, of at most `limit`, that cover `total`. */
@@ -82,11 +78,11 @@ static void lay_out_axis(Axis *axis, Integer step) {
     axis->extent -= axis->shared;
 }
 
-/* Cuts the result into bands, whose planes for so many `channels` fit the cache. */
+/* Cuts the result into bands, small enough that the planes of `channels` channels fit the cache. */
 static Bands bands_of(Axis rows, Axis columns, Integer batch, Integer channels) {
     Integer planes = channels * phases_of(&rows) * phases_of(&columns);
     Integer lanes = most(least(BAND_BYTES / sizeof(Item) / planes, MOST_LANES), FEWEST_LANES);
-    Integer width = steps_in(even_step(columns.results, lanes), WIDTH) * WIDTH;
+    Integer width = round_up(even_step(columns.results, lanes), WIDTH);
     lay_out_axis(&columns, least(width, columns.results));
     lay_out_axis(&rows, even_step(rows.results, lanes / columns.extent));
     Integer area = rows.extent * columns.extent;

@@ -3,7 +3,7 @@
    A unit of work is a block, which is some filters and channels of one group, over a slice, which
    is some of the bands. Each slice after the first adds to a copy of the result of its own. */
 
-/* There are slices only to make up this many units, so the copies are small. */
+/* Bands are sliced only until there are FILTER_UNITS units, which keeps the copies few. */
 enum { FILTER_UNITS = 16, BLOCK_FILTERS = 64, BLOCK_CHANNELS = 64 };
 
 typedef struct {
@@ -69,7 +69,7 @@ static int add_blocks(void *arguments, Integer part, Integer begin, Integer end)
 
 static int find_filters(const Convolution *one) {
     FilterJob job = {one};
-    job.outputs = steps_in(even_step(one->outputs, BLOCK_FILTERS), DOT_ROWS) * DOT_ROWS;
+    job.outputs = round_up(even_step(one->outputs, BLOCK_FILTERS), DOT_ROWS);
     job.channels = even_step(one->channels, BLOCK_CHANNELS);
     job.bands =
         bands_of(forward_axis(one->rows), forward_axis(one->columns), one->batch, job.channels);

@@ -41,12 +41,7 @@ INLINE void combine_square(Square *square, const Item *first, const Item *second
     _mm512_store_ps(square + 2 * PRODUCT, ends - middle);
     _mm512_store_ps(square + 3 * PRODUCT, reversed ? early : late);
 #else
-#ifdef __clang__
-#define ROW(start, ...) __builtin_shufflevector(*(const Row *)(g + start), (Row){0}, __VA_ARGS__)
-#else
-    typedef Lane RowLanes __attribute__((vector_size(sizeof(Row))));
-#define ROW(start, ...) __builtin_shuffle(*(const Row *)(g + start), (RowLanes){__VA_ARGS__})
-#endif
+#define ROW(start, ...) SHUFFLED(*(const Row *)(g + start), (Row){0}, __VA_ARGS__)
     UNROLLED for (int channel = 0; channel < 2; channel++)
         UNROLLED for (int i = 0; i < 2; i++) {
             int outer = reversed ? channel : i, inner = reversed ? i : channel;

@@ -124,7 +124,7 @@ static Outputs outputs_of(const Correlation *job, const Band *band, Integer grou
     };
 }
 
-/* What a thread has packed, or -1. A packing is one group of one band. */
+/* The packing (one group of one band) that is in a thread's scratch space, or -1 for none. */
 typedef struct {
     Integer packing, band_number;
     Band band;
@@ -200,7 +200,7 @@ static int share_out(Correlation *job) {
 /* The output channels of a tile: as many as the registers hold, unless fewer waste less. */
 static Integer tile_height(Integer outputs, Integer vectors) {
     if (outputs <= 2) return 1;
-    Integer tall = steps_in(outputs, TALL) * TALL, medium = steps_in(outputs, MEDIUM) * MEDIUM;
+    Integer tall = round_up(outputs, TALL), medium = round_up(outputs, MEDIUM);
     return 8 * medium < 7 * tall || (vectors == 4 && 7 * medium < 8 * tall) ? MEDIUM : TALL;
 }
 

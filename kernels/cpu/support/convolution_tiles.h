@@ -1,8 +1,8 @@
 /* The register tiles of convolutions.c. Vectors run along the lanes of a band, and weights are
    read one by one. */
 
-/* There are 32 vector registers on AVX-512 and Arm, else 16. */
-#if VECTOR_BYTES == 64 || defined __aarch64__
+/* The output channels in a tile of each height, and the rows in a tile of dot products. */
+#if VECTOR_REGISTERS == 32
 enum { TALL = 8, MEDIUM = 6, DOT_ROWS = 4 };
 #else
 enum { TALL = 4, MEDIUM = 3, DOT_ROWS = 2 };

@@ -6,19 +6,15 @@
 #include <immintrin.h>
 #endif
 
-#include "support.h"
+#include "common.h"
 
 #if ITEM_BYTES == 4
 typedef float Item;
-typedef int Lane;
 #else
 typedef double Item;
-typedef Integer Lane;
 #endif
 typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Item))));
 #define WIDTH (VECTOR_BYTES / ITEM_BYTES)
-#define UNROLLED _Pragma("GCC unroll 16")
-#define INLINE static inline __attribute__((always_inline))
 
 /* Every other lane of two vectors that stand side by side, starting from lane `k`. */
 #define LANES_2(k) k, k + 2
@@ -34,12 +30,7 @@ typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Ite
 #else
 #define LANES LANES_2
 #endif
-#ifdef __clang__
-#define ALTERNATE(first, second, k) __builtin_shufflevector(first, second, LANES(k))
-#else
-typedef Lane Lanes __attribute__((vector_size(VECTOR_BYTES)));
-#define ALTERNATE(first, second, k) __builtin_shuffle(first, second, (Lanes){LANES(k)})
-#endif
+#define ALTERNATE(first, second, k) SHUFFLED(first, second, LANES(k))
 
 /* One spatial axis: the items of an image, of a window and of the features, and how they meet. */
 typedef struct {

@@ -1,4 +1,4 @@
-/* What the files of the core library offer each other. */
+/* The functions that call.c, memory.c and pool.c share. support.h describes most of them. */
 #pragma once
 #include "support.h"
 
@@ -7,7 +7,8 @@ void release(void *data);
 Integer capacity_of(void *data);
 int reserve(Slot *slot, Integer size, double estimate, int item_bytes, int keep);
 
-/* Whether a signal's handler has raised, if this thread is the caller of a run. */
+/* Runs Python's signal handlers if they are due, and returns whether one raised. On a worker of the
+   pool it does nothing. */
 int is_interrupted(void);
 
 void start_pool(int threads);

@@ -2,13 +2,13 @@
 
    They stand in for NumPy's loops, which work on one number at a time and plan afresh on each call.
    The radices, the twiddle factors and the order of roundings are NumPy's, so the bits are too. A
-   plan is used only once it has shown that on a sample. All else is passed on to NumPy's loop. */
+   plan is used only if it matches NumPy on a sample. Other lengths go to NumPy's loop. */
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "support.h"
+#include "common.h"
 
 enum { LANES = VECTOR_BYTES / 8, LEAST_BITS = 6, MOST_BITS = 20 };
 
@@ -36,9 +36,6 @@ typedef struct {
 
 static const Support *support;
 static _Atomic(Plan *) plans[MOST_BITS + 1];
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
 
 INLINE Block sum(Block a, Block b) { return (Block){a.re + b.re, a.im + b.im}; }
 INLINE Block difference(Block a, Block b) { return (Block){a.re - b.re, a.im - b.im}; }
@@ -99,11 +96,6 @@ static NOINLINE void run_pass(const Pass *pass, Block *items) {
     else run_radix(2, pass, items);
 }
 
-#ifdef __clang__
-#define SHUFFLED(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLED(a, b, ...) __builtin_shuffle(a, b, (Mask){__VA_ARGS__})
-#endif
 #if VECTOR_BYTES == 64
 #define EVERY_OTHER(k) k, k + 2, k + 4, k + 6, k + 8, k + 10, k + 12, k + 14
 #define IN_TURN(k) k, k + 8, k + 1, k + 9, k + 2, k + 10, k + 3, k + 11
@@ -264,7 +256,7 @@ static NOINLINE Plan *new_plan(int bits, int is_backward, const Entry *numpy, Bl
 static void run(int is_backward, char **arrays, const Integer *dimensions, const Integer *steps,
                 const Entry *numpy) {
     Integer n = dimensions[1];
-    int bits = __builtin_ctzll(n);
+    int bits = n ? __builtin_ctzll(n) : 0;
     int fits = n == dimensions[2] && n == 1LL << bits && bits >= LEAST_BITS && bits <= MOST_BITS;
     Block *room = fits ? support->acquire(2 * n, 2 * n, sizeof(Complex)) : NULL;
     Plan *plan = room ? plans[bits] : NULL;

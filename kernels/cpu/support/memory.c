@@ -1,5 +1,5 @@
 /* Blocks for arenas, scratch space and large outputs. Freed ones are kept for the next call, since
-   fresh pages cost more than most kernels that fill them. There is no lock for `fork` to strand. */
+   fresh pages cost more than most kernels that fill them. No lock is taken, so `fork` is safe. */
 #define _GNU_SOURCE
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -53,8 +53,8 @@ EXPORT void free_kept_blocks(void) {
         for (int i = 0; i < KEPT_PER_CLASS; i++) free_block(take(&kept[size_class][i]));
 }
 
-/* A load waits for an earlier store to the same place in any page, so large blocks, which would all
-   start at one place in theirs, are staggered. */
+/* Large blocks start at staggered offsets within a page. That avoids 4K aliasing, in which a load
+   waits for an earlier store to the same offset in another page. */
 static Header *fresh_block(Header wanted) {
     static atomic_uint staggered;
     if (wanted.bytes >= STAGGERED_BYTES) wanted.padding = staggered++ * STAGGER % PAGE;

@@ -33,12 +33,12 @@ typedef struct {
     pthread_cond_t wake;
 } Queue;
 
-static int wanted_threads = 1;
+static atomic_int wanted_threads = 1; /* lowered if the system refuses a thread */
 static struct {
     _Alignas(CACHE_LINE) Job job;
     _Alignas(CACHE_LINE) atomic_int unfinished;
     atomic_int failed, may_be_endless;
-    _Alignas(CACHE_LINE) atomic_int busy;
+    _Alignas(CACHE_LINE) atomic_int busy; /* a second caller runs its job alone */
     int workers;
     Integer last_job;
     _Atomic Integer serial_until;
@@ -85,6 +85,8 @@ int should_stop(void) {
     return (is_in_shared_job && pool.failed) || is_interrupted();
 }
 
+/* Runs the thread's own parts, and then steals from the other queues. A worker that found none of
+   its own may not read the job, which could have been replaced. */
 static void take_parts(int thread) {
     int done = 0;
     is_in_shared_job = 1;
@@ -145,8 +147,8 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-/* A worker may lose its processor in the middle of a part. If that costs more than sharing has saved
-   since the last time, the machine is overloaded, and the caller works alone for a while. */
+/* A worker may lose its processor in the middle of a part. If that costs more than sharing has
+   saved since the last time, the machine is overloaded, and the caller works alone for a while. */
 static void wait_for_workers(Integer start) {
     for (int i = 0; i < 256 && pool.unfinished; i++) relax();
     if (!pool.unfinished) return;
@@ -209,6 +211,7 @@ int parallel_parts(Task *task, void *arguments, int parts, Integer work) {
 
 void stand_aside(void) { pool.serial_until = nanoseconds() + FOREIGN_SPIN; }
 
+/* A forked child has no workers. Its first shared job starts new ones. */
 static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
 
 void start_pool(int threads) {

@@ -4,8 +4,8 @@
    left one stay in the first, and meet each of its panels. Each item of the result is summed in
    the same order however the result is divided among threads. */
 
-/* Numbers of rows. Up to FEW, packing costs more than it saves. Up to MANY, the wait for the right
-   matrix to arrive from memory counts, and beyond it the wait for the left one. */
+/* Thresholds on the rows of the left matrix. Up to FEW, packing costs more than it saves. Up to
+   MANY, the time goes into fetching the right matrix from memory, and beyond that the left one. */
 enum { FEW = 16, MANY = 200 };
 enum { DEEPEST = 256, DEEPEST_IF_NARROW = 1024 };
 /* Processors with AVX-512 have at least a megabyte of second-level cache, and others a quarter. */
@@ -21,9 +21,9 @@ typedef struct {
     int streamed;  /* the right matrix is read in place */
 } Grid;
 
-/* The size, a multiple of `unit`, of the fewest equal steps of about `most` that cover `total`. */
-static Integer even_step(Integer total, Integer most, Integer unit) {
-    return round_up(total <= most ? total : steps_in(total, steps_in(total, most)), unit);
+/* The size, a multiple of `unit`, of the fewest equal steps of about `limit` that cover `total`. */
+static Integer even_step(Integer total, Integer limit, Integer unit) {
+    return round_up(total <= limit ? total : steps_in(total, steps_in(total, limit)), unit);
 }
 
 static int is_symmetric(const Single *one) {
@@ -121,8 +121,8 @@ static int multiply_packed(const Grid *grid, Integer row, Integer first, Integer
     /* With few rows each panel is used only briefly, and is best kept in the first-level cache. */
     Integer room = rows <= MANY ? BLOCK_BYTES : LARGE_BLOCK_BYTES;
     if (rows <= 2 * FEW && step > 64) room = 0;
-    Integer most = room / sizeof(Item) / step / PANEL * PANEL;
-    Integer span = even_step(last - first, most > PANEL ? most : PANEL, PANEL);
+    Integer widest = room / sizeof(Item) / step / PANEL * PANEL;
+    Integer span = even_step(last - first, most(widest, PANEL), PANEL);
     Integer size = step * least(span, round_up(last - first, WIDTH));
     _Alignas(64) Item small[16384 / sizeof(Item)];
     int in_place = !grid->panels && suits_tiles(one);

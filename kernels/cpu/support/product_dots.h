@@ -64,8 +64,8 @@ static int dot_tiles(void *arguments, Integer part, Integer begin, Integer end) 
 }
 
 static int is_made_of_dots(const Single *one) {
-    Integer most = is_right_large(one) ? FEW : DOT_ROWS;
-    return one->rows <= most && one->right_inner == 1 && one->inner >= 8 * WIDTH;
+    Integer limit = is_right_large(one) ? FEW : DOT_ROWS;
+    return one->rows <= limit && one->right_inner == 1 && one->inner >= 8 * WIDTH;
 }
 
 static int multiply_by_dots(const Single *one) {

@@ -7,7 +7,7 @@
 #pragma once
 #include <string.h>
 
-#include "support.h"
+#include "common.h"
 
 /* The first argument if `Item` is float, and the second if it is double. */
 #define BY_TYPE(...) BY_TYPE_OF(Item, __VA_ARGS__)
@@ -18,11 +18,8 @@
 
 typedef Item Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Item))));
 enum { WIDTH = VECTOR_BYTES / sizeof(Item) };
-#define UNROLLED _Pragma("GCC unroll 16")
-#define INLINE static inline __attribute__((always_inline))
 
-/* There are 32 vector registers on AVX-512 and Arm, else 16. */
-#if VECTOR_BYTES == 64 || defined __aarch64__
+#if VECTOR_REGISTERS == 32
 #define TILE_VECTORS 4
 #define STEPS_UNROLLED _Pragma("GCC unroll 1")
 #else
@@ -32,10 +29,6 @@ enum { WIDTH = VECTOR_BYTES / sizeof(Item) };
 #define TILE_ROWS 6
 #define PANEL (TILE_VECTORS * WIDTH)
 enum { LINE_BYTES = 64, STEPS_PER_FETCH = 1024 / VECTOR_BYTES, FASTEST_PACE = 16 };
-
-static inline Integer least(Integer a, Integer b) { return a < b ? a : b; }
-static inline Integer steps_in(Integer total, Integer step) { return (total + step - 1) / step; }
-static inline Integer round_up(Integer size, Integer unit) { return steps_in(size, unit) * unit; }
 
 /* Evenly spaced runs of memory, which are prefetched `pace` lines at a time. All zero is empty. */
 typedef struct {
@@ -172,12 +165,7 @@ static NOINLINE void multiply_tile(Integer rows, const Tile *tile) {
 #else
 #define PAIRS PAIRS_1
 #endif
-#ifdef __clang__
-#define INTERLEAVED(a, b, half) __builtin_shufflevector(a, b, PAIRS(half * WIDTH / 2))
-#else
-typedef BY_TYPE(int, Integer) Positions __attribute__((vector_size(VECTOR_BYTES)));
-#define INTERLEAVED(a, b, half) __builtin_shuffle(a, b, (Positions){PAIRS(half * WIDTH / 2)})
-#endif
+#define INTERLEAVED(a, b, half) SHUFFLED(a, b, PAIRS(half * WIDTH / 2))
 
 /* Transposes WIDTH rows of WIDTH items. */
 static NOINLINE void transpose_square(Item *target, Integer target_row, const Item *source,

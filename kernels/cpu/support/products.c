@@ -5,10 +5,9 @@
 #include <stdatomic.h>
 
 #include "folds.h"
+#include "parts.h"
 #include "product_batches.h"
 #include "product_tiles.h"
-
-enum { WORK_WORTH_SHARING = 1 << 17 };
 
 static const Support *support;
 

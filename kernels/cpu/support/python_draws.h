@@ -30,7 +30,7 @@ enum { LENT_RANDOM, LENT_GETRANDBITS, LENT_ATTRIBUTES, LENT_SPARE_NAME };
 
 #define PYTHON_OPERAND(k) (*(double *)operands[k])
 
-/* It is negative if there is an exception. */
+/* The result of `random()`, or -1 if that raised. */
 static inline double python_uniform(struct Object *loan) {
     struct Object *random = PyList_GetItem(loan, LENT_RANDOM);
     struct Object *number = PyObject_CallFunctionObjArgs(random, (void *)0);

@@ -1,4 +1,4 @@
-/* What generated code may ask of the support libraries. A function that returns an int gives 0 for
+/* The interface between generated code and the support libraries. An int result is normally 0 for
    success. A failure with no Python exception set means that memory ran out. */
 #ifndef TOSTATIC_SUPPORT_H
 #define TOSTATIC_SUPPORT_H
@@ -11,6 +11,7 @@ typedef enum {
     UINT64 = 8, FLOAT32 = 11, FLOAT64 = 12, COMPLEX64 = 14, COMPLEX128 = 15, FLOAT16 = 23,
 } Type;
 
+/* One block of the arena, with its capacity. */
 typedef struct {
     void *data;
     Integer bytes;
@@ -30,7 +31,7 @@ typedef struct {
     Generator *generators; /* null, or one for each handler */
 } Call;
 
-/* Does items `begin` to `end`, which are part number `part` of a job. */
+/* Processes the items from `begin` to `end`, which are part number `part` of a parallel job. */
 typedef int Task(void *arguments, Integer part, Integer begin, Integer end);
 #define MAXIMUM_PARTS 128
 
@@ -85,13 +86,13 @@ typedef struct {
 
     int (*begin_arguments)(Call *, int count);
     int (*call_handler)(Call *, int handler, int results); /* -1 results: it must raise */
-    int (*call_shortcut)(Call *, int handler, Type, void *value);
-    int (*pause)(Call *);
-    /* Asks a handler for a generator, which may be lost again at once or at any later call. */
+    int (*call_shortcut)(Call *, int handler, Type, void *value); /* see `HostCall` in ir.py */
+    int (*pause)(Call *); /* releases the GIL, and runs signal handlers now and then */
+    /* Fills `generators[handler]`. Any later call here may clear it again; see borrowing.h. */
     int (*borrow)(Call *, int handler);
     int (*has_error)(Call *);
     void (*take_gil)(Call *); /* until the next pause */
-    int (*clear_error)(Call *); /* whether a library had set a Python exception */
+    int (*clear_error)(Call *); /* returns whether a Python exception was set */
 
     /* `estimate` is `size` worked out in floating point, where it cannot have wrapped around. */
     void *(*acquire)(Integer size, double estimate, int item_bytes);
@@ -109,7 +110,7 @@ typedef struct {
        first integer of a batch is the number of kernels in it. */
     int (*defer)(void *batch, const Kernel *, const Access *, int accesses);
     int (*flush)(void *batch);
-    /* Keeps our threads off the processors while those of another pool are likely to spin. */
+    /* Runs jobs serially for a while, since BLAS's threads keep spinning after their own job. */
     void (*stand_aside)(void);
 
     int (*multiply[COMPLEX128 + 1])(const Product *); /* one for each type */
@@ -119,6 +120,7 @@ typedef struct {
     void (*nonzero)(Integer *result, const void *mask, Integer size, Integer count);
 } Support;
 
+/* The one symbol that generated code exports for the loader. */
 typedef struct {
     int (*run)(Call *);
     const Support **support;

@@ -13,6 +13,7 @@
    runs once, in place and after all that it depends on, so no result depends on the tiling. */
 #include <string.h>
 
+#include "common.h"
 #include "parts.h"
 
 enum { MOST_KERNELS = 128, MOST_ARRAYS = 24, ARGUMENT_BYTES = 12288, READ = 0, WRITE = 1 };
@@ -22,7 +23,7 @@ enum { STEP_BYTES = CACHE_BYTES / 8, FEWEST_CACHED_ROWS = 6 };
 #define MOST_WORK ((Integer)1 << 32)
 #define FAR ((Integer)1 << 60)
 
-/* What the batch does to an array, by reading or by writing. */
+/* The rows of an array that the batch's reads, or its writes, reach outside the bands. */
 typedef struct {
     int is_used;
     Integer lag, lead;   /* the gap at a cut `c` touches only rows `c - lag` to `c + lead` */
@@ -61,8 +62,6 @@ _Static_assert(sizeof(Batch) <= BATCH_BYTES, "the schedule allocates too little 
 
 static const Support *support;
 
-static Integer least(Integer a, Integer b) { return a < b ? a : b; }
-static Integer most(Integer a, Integer b) { return a > b ? a : b; }
 static Integer floor_divide(Integer a, Integer b) { return a / b - (a % b < 0); }
 static int is_large(const Kernel *kernel) { return kernel->work >= WORK_WORTH_SHARING; }
 
@@ -119,6 +118,7 @@ static int locate(Arrays *arrays, const Access *access, Integer usual_row_bytes,
     return 1;
 }
 
+/* Delays a kernel until the earlier kernels' conflicting accesses are done. */
 static void follow(Entry *entry, const Access *access, const Span *span) {
     for (int kind = access->writes ? READ : WRITE; kind <= WRITE; kind++) {
         const Use *use = &span->array->uses[kind];
@@ -133,6 +133,7 @@ static void follow(Entry *entry, const Access *access, const Span *span) {
     }
 }
 
+/* Notes a kernel's access in its array's `Use`, for the kernels that come after it. */
 static void record(const Entry *entry, const Access *access, const Span *span) {
     Use *use = &span->array->uses[access->writes];
     Integer rows = entry->kernel.rows, period = access->period;
@@ -175,6 +176,7 @@ static Integer widest_gap(const Arrays *arrays) {
     return widest;
 }
 
+/* Whether the gaps are narrow enough for a band on each thread, and for the cache. */
 static int leaves_room(const Batch *batch, const Arrays *arrays) {
     int bands = support->threads;
     Integer band = batch->rows / bands, gap = widest_gap(arrays);
@@ -301,7 +303,7 @@ static int reduce_rest(void *job, Integer band, Integer begin, Integer finish) {
     return 0;
 }
 
-/* Cuts the rows, at the starts of a reduction's parts if there is one. Returns whether it may. */
+/* Cuts the rows into bands, along a reduction's parts if any. Returns 0 if gaps overlap. */
 static int cut(Batch *batch, int bands) {
     const Entry *last = &batch->entries[batch->count - 1];
     Integer *cuts = batch->cuts, room = FAR;

@@ -140,6 +140,14 @@ def test_a_handler_may_call_the_same_schedule():
     assert compiled(50) == (1275,)
 
 
+def test_a_handler_that_lists_all_objects_meets_no_half_filled_tuple():
+    kept = []
+    builder = Builder()
+    builder.call(lambda: kept.extend(x for x in gc.get_objects() if type(x) is tuple))
+    builder.returns(constant(7, "i8"))
+    assert builder.compile()() == (7,)
+
+
 def test_handlers_live_as_long_as_the_callable():
     builder = Builder()
     builder.call(lambda: None)
