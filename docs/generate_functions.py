@@ -45,17 +45,19 @@ depends only on its arguments, and that has no side effect. Anything that is not
 [What compiles](what-compiles.md) covers records, dates, bytes, `np.errstate`, `np.seterr` and
 `np.printoptions`.
 
-`python docs/generate_functions.py` writes this page from the registry.
+`python docs/generate_functions.py` writes this page from the compiler's own tables.
+
+## The list
 """
 
 _NOTES = """\
 ## Sparse matrices
 
 SciPy's and CuPy's `csr_array`, `csc_array`, `csr_matrix` and `csc_matrix` may be arguments, globals
-or attributes. Their three arrays are inputs of the Program, so a matrix with other entries, or more
-of them, is not compiled again. Entries may be unsorted or repeated. Arrays that do not describe a
-matrix of its shape raise `ValueError`. A saved model can hold a captured matrix, but cannot be fed
-one.
+or attributes. Their `data`, `indices` and `indptr` are inputs of the Program, so new entries, or
+more of them, cause no compilation. Entries may be unsorted or repeated. If those arrays do not fit
+the matrix's shape, the call raises `ValueError`. A saved model can hold a matrix that it reads from
+a global or an attribute, but cannot take one as an argument.
 
 These compile:
 
@@ -72,10 +74,8 @@ Products are native, and give the same result on any number of threads. The rows
 shared among the threads. A CSC matrix, or the transpose of a CSR one, uses at most eight
 threads, and only one unless it is large and has more than six entries in an average row.
 
-A product has a gradient for its dense operand, and none for the entries. Outside compiled code
-SciPy makes a plain array of a Tensor, so there `a @ tensor` has no gradient. SciPy's `spsolve` and
-`sum()`, and CuPy's products, also sort the caller's matrix and merge its duplicates. Compiled code
-leaves it as it is.
+A product has a gradient for its dense operand, and none for the entries. That holds only in
+compiled code, which is one of two [differences from SciPy](differences.md#sparse-matrices).
 
 ## BLAS and LAPACK
 
@@ -97,31 +97,30 @@ not, so there the answer may differ from NumPy's.
 
 ## Host ops
 
-- While tracing, the function is tried on stand-in arrays to learn the dtype and the number of axes
-  of its results. Those are checked on each call. If they depend on the data, as they do for
-  `np.emath.power`, a call that gives others raises `TranslationError`. Passing a complex array
-  avoids that.
+- While tracing, tostatic calls the function on stand-in arrays to learn the dtype and the number of
+  axes of its results, and it checks those on each call. A call that gives others raises
+  `TranslationError`. For example, `np.emath.power` turns complex for a negative base, which you can
+  avoid by passing it a complex array.
 - `np.linalg.eig`, `np.linalg.eigvals`, `np.roots`, `np.real_if_close` and the one-argument
-  functions of `np.emath` are compiled for both real and complex results. A stack of matrices is
-  compiled for only one.
-- With constant arguments a pure function runs once, while tracing.
+  functions of `np.emath` are compiled for both real and complex results. For a stack of matrices,
+  only one of the two is compiled.
+- If all its arguments are constants, a pure function runs only once, while tracing.
 - `out=` and in-place functions such as `np.put` write back, unless the call raises.
-- Where NumPy would return a view (`np.trim_zeros` of a matrix), reading one of the two arrays after
-  writing the other is refused.
+- A host op gives a copy where NumPy would give a view, as for `np.trim_zeros` of a matrix. So
+  writing to one of the two arrays and then reading the other is refused.
 - Polynomials (`np.poly1d`, the classes of `np.polynomial`), interpolators, k-d trees and the
   results of statistical tests can be made in the function, used and returned, but not changed. Each
   use is a host op, except a call of `np.poly1d(coefficients)`.
-- Callbacks, and results that hold strings or other objects, are refused.
+- A call is refused if it takes a callback, or if its result holds strings or other objects.
   `np.array2string` and the like give text that can be printed or raised.
 - Random draws consume the same stream as the plain function. Tracing draws nothing.
 
 ## Host ops that stay in C
 
 On the `cpu` back end these calls go straight to the library's C code, on the compiled function's
-own memory. The results have the plain function's bits, apart from the rounding of
+own memory. The results equal the plain function's to the bit, apart from the rounding of
 `scipy.linalg.solve`. A call that would raise or warn, or that has options not listed here, such as
-`out=`, goes through Python. A pure function is then given views of its large arguments, and only
-its results are copied.
+`out=`, goes through Python. Even then, the large arguments of a pure function are not copied.
 
 - `Generator`, `RandomState` and `np.random`: uniform, normal, exponential and int64 draws,
   `lognormal`, `gamma`, `beta`, `chisquare`, `laplace`, `logistic`, `gumbel`, `poisson`, `binomial`,
@@ -135,10 +134,10 @@ its results are copied.
 - `scipy.fft`: those four, in double precision, with no `n` or `norm`, for up to 1,024 items; `fft`
   and `ifft` for longer powers of two as well.
 - `np.linalg`: `eigh`, `eigvalsh`, `eig`, `eigvals`, `svd`, `svdvals`, `qr`, `lstsq`, `pinv`,
-  `cond`, `norm(a, 2)`, and the functions above for larger matrices.
+  `cond`, `norm(a, 2)`, and `inv`, `solve`, `det`, `slogdet` and `cholesky` of larger matrices.
 - `scipy.linalg` in double precision: `cholesky`, `cho_factor`, `cho_solve`, `lu_factor`,
-  `lu_solve`, `solve_triangular`, `solve_banded`; and up to 32 rows of reals, `solve`, `eigh`,
-  `eigvalsh`, `svd`, `svdvals`.
+  `lu_solve`, `solve_triangular`, `solve_banded`. For real matrices of up to 32 rows, also `solve`,
+  `eigh`, `eigvalsh`, `svd` and `svdvals`.
 - `scipy.special`: every ufunc.
 
 Long loops of special functions, and stacks of transforms or of small matrices, use several threads.
@@ -147,22 +146,21 @@ Long loops of special functions, and stacks of transforms or of small matrices, 
 
 | Function | Limit |
 |---|---|
-| `searchsorted`, `interp` | Unsorted points are refused, except by `searchsorted` of one key. |
-| `interp` | It raises `ValueError` without sample points, even for an empty `x`. |
+| `searchsorted`, `interp` | Unsorted points are refused, unless `searchsorted` is given one key. |
+| `interp` | With no sample points it raises `ValueError`, even if `x` is empty too. |
 | `broadcast_arrays`, `as_strided` | A write to a view whose items may overlap is refused. |
 | `as_strided` | The array must have no gaps, and the view must stay inside it. |
-| `add.at`, `subtract.at` | Wider floats are rounded to the array's dtype before they are added. |
-| `matrix_power` | An exponent that comes from the data is refused if it is negative. |
-| `split` | The list is read-only if it has over 64 pieces, or the data decide how many. |
+| `matrix_power`, `pow(a, b, m)`, `int ** int` | A negative exponent from the data is refused. |
+| `split` | The list that it returns is read-only if it has over 64 pieces, or if the data \
+decides how many. |
 | `flat` | Each loop over it starts at the first item, and `next` is refused. |
-| `median`, `quantile` | With `overwrite_input`, the input stays as it was. |
-| `pow(a, b, m)` | An exponent that comes from the data is refused if it is negative. |
+| `median`, `quantile` | `overwrite_input=True` leaves the input as it was. |
 | `nditer` | Flags other than `multi_index`, and reversed arrays, are refused. |
-| `int ** int` | `2**-i` in a loop gives 1.0 at 0. Negative exponents from data are refused. |
 | `vectorize` | It takes no `signature` or `cache`. Give `otypes` if a result may be an int. |
 | `einsum`, `multi_dot` | The order of contractions, and so the rounding, is not NumPy's. |
-| `bincount` | With `weights`, input that is empty at run time is refused: its dtype differs. |
-| `unique_values` | Integers and complex numbers are a host op, to keep NumPy's unsorted order. |
+| `bincount` | With `weights`, an input that turns out to be empty is refused, because NumPy's \
+result then has another dtype. |
+| `unique_values` | For integers and complex numbers it is a host op, to keep NumPy's order. |
 | `fill_diagonal` | Values that are a view of the same array are refused. |
 | `piecewise` | A function that prints, writes or may raise is refused. |
 | `frombuffer` | Its argument must be `bytes` or a `bytearray`. |
@@ -170,6 +168,7 @@ Long loops of special functions, and stacks of transforms or of small matrices, 
 
 
 def _cell(names: Iterable[str]) -> str:
+    """The names as one cell of a table, in alphabetical order."""
     return ", ".join(f"`{name}`" for name in sorted(set(names), key=lambda x: (x.lower(), x)))
 
 
@@ -180,6 +179,7 @@ def _functions_of(module: Any) -> dict[str, Any]:
 
 
 def _module_row(title: str, module: Any) -> str:
+    """A table row that names the module's native functions, and sums up its host ops."""
     native, host = [], []
     for name, function in _functions_of(module).items():
         if isinstance(function, np.ufunc):
@@ -194,7 +194,7 @@ def _module_row(title: str, module: Any) -> str:
     return f"| {title} | {_cell(native)} | {rest if host else ''} |"
 
 
-def render() -> str:
+def _supported_table() -> str:
     ufuncs = [name for name in ELEMENTWISE if isinstance(getattr(np, name, None), np.ufunc)]
     ufuncs += "divmod frexp modf matmul matvec vecdot vecmat".split()
     by_name = [key.rpartition(".") for key in FUNCTIONS if isinstance(key, str)]
@@ -226,14 +226,21 @@ def render() -> str:
     rows += [f"| `{x}` | | {_cell(names)} |" for x, names in purity.PURE_FUNCTIONS.items()]
     rows.append("| `scipy.sparse.linalg` | | [`spsolve`](#sparse-matrices) |")
     rows.append(f"| {_cell(purity.WRAPPER_MODULES)} | | [All the wrappers](#blas-and-lapack) |")
-    refusals = ["## Refused", "", "| Because it | Functions |", "|---|---|"]
+    return "\n".join(rows) + "\n"
+
+
+def _refused_section() -> str:
+    rows = ["## Refused", "", "| It is refused because it | Functions |", "|---|---|"]
     for cause in dict.fromkeys(cause for cause, _ in purity.REFUSED.values()):
         names = [name for name, reason in purity.REFUSED.items() if reason[0] == cause]
         names = [name for name in names if name not in _NEVER_HOST_OPS]
-        refusals.append(f"| {cause} | {_cell(name.removeprefix('numpy.') for name in names)} |")
-    parts = (_INTRODUCTION, "\n".join(rows) + "\n", _NOTES, "\n".join(refusals) + "\n")
-    return "\n".join(parts)
+        rows.append(f"| {cause} | {_cell(name.removeprefix('numpy.') for name in names)} |")
+    return "\n".join(rows) + "\n"
+
+
+def render() -> str:
+    return "\n".join([_INTRODUCTION, _supported_table(), _NOTES, _refused_section()])
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render())
+    PAGE.write_text(render(), "utf-8")
