@@ -1,3 +1,5 @@
+"""The environment of every test, and the `--backend` option."""
+
 import os
 from pathlib import Path
 

@@ -26,7 +26,7 @@ _SMALL_ITEM = 64
 
 
 def variation_of(loop: Operation) -> Variation:
-    """What may differ between the iterations of a loop."""
+    """The values that may differ between the iterations of a loop."""
     (body,) = loop.blocks
     effects = (x for op in body.ops if not is_repeatable(op) for x in op.outputs)
     return Variation(body.ops, [*body.parameters, *effects])

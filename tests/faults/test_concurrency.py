@@ -1,3 +1,5 @@
+"""Compiled functions under threads, re-entry, `fork` and signals."""
+
 import signal
 import subprocess
 import sys

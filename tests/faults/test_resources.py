@@ -1,3 +1,5 @@
+"""A machine that lacks something: a compiler, a writable folder or a sound cache."""
+
 import gc
 import sys
 import weakref

@@ -1,3 +1,5 @@
+"""Fixtures for Programs that are built by hand."""
+
 import pytest
 
 from tostatic import static

@@ -42,6 +42,8 @@ def version_small_loops(schedule: ir.Schedule) -> ir.Schedule:
 
 
 class _Versioner:
+    """Walks a schedule, and gives each loop that may prove small a version for one block."""
+
     def __init__(self, schedule: ir.Schedule) -> None:
         mentioned = analysis.mentioned_in(schedule.body) + analysis.locals_in(schedule.outputs)
         self._mentions = Counter(mentioned)

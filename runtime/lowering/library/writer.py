@@ -105,7 +105,7 @@ class CallWriter(StatementWriter):
         self.own_buffers: set[ir.Buffer] = set()
         """The temporaries and the results, which a routine may write."""
         self.last_steps: list[Callable[[], object]] = []
-        """What is to be written once every call has succeeded."""
+        """Functions that write the statements to run once every call has succeeded."""
         self.has_had_effect = False
         """Whether it is too late to fall back, so that what a routine reports is ignored."""
         self._branches = contextlib.ExitStack()

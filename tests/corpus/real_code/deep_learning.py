@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for deep learning."""
+
 import collections
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for differential equations."""
+
 from dataclasses import dataclass
 
 import numpy as np

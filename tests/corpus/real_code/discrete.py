@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for graphs and other discrete algorithms."""
+
 import heapq
 from collections import deque
 

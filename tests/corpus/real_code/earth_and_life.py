@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for the earth and life sciences."""
+
 import collections
 import math
 from typing import NamedTuple

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for engineering."""
+
 import cmath
 import enum
 from dataclasses import dataclass, field

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for linear algebra."""
+
 import math
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for machine learning."""
+
 import numpy as np
 from scipy.special import expit, logsumexp
 

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for numerical methods."""
+
 import math
 from collections import namedtuple
 

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for physics and geometry."""
+
 import itertools
 import math
 from functools import reduce

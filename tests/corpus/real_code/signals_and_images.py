@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for signal and image processing."""
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal

@@ -1,3 +1,5 @@
+"""Corpus programs in the style of everyday code for statistics and finance."""
+
 import math
 import warnings
 

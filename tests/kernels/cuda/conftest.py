@@ -1,3 +1,5 @@
+"""Fixtures for the emulated GPU, which `make gpu-check` swaps for a real one."""
+
 import contextlib
 import os
 import re
