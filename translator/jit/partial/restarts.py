@@ -36,7 +36,7 @@ class RestartableCall(CompiledCall):
         super().__init__(trace, result)
         self._definition = trace.definition
         self._backed_up: Sequence[int] = ()
-        _Marker(trace.definition).mark(self.program.global_block(), has_had_effect=False)
+        _restart_at_limits(self.program.global_block(), trace.definition, undoes_writes=False)
 
     def written_inputs(self) -> list[int]:
         """The positions of the arrays that a run may write to."""
@@ -47,9 +47,7 @@ class RestartableCall(CompiledCall):
         """Has each run copy the arrays that it writes, if that lets it restart at more limits."""
         if self._copied or self._boundary is not None:
             return  # the Program's inputs are then not all that a write changes
-        marker = _Marker(self._definition, undoes_writes=True)
-        marker.mark(self.program.global_block(), has_had_effect=False)
-        if marker.has_marked:
+        if _restart_at_limits(self.program.global_block(), self._definition, undoes_writes=True):
             self._backed_up = self.written_inputs()
 
     def run(self, inputs: Sequence[Any], objects: tuple[Any, ...]) -> Any:
@@ -71,21 +69,14 @@ def is_limit(error: BaseException) -> bool:
 
 def checks_limits_first(program: Program) -> bool:
     """Whether a run that meets a limit is certain to have had no effect yet."""
-    has_had_effect = False
-    for outer in program.global_block().ops:
-        ops = [outer, *(op for block in outer.blocks for op in block.walk())]
-        has_had_effect |= any(map(_is_effect, ops))
-        may_meet_limit = (
-            _checks_a_limit(op) or op.primitive is structure.call or _computes_on_host(op)
-            for op in ops
-        )
-        if has_had_effect and any(may_meet_limit):
-            return False
-    return True
+    block = program.global_block()
+    early = _ops_before_effects(block, _is_effect)
+    return all(op in early for op in block.walk() if _may_meet_a_limit(op))
 
 
-def _computes_on_host(op: Operation) -> bool:
-    return op.primitive is structure.host and bool(op.outputs)
+def _may_meet_a_limit(op: Operation) -> bool:
+    computes_on_host = op.primitive is structure.host and bool(op.outputs)
+    return computes_on_host or op.primitive is structure.call or _checks_a_limit(op)
 
 
 def _is_effect(op: Operation, undoes_writes: bool = False) -> bool:
@@ -96,55 +87,65 @@ def _is_effect(op: Operation, undoes_writes: bool = False) -> bool:
     return not undoes_writes and any(output.home for output in op.outputs)
 
 
-class _Marker:
-    """Finds the ops that no effect precedes, and has them raise `Restart` in place of a limit."""
+def _ops_before_effects(top: Block, is_effect: Callable[[Operation], bool]) -> set[Operation]:
+    """The ops without blocks that are no effect, and that no effect precedes on any run."""
+    found: set[Operation] = set()
 
-    def __init__(self, definition: Location | None, undoes_writes: bool = False) -> None:
-        self._definition, self._undoes_writes = definition, undoes_writes
-        self.has_marked = False
+    def has_effect(block: Block) -> bool:
+        """Whether a run that reaches the end of the block may have had an effect in it."""
+        return not any(map(always_raises, block.ops)) and any(
+            any(map(has_effect, op.blocks)) if op.blocks else is_effect(op) for op in block.ops
+        )
 
-    def mark(self, block: Block, has_had_effect: bool) -> bool:
-        """Marks a block's ops. Returns whether a run may have had an effect by the block's end."""
-        kept, is_reached = [], True
-        for position, op in enumerate(block.ops):
-            if not has_had_effect and writes_objects(op) and _meets_a_limit(block, position + 1):
-                continue  # Python will make these writes itself
-            kept.append(op)
-            if op.primitive is structure.while_loop:
-                has_had_effect |= self._has_effect(op.blocks[0])
-                self.mark(op.blocks[0], has_had_effect)
-            elif op.blocks:
-                has_had_effect = any([self.mark(each, has_had_effect) for each in op.blocks])
-            elif self._is_effect(op):
-                has_had_effect = True
-            elif not has_had_effect:
-                self._redirect(op)
-            is_reached = is_reached and not always_raises(op)
-        block.ops = kept
-        return has_had_effect and is_reached
+    def search(block: Block) -> None:
+        for op in block.ops:
+            if not op.blocks:
+                if is_effect(op):
+                    return
+                found.add(op)
+                continue
+            ends_search = any(map(has_effect, op.blocks))
+            # A loop's effect precedes all of its next iteration.
+            if not (ends_search and op.primitive is structure.while_loop):
+                for nested in op.blocks:
+                    search(nested)
+            if ends_search:
+                return
 
-    def _redirect(self, op: Operation) -> None:
-        """Makes a check or a host op raise `Restart` where it would raise at a limit."""
-        where, definition = op.location, self._definition
+    search(top)
+    return found
+
+
+def _restart_at_limits(top: Block, definition: Location | None, undoes_writes: bool) -> bool:
+    """Has the ops that no effect precedes raise `Restart` in place of a limit.
+
+    Returns whether that changed any check.
+    """
+    blocks = [top, *(block for op in top.walk() for block in op.blocks)]
+    # Python will make these writes itself, when it runs the code again.
+    needless = {
+        op
+        for block in blocks
+        for position, op in enumerate(block.ops)
+        if writes_objects(op) and _meets_a_limit(block, position + 1)
+    }
+    early = _ops_before_effects(top, lambda x: x not in needless and _is_effect(x, undoes_writes))
+    needless &= early
+    for block in blocks:
+        block.ops = [op for op in block.ops if op not in needless]
+    has_changed = False
+    for op in early - needless:
+        where = op.location
         line = where.line if where and definition and where[::2] == definition[::2] else None
         if _checks_a_limit(op):
-            self.has_marked = True
+            has_changed = True
             build = functools.partial(_built, op.attributes["error"].build, line, where)
             op.attributes["error"] = Failure(Restart, build)
-        elif op.primitive is structure.host and not self._undoes_writes:
+        elif op.primitive is structure.host and not undoes_writes:
             function: HostFunction = op.attributes["function"]
             run = functools.partial(_run, function.run, line, where)
             op.attributes["function"] = replace(function, run=run)
-
-    def _has_effect(self, block: Block) -> bool:
-        """Whether a run that reaches the end of the block may have had an effect in it."""
-        return not any(map(always_raises, block.ops)) and any(
-            any(map(self._has_effect, op.blocks)) if op.blocks else self._is_effect(op)
-            for op in block.ops
-        )
-
-    def _is_effect(self, op: Operation) -> bool:
-        return _is_effect(op, self._undoes_writes)
+    return has_changed
 
 
 def _restart(limit: BaseException, line: int | None, where: Location | None) -> Restart:
