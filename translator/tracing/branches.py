@@ -14,9 +14,10 @@ from tostatic.runtime.staging.storage import Clobbered, Storage
 from . import abstract_values
 from .lazy_variants import LazyVariant
 from .markers import Variant
-from .merging import Incoming, Merger, Position, Sharing, has_tag, require_no_choice
+from .merging import Merger, has_tag, require_no_choice
 from .places import Contents, PythonPlace
 from .regions import Diverged, Path, Variables, store, trace_path
+from .sharing import Incoming, Position, Sharing
 from .trace import Trace, current_trace
 
 _LONGEST_CHAIN = 8

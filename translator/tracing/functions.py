@@ -28,10 +28,11 @@ from tostatic.runtime.staging.values import Array
 from . import abstract_values
 from .abstract_values import NOTHING, AbstractArray, Choice
 from .handlers import Cleanup
-from .merging import Incoming, Merger, Position, Sharing, require_no_choice
+from .merging import Merger, require_no_choice
 from .passing import Channel, PassingMerger
 from .places import PythonPlace
 from .regions import Diverged, Path, Variables, store, trace_path
+from .sharing import Incoming, Position, Sharing
 from .trace import LimitError, Trace
 
 _MOST_ATTEMPTS = 16

@@ -18,9 +18,10 @@ from tostatic.runtime.staging.values import Staged
 from . import abstract_values, rows
 from .abstract_values import AbstractArray, AbstractList, AbstractValue, Choice, Same
 from .markers import UNBOUND, UNDEFINED
-from .merging import Incoming, Merger, Position, Sharing, require_no_choice
+from .merging import Merger, require_no_choice
 from .places import Contents, PythonPlace
 from .regions import Diverged, Path, Variables, store, trace_path
+from .sharing import Incoming, Position, Sharing
 from .trace import Hint, LimitError, Request, Retry, Trace
 
 _MOST_ATTEMPTS = 12

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,8 @@ from tostatic.kernels.index import Index, Symbol, substitute
 from tostatic.runtime import functions
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.ir.program import AXES, INT64, Block, Type, Variable, variables_in
-from tostatic.runtime.ir.view import View
 from tostatic.runtime.ops import elementwise, structure
-from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, from_index
+from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
 from tostatic.runtime.tensor.tensor import Tensor
 
 from . import abstract_values, facades, records, rows
@@ -35,73 +31,11 @@ from .abstract_values import (
 from .budget import MERGE
 from .markers import UNDEFINED, Variant
 from .objects import is_plain_object
-from .parts import Items, ObjectRecipe, PartialRecipe, put_together, take_apart
+from .parts import Items, take_apart
 from .places import Contents, PythonPlace
-from .trace import Trace, current_trace
-
-Position = tuple[Hashable, ...]
-"""A path from a merged place down to one part of its value."""
-
-
-@dataclass
-class Incoming:
-    """The objects, storages and choice options that one incoming path has at each position."""
-
-    objects: dict[Position, list[Any]] = field(
-        default_factory=lambda: collections.defaultdict(list)
-    )
-    storages: dict[Position, set[Storage]] = field(
-        default_factory=lambda: collections.defaultdict(set)
-    )
-    aliases: dict[Position, set[Storage]] = field(
-        default_factory=lambda: collections.defaultdict(set)
-    )
-    options: set[tuple[Position, int]] = field(default_factory=set)
-    repeating: set[Position] = field(default_factory=set)
-    """The positions of runs of list items in which one array may occur twice."""
-
-
-@dataclass
-class Sharing:
-    """Alias information: the positions that may share an object with another or an older one."""
-
-    pairs: set[frozenset[Position]] = field(default_factory=set)
-    older: set[tuple[Position, Storage]] = field(default_factory=set)
-    options: set[tuple[Position, int]] = field(default_factory=set)
-    locked: set[Position] = field(default_factory=set)
-    """Positions that must not be changed, since the change could not reach every alias."""
-    twins: dict[Position, Position] = field(default_factory=dict)
-    """Positions that hold one and the same object on every path."""
-
-    def add(self, incoming: Incoming, start: int) -> bool:
-        """Add an incoming path's aliases, and return whether any of them is new."""
-        known = len(self.pairs) + len(self.older) + len(self.locked)
-        frozen = current_trace().frozen
-        self.locked |= incoming.repeating
-        self.locked |= {
-            at for at, occupants in incoming.objects.items() if frozen.keys() & map(id, occupants)
-        }
-        holders = collections.defaultdict(set)
-        for position, things in (*incoming.objects.items(), *incoming.storages.items()):
-            for thing in things:
-                holders[id(thing)].add(position)
-        for position in {*incoming.objects, *incoming.storages}:
-            storages = incoming.storages[position] | incoming.aliases[position]
-            self.older |= {(position, storage) for storage in storages if storage.born < start}
-            for thing in (*incoming.objects[position], *storages):
-                self.pairs |= {frozenset((position, x)) for x in holders[id(thing)] - {position}}
-        self.options |= incoming.options
-        return len(self.pairs) + len(self.older) + len(self.locked) > known
-
-    def find_twins(self, incoming_paths: Sequence[Incoming]) -> None:
-        first: dict[Hashable, Position] = {}
-        for position in {
-            position: None for incoming in incoming_paths for position in incoming.objects
-        }:
-            occupants = [incoming.objects.get(position, []) for incoming in incoming_paths]
-            if any(occupants) and all(len(things) < 2 for things in occupants):
-                key = tuple(tuple(map(id, things)) for things in occupants)
-                self.twins[position] = first.setdefault(key, position)
+from .rebuilding import Rebuilder
+from .sharing import Incoming, Position, Sharing
+from .trace import Trace
 
 
 class Merger:
@@ -129,6 +63,7 @@ class Merger:
         return self.describe(content)
 
     def describe(self, value: Any) -> AbstractValue:
+        """The most precise abstract value of a traced value."""
         self.trace.budget.spend(MERGE)
         if value is UNDEFINED:
             return NOTHING
@@ -340,6 +275,7 @@ class Merger:
         at: Position,
         incoming: Incoming,
     ) -> list[Variable]:
+        """Flatten a variant under a chain of branches, one for each of these options."""
         if len(numbers) == 1:
             return self.flatten(abstract, variant.options[numbers[0]], at, incoming)
         condition = has_tag(self.trace, variant, numbers[0])
@@ -352,6 +288,7 @@ class Merger:
         return outputs
 
     def _flatten_array(self, abstract: AbstractArray, array: Array) -> list[Variable]:
+        """The sizes that vary, the tag of the caller's array that it may be, and the contents."""
         index = self.builder.index
         flat = [
             index(n) for n, known in zip(array.sizes, abstract.shape, strict=True) if known is None
@@ -383,125 +320,10 @@ class Merger:
         `known` has closed forms for some of those. With `prune`, a choice keeps only the options
         that `sharing` has seen on some path.
         """
-        rebuilder = _Rebuilder(self.trace, iter(variables), sharing, known or {}, prune)
+        rebuilder = Rebuilder(self.trace, iter(variables), sharing, known or {}, prune)
         values = [rebuilder.build(abstract, at) for at, abstract in roots.items()]
         rebuilder.connect()
         return values
-
-
-class _Rebuilder:
-    """Builds traced values from abstract values and Variables, and restores their aliasing."""
-
-    def __init__(
-        self,
-        trace: Trace,
-        variables: Iterator[Variable],
-        sharing: Sharing,
-        known: Mapping[Variable, Index],
-        prune: bool,
-    ) -> None:
-        self.trace, self.variables, self.sharing = trace, variables, sharing
-        self.known, self.prune = known, prune
-        self.built: dict[Position, Any] = {}
-
-    def build(self, abstract: AbstractValue, at: Position) -> Any:
-        value = self._build(abstract, at)
-        if (
-            isinstance(abstract, AbstractArray | AbstractList)
-            or is_plain_object(value)
-            and not isinstance(abstract, Same | Choice)
-        ):
-            value = self.built.setdefault(self.sharing.twins.get(at, at), value)
-            self.built[at] = value
-            if at in self.sharing.locked:
-                self.trace.frozen[id(value)] = value
-        return value
-
-    def _build_each(self, parts: Sequence[AbstractValue], at: Position) -> list[Any]:
-        return [self.build(part, (*at, k)) for k, part in enumerate(parts)]
-
-    def _build(self, abstract: AbstractValue, at: Position) -> Any:
-        if isinstance(abstract, Same):
-            return abstract.value
-        if isinstance(abstract, Number):
-            variable = next(self.variables)
-            if abstract.weak and variable in self.known:
-                return from_index(self.known[variable])
-            return Scalar(variable, abstract.weak)
-        if isinstance(abstract, AbstractArray):
-            return self._array(abstract)
-        if isinstance(abstract, Window):
-            return self._window(abstract)
-        if isinstance(abstract, Composite):
-            value = put_together(abstract.recipe, self._build_each(abstract.parts, at))
-            return (
-                self.trace.new(value)
-                if isinstance(abstract.recipe, ObjectRecipe | PartialRecipe)
-                else value
-            )
-        if isinstance(abstract, AbstractList):
-            items = self._build_each(abstract.head, at)
-            if abstract.tail is not None:
-                items.append(self._tail(abstract, abstract.tail, at))
-            return self.trace.new(items)
-        if isinstance(abstract, Choice):
-            tag = next(self.variables)
-            options = dict(enumerate(self._build_each(abstract.options, at)))
-            if self.prune:
-                options = {k: x for k, x in options.items() if (at, k) in self.sharing.options}
-            return (
-                Variant(tag, options)
-                if len(options) > 1
-                else next(iter(options.values()), UNDEFINED)
-            )
-        return UNDEFINED
-
-    def _tail(self, abstract: AbstractList, row: AbstractValue, at: Position) -> Rows:
-        if abstract.length is None:
-            next(self.variables)
-        arrays = [Array.new(self._next_array()) for _ in records.leaves(row)]
-        first = len(abstract.head)
-        self.built.update(((*at, number), array) for number, array in enumerate(arrays, first))
-        return records.from_columns(row, arrays, (*at, first) in self.sharing.locked)
-
-    def _window(self, abstract: Window) -> Array:
-        sizes = tuple(next(self.variables) for _ in abstract.strides)
-        map = tuple(step + next(self.variables) for step in abstract.steps)
-        return Array(abstract.storage, View(sizes, map, abstract.strides), abstract.writeable)
-
-    def _next_array(self) -> Variable:
-        variable = next(self.variables)
-        known: Mapping[Any, Index] = self.known
-        shape = tuple(known.get(size, size) for size in variable.shape)
-        if shape == variable.shape:
-            return variable
-        return self.trace.emit(structure.view, variable, map=AXES[: len(shape)], shape=shape)
-
-    def _array(self, abstract: AbstractArray) -> Array:
-        for _ in range(abstract.shape.count(None)):
-            next(self.variables)
-        tag = next(self.variables) if abstract.origins else None
-        array = Array.new(self._next_array(), abstract.order)
-        array.writeable = abstract.writeable
-        if abstract.order is None:
-            array.window = replace(array.window, strides=None)
-        if tag is not None:
-            array.storage.origins = (tag, array, abstract.origins)
-        return array
-
-    def connect(self) -> None:
-        """Link the built arrays that may alias, and freeze the other objects that may."""
-        for position, storage in self.sharing.older:
-            if position in self.built:
-                self.built[position].storage.link(storage)
-        for pair in self.sharing.pairs:
-            first, second = (self.built.get(position) for position in pair)
-            if first is second or first is None or second is None:
-                continue
-            if isinstance(first, Array):
-                first.storage.link(second.storage)
-            else:
-                self.trace.frozen.update({id(first): first, id(second): second})
 
 
 def has_tag(trace: Trace, variant: Variant, number: int) -> Variable:
