@@ -51,31 +51,30 @@ class Devices:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._calls_cupy = False
+        self._has_cupy_input = False
         self._places: dict[Variable, bool] = {}
-        """Whether a transfer or a creation leaves its result on the device."""
+        """Whether an input, or the result of a transfer or a creation, is on the device."""
         self._uploaded: set[Storage] = set()
 
     @property
     def in_use(self) -> bool:
-        return self._calls_cupy or any(self._input_places().values())
+        return self._calls_cupy or self._has_cupy_input
+
+    def note_input(self, variable: Variable, real: Any) -> None:
+        self._places[variable] = memory.is_device_array(real)
+        self._has_cupy_input |= self._places[variable]
 
     def allow_function(self, function: Function | None) -> bool:
         """Whether a function of the Program would do, in which every array is on the device."""
         ops = function.program.global_block().walk() if function else ()
         if any(op.primitive is structure.host and device_ops.follows_device(op) for op in ops):
             return False
-        return all((self._input_places() | self._places).values())
+        return all(self._places.values())
 
     def assume_cupy_inputs(self) -> None:
         """Finishes the trace as if its arrays were CuPy's, to describe a call with no GPU."""
         self._calls_cupy = True
         self._places.update((entry.variable, True) for entry in self._trace.inputs.arrays)
-
-    def _input_places(self) -> dict[Variable, bool]:
-        if "cupy" not in sys.modules:
-            return {}
-        given = (entry for entry in self._trace.inputs.arrays if entry.real is not None)
-        return {entry.variable: memory.is_device_array(entry.real) for entry in given}
 
     def holds(self, value: Any) -> bool:
         """Whether the plain function would have a CuPy array here."""
@@ -83,19 +82,16 @@ class Devices:
         if not is_numpy or not self.in_use:
             return False
         variable = value.storage.get()[0] if isinstance(value, Array) else value.read()
-        places = self._input_places() | self._places
         is_array = isinstance(value, Array)
-        return self._is_on_device(variable, places, is_array) and self._may_meet_cupy(
-            variable, places
-        )
+        return self._is_on_device(variable, is_array) and self._may_meet_cupy(variable)
 
-    def _may_meet_cupy(self, variable: Variable, places: Mapping[Variable, bool]) -> bool:
+    def _may_meet_cupy(self, variable: Variable) -> bool:
         """Whether a value may derive from a CuPy array, as `np.zeros(3) + 1` does not.
 
         A value carried by a loop that is still being traced is assumed to.
         """
         inputs = set(self._trace.builder.program.global_block().parameters)
-        pending, seen = [variable], {variable}
+        places, pending, seen = self._places, [variable], {variable}
         carried: _Carried = {}
         while pending:
             each = pending.pop()
@@ -111,10 +107,9 @@ class Devices:
         kind: type = sys.modules["cupy"].ndarray if self.holds(value) else otherwise
         return kind
 
-    def _is_on_device(
-        self, variable: Variable, places: Mapping[Variable, bool], is_array: bool = False
-    ) -> bool:
-        is_array = is_array or variable.ndim > 0
+    def _is_on_device(self, variable: Variable, is_array: bool = False) -> bool:
+        """Whether a value is an array or comes from one, and not from host arrays alone."""
+        places, is_array = self._places, is_array or variable.ndim > 0
         has_host_arrays = not all(places.values())
         from_array = from_host = False
         pending, seen = [variable], {variable}
@@ -202,15 +197,14 @@ class Devices:
         if not self.in_use:
             return None
         self._refuse_mixed_inputs()
-        places = self._input_places() | self._places
         block = self._trace.builder.program.global_block()
         for op in block.walk():
             if op.primitive is structure.host and device_ops.follows_device(op):
-                flags = tuple(self._is_on_device(x, places) for x in op.inputs)
+                flags = tuple(map(self._is_on_device, op.inputs))
                 function = op.attributes["function"]
                 run = device_ops.handler(op, flags)
                 op.attributes["function"] = replace(function, run=run, shortcut=None)
-        return tuple(self._is_on_device(variable, places) for variable in block.results)
+        return tuple(map(self._is_on_device, block.results))
 
     def _refuse_mixed_inputs(self) -> None:
         paths: dict[bool, str] = {}

@@ -321,6 +321,7 @@ class Inputs:
             entry.variable.home = entry.variable
             entry.array.storage.predate_trace(entry)
         self.arrays.append(entry)
+        self.devices.note_input(entry.variable, entry.real)
         return entry.array
 
     def declared(self, spec: InputSpec, path: str) -> Array:

@@ -64,7 +64,8 @@ def overlaps(arrays: Sequence[Any], written: frozenset[int]) -> frozenset[tuple[
     spans = sorted((*bounds(array), k) for k, array in enumerate(arrays) if array.size)
     pairs = set()
     for rank, (_, end, first) in enumerate(spans):
-        for start, _, second in spans[rank + 1 :]:
+        for later in range(rank + 1, len(spans)):
+            start, _, second = spans[later]
             if start >= end:
                 break
             if not written.isdisjoint((first, second)) and _shares(arrays[first], arrays[second]):
