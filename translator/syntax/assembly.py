@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
 
 import gast
@@ -25,11 +25,23 @@ def read_local(load: Callable[[], object]) -> object:
     )
 
 
-def assemble(unit: Unit, original: CodeType) -> CodeType:
-    """Compile a unit to a code object, without executing anything.
+def compile_function(statement: Node, free: Sequence[str], original: CodeType) -> CodeType:
+    """The code of the one function in `statement`, compiled as if in the file of `original`.
 
-    The code is taken from a wrapper that declares the function's free variables.
+    Nothing is executed: the code comes out of a wrapper whose parameters are the `free` names.
     """
+    parameters = signature(free, statement)
+    wrapper = gast.FunctionDef("wrapper", parameters, [statement], [], None, None, [])
+    module = gast.gast_to_ast(gast.Module([place(wrapper, statement)], []))
+    file, flags = original.co_filename, future_flags(original)
+    code: CodeType = compile(ast.fix_missing_locations(module), file, "exec", flags, True)
+    for _ in range(2):  # from the module to the wrapper, and from that to the function
+        (code,) = (value for value in code.co_consts if isinstance(value, CodeType))
+    return code
+
+
+def assemble(unit: Unit, original: CodeType) -> CodeType:
+    """Compile a unit to a code object in which every block has its function's name."""
     root = unit.root
     root.args.defaults = []
     root.args.kw_defaults = [None] * len(root.args.kwonlyargs)
@@ -40,12 +52,8 @@ def assemble(unit: Unit, original: CodeType) -> CodeType:
         statement = root
         # Its own name must not become a variable of the wrapper.
         root.name = unit.fresh("converted")
-    free = signature([*unit.free, unit.operators, unit.globals, unit.read_local], root)
-    wrapper = place(gast.FunctionDef("wrapper", free, [statement], [], None, None, []), root)
-    module = ast.fix_missing_locations(gast.gast_to_ast(gast.Module([wrapper], [])))
-    code = compile(module, unit.file, "exec", future_flags(original), dont_inherit=True)
-    for _ in range(2):  # from the module to the wrapper, and from that to the function
-        (code,) = (value for value in code.co_consts if isinstance(value, CodeType))
+    free = [*unit.free, unit.operators, unit.globals, unit.read_local]
+    code = compile_function(statement, free, original)
 
     def rename(code: CodeType, name: str, qualified: str) -> CodeType:
         constants = list(code.co_consts)

@@ -37,12 +37,15 @@ class Unit:
         """Free variables that are local to the user, since this is a region of their function."""
         self.generated: set[str] = set()
         self._taken = {*_identifiers(root), *self.free}
+        self._numbers: dict[str, Iterator[int]] = {}
         self.operators = self.fresh(OPERATORS)
         self.globals = self.fresh("_globals")
         self.read_local = self.fresh("_read_local")
 
     def fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        """A name that the function does not use yet: `stem`, or `stem` with a number."""
+        numbers = self._numbers.setdefault(stem, itertools.count(2))
+        numbered = (f"{stem}_{number}" for number in numbers)
         name = next(x for x in itertools.chain([stem], numbered) if x not in self._taken)
         self._taken.add(name)
         self.generated.add(name)
@@ -106,12 +109,14 @@ class Pass(ast.NodeTransformer):
         return mark(place(node, at), "generated")
 
     def with_live(self, call: Node, live: Sequence[str]) -> Node:
+        """Add the keyword `live`, with these names, to a call of an operator."""
         if live:
             names = tuple_of([constant(name, call) for name in live], call)
             call.keywords.insert(0, place(gast.keyword("live", names), call))
         return call
 
     def _visit_scope(self, scope: Node) -> None:
+        """Visit the parts that the enclosing scope evaluates, and then the scope's own."""
         is_comprehension = isinstance(scope, COMPREHENSIONS)
         if is_comprehension:
             self._visit_fields(scope.generators[0], "iter")

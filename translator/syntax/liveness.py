@@ -73,6 +73,7 @@ class Liveness:
         return live
 
     def _statement(self, node: Node, live: Names, exits: Exits) -> Names:
+        """The variables live before a statement, given those that are `live` after it."""
         if isinstance(node, gast.If):
             if_true = self._block(node.body, live, exits)
             if_false = self._block(node.orelse, live, exits)
@@ -113,6 +114,7 @@ class Liveness:
         return self._expression(node, live)
 
     def _loop(self, node: Node, live: Names, exits: Exits) -> Names:
+        """Like `_statement` for a loop, whose body is analysed until its head stops changing."""
         exhausted = self._block(node.orelse, live, exits)
         head = NOTHING
         while True:

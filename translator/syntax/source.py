@@ -60,6 +60,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def find_definition(function: FunctionType) -> Definition:
+    """The tree that compiles to a function's code. Raises `NoSource` or `TranslationError`."""
     code = function.__code__
     file = code.co_filename
     if file.startswith("<frozen "):
@@ -135,6 +136,7 @@ def _search(text: str, code: CodeType) -> Definition | None:
 
 
 def _choose(file: _File, code: CodeType) -> Definition | None:
+    """The definition on the code's first line, which among lambdas is found by its columns."""
     is_lambda = code.co_name == "<lambda>"
     on_line = file.definitions.get(code.co_firstlineno, [])
     found = [item for item in on_line if isinstance(item.node, ast.Lambda) == is_lambda]

@@ -197,6 +197,7 @@ def widened(abstract: AbstractValue) -> Number | AbstractArray | None:
 
 
 def unite_leaves(first: AbstractValue, second: AbstractValue) -> Number | AbstractArray | None:
+    """One run-time number or array that covers both abstract values, if there is one."""
     one, other = widened(first), widened(second)
     if isinstance(one, Number) and isinstance(other, Number):
         if (one.dtype, one.weak) == (other.dtype, other.weak) or _absorbs(one, second):
@@ -204,11 +205,7 @@ def unite_leaves(first: AbstractValue, second: AbstractValue) -> Number | Abstra
         return other if _absorbs(other, first) else None
     if not (isinstance(one, AbstractArray) and isinstance(other, AbstractArray)):
         return None
-    if (one.dtype, len(one.shape), one.writeable) != (
-        other.dtype,
-        len(other.shape),
-        other.writeable,
-    ):
+    if len({(x.dtype, len(x.shape), x.writeable) for x in (one, other)}) > 1:
         return None
     shape = tuple(a if a == b else None for a, b in zip(one.shape, other.shape, strict=True))
     order = one.order if one.order == other.order else None
@@ -336,6 +333,7 @@ def _fits_in_columns(abstract: AbstractValue) -> bool:
 
 
 def _leaf_row(abstracts: Sequence[AbstractValue]) -> Number | AbstractArray | None:
+    """The number, or the array of fixed shape, that covers all of these, if there is one."""
     row = widened(abstracts[0])
     if isinstance(row, Number):
         # Python numbers adapt to a NumPy scalar wherever in the list that is.
@@ -353,6 +351,7 @@ def _leaf_row(abstracts: Sequence[AbstractValue]) -> Number | AbstractArray | No
 
 
 def _unite_lists(first: AbstractList, second: AbstractList) -> AbstractList | None:
+    """One abstract list that covers both. Items that only the longer has go into its tail."""
     kept = min(len(first.head), len(second.head))
     rows: list[AbstractValue] = [
         abstract.tail for abstract in (first, second) if abstract.tail is not None

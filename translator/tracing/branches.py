@@ -63,6 +63,7 @@ def _continue_after_raise(trace: Trace, condition: Variable, paths: Sequence[Pat
 
 
 def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
+    """Append a `cond` op whose results carry all that either path changed, and store those."""
     trace = merger.trace
     changed = {place: value for path in paths for place, value in path.changes.items()}
     places: list[PythonPlace | None] = [None, *{p: None for x in paths for p in x.python_places()}]

@@ -59,7 +59,7 @@ class Budget:
         self.spent = 0
         self.spent_on = collections.Counter[Work]()
         self.check: Callable[[], None] = lambda: None
-        """Looks at the current attempt, and may refuse it."""
+        """A callback that inspects the current attempt, and may refuse it."""
         self._next_check = INTERVAL
         self._converted: set[CodeType] = set()
 
@@ -75,7 +75,7 @@ class Budget:
             self.check()
 
     def spend_on_converting(self, code: CodeType) -> None:
-        """Counts a function once for each call, whether or not an earlier call has cached it."""
+        """Charge for converting a function once, whether or not its conversion is cached."""
         if code not in self._converted:
             self._converted.add(code)
             self.spend(CONVERSION, len(code.co_code))

@@ -20,6 +20,7 @@ _DRAWS = frozenset(
 
 
 def draw(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a call of a function of `cupy.random`."""
     name = f"cupy.random.{function.__name__}"
     if function.__name__ == "seed":
         call_on_host(name, function, args, kwargs)

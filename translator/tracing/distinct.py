@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def first_of_each(named: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
+    """The named objects, with each only under its first name."""
     first: dict[int, tuple[str, T]] = {}
     for name, thing in named:
         first.setdefault(id(thing), (name, thing))

@@ -152,9 +152,11 @@ class StagedFunction:
         raise self.refusal("this call is in a `try`, or in a `with` whose exit has an effect")
 
     def _incoming(self) -> dict[Position, Channel]:
+        """The channels into the function: its arguments, and the places that it writes."""
         return {(key,): x for key, x in (*self.arguments.items(), *self.places.items())}
 
     def _outgoing(self) -> dict[Position, Channel]:
+        """The channels out of the function: its result, and the places that it writes."""
         return {(None,): self.result, **{(place,): x for place, x in self.places.items()}}
 
     def _values(self, given: Mapping[int | str, Any]) -> list[Any]:
@@ -192,6 +194,7 @@ class StagedFunction:
         return values
 
     def _widen(self, channel: Channel, value: Any) -> bool:
+        """Have a channel cover `value`, and return whether that calls for another attempt."""
         merger = channel.merger
         if not channel.widen(value):
             return False
@@ -269,6 +272,7 @@ class StagedFunction:
         return not isinstance(at[0], PythonPlace)
 
     def _body(self, block: Block, declared: list[Variable]) -> Any:
+        """Trace the function on the `declared` Variables, which become the block's parameters."""
         trace, channels = self.trace, self._incoming()
         in_place = [at for at in self.written if self._is_argument(at)]
         if any(not pair.isdisjoint(in_place) for pair in self.entry.pairs):

@@ -78,6 +78,7 @@ class Roll:
         return not isinstance(error, LimitError)
 
     def run(self) -> None:
+        """Trace the body until it reaches a fixed point, and append the `while` op."""
         trace = self.trace
         trace.builder.about_to_append()
         length, outer = len(trace.builder.block.ops), (trace.loop_position, trace.loop_numbers)
@@ -273,6 +274,7 @@ class Roll:
     def _finish(
         self, path: Path, loop: RolledLoop, initial: list[Variable], repeat: Incoming
     ) -> None:
+        """Append the `while` op for the last attempt, and store its results in their places."""
         trace, builder, body = self.trace, self.trace.builder, path.block
         outputs = [x for abstract in self.abstracts.values() for x in self.merger.declare(abstract)]
         known = self._closed_forms(body, initial, outputs, path.value is True)
@@ -350,6 +352,7 @@ def _drop_parameters(body: Block, pairs: list[tuple[Variable, Variable]]) -> Non
 
 
 def _coarse_type(value: Any) -> object:
+    """A key for a value's type, by which a loop finds the hints that it left before."""
     if isinstance(value, Staged):
         return value.python_type if not value.ndim else (value.dtype, value.ndim)
     if type(value) in (tuple, list):

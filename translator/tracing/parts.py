@@ -71,6 +71,7 @@ class Items(list[Any]):
 
 
 def put_together(recipe: Hashable, parts: list[Any]) -> Any:
+    """The inverse of `take_apart`."""
     if recipe is Tensor:
         if isinstance(parts[0], Variant):
             return Variant(parts[0].tag, {k: Tensor._wrap(x) for k, x in parts[0].options.items()})

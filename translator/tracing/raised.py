@@ -80,6 +80,7 @@ class StandIns:
         return error
 
     def wrap(self, error: BaseException, catch: Catch) -> Parcel:
+        """Flatten an exception, keeping only its class unless the clauses look at it."""
         real = self.real(error)
         names: tuple[str, ...] | None = ()
         parts: tuple[Any, ...] = ((), None)
@@ -99,6 +100,7 @@ class StandIns:
         return parcel
 
     def unwrap(self, parcel: Parcel) -> BaseException:
+        """The exception that `wrap` flattened, for an `except` clause to catch."""
         if parcel.names is None:
             return self.make(Failure(parcel.kind, calls_in_progress.kept), [parcel[0].read()])
         args, cause, *attributes = parcel
@@ -155,6 +157,8 @@ class StandIns:
 
 
 def _keep(value: Any) -> Any:
+    """Stage a host op that keeps a value until the call ends, and return its ticket."""
+
     def run(real: Any) -> tuple[int]:
         return (calls_in_progress.keep(real),)
 

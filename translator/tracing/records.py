@@ -64,6 +64,7 @@ def _leaves(abstract: AbstractValue) -> list[Leaf]:
 
 
 def from_columns(abstract: AbstractValue, arrays: Sequence[Array], repeats: bool = False) -> Rows:
+    """The run of items that these columns hold. With `repeats`, an item may occur twice."""
     current_trace().has_rows = True
     if isinstance(abstract, Leaf):
         return Rows(arrays[0], rows.kind_of(abstract), repeats)
@@ -86,6 +87,7 @@ def is_tuple(abstract: AbstractValue) -> bool:
 
 
 def abstract_item(run: Rows) -> AbstractValue:
+    """The abstract value of each item of a run."""
     if isinstance(run, Records):
         return run.abstract
     if run.kind != "array":
@@ -150,6 +152,7 @@ def _frozen(value: Any) -> Any:
 
 
 def _staged_item(abstract: AbstractValue, cells: Iterator[Any]) -> Any:
+    """Build one item from its entries, which `cells` gives in the order of `leaves`."""
     if isinstance(abstract, Leaf):
         return next(cells)
     if isinstance(abstract, Choice):
@@ -289,6 +292,7 @@ class Packing:
         return converted or _blank_columns(leaves(abstract), (run.count,))
 
     def _cells(self, abstract: AbstractValue, value: Any) -> list[Any]:
+        """The entries of one item in the columns. Raises `_Misfit` if it does not match."""
         if value is UNDEFINED:
             return _blanks(abstract)
         if isinstance(value, Variant):
@@ -424,6 +428,7 @@ def _converted(
 def _converted_choice(
     old: AbstractValue, columns: Iterator[Rows], new: Choice, count: Shape
 ) -> list[Rows]:
+    """Convert columns to a choice: tags are renumbered, and new options get blank columns."""
     old_tags: Any = next(columns).array if isinstance(old, Choice) else None
     tags = _placeholder(_TAG, count)
     found: dict[int, list[Rows]] = {}

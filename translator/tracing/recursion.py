@@ -120,6 +120,7 @@ class CallStack:
         return not is_data and self.trace.captures.find(argument) is not None
 
     def _enter(self, key: Hashable, code: CodeType) -> _Recursion:
+        """Count an inlined call, or ask for the function to be staged if it has gone too far."""
         trace = self.trace
         recursion = self._inlined.setdefault(key, _Recursion(trace.builder.appended, []))
         recursion.calls += 1
@@ -167,6 +168,7 @@ class CallStack:
     def _call_staged(
         self, function: FunctionType, converted: FunctionType, args: Any, kwargs: Any
     ) -> Any:
+        """Stage a call of a recursive function, and on its outermost call the function too."""
         if staged := self._staged.get(function):
             if self._cached_at >= staged.frames:
                 raise staged.refusal("without its cache it could take far longer")

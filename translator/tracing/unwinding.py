@@ -223,6 +223,7 @@ class Unwinder:
                 cell.set(UNDEFINED)
 
     def _is_direct(self, catch: Catch | None) -> bool:
+        """Whether to trace the clauses where the exception is raised, which counts as a copy."""
         if catch is None or catch is not self._scopes[-1].catch or catch.copies == _MOST_COPIES:
             return False
         catch.copies += 1
@@ -283,6 +284,8 @@ class Unwinder:
     def _trace_failure(
         self, fail: Callable[[], None], variables: Variables, value: Any, catch: Catch | None
     ) -> tuple[Path, set[int]]:
+        """Trace a check's failing path. Also gives the `id` of each object that outlives it."""
+
         def leave() -> Any:
             fail()
             return value
@@ -297,6 +300,7 @@ class Unwinder:
             return path, {*map(id, reachable(roots, self.trace, False))}
 
     def _fork(self, condition: Variable, catch: Catch, fail: Callable[[], None]) -> None:
+        """Open a branch on a check: trace its failing path, and go on in the passing one."""
         trace, scope = self.trace, self._scopes[-1]
         trace.builder.about_to_append()
         if trace.builder.block is not (
@@ -318,6 +322,7 @@ class Unwinder:
         scope.forks.append(_Fork(condition, merger, catch, failing, survivors, passing, closing))
 
     def _close(self, fork: _Fork, value: Any, raised: bool) -> tuple[Any, bool]:
+        """Merge a fork's paths at the end of its scope. Gives the value, and if both raised."""
         fork.passing.value, fork.passing.raised = value, raised
         fork.closing.close()
         for place in fork.passing.changes:

@@ -45,6 +45,8 @@ class ChainedComparisons(Pass):
     def _chain(
         self, left: Node, operators: list[Node], operands: list[Node], use_walrus: bool, at: Node
     ) -> Node:
+        """The conjunction of pairs. A middle operand is kept by `:=`, or else by a lambda."""
+
         def compare(first: Node, second: Node) -> Node:
             return place(gast.Compare(first, operators[:1], [second]), at)
 

@@ -89,6 +89,7 @@ class LazyExpressions(Pass):
         return self.quote("_ts.python_test(TEST)", TEST=test, at=test)
 
     def _native_operation(self, node: Node) -> Node:
+        """An `and` or `or` that stays Python's own, with each test sent through `python_test`."""
         if marked(node, "truth_only"):
             node.values = [self._python_test(operand) for operand in node.values]
             return node

@@ -72,6 +72,7 @@ class Tries(Pass):
         return [self.visit(statement) for statement in statements]
 
     def _with_handlers(self, node: Node) -> list[Node]:
+        """The defs for the blocks of a `try` with no `finally`, and the `convert_try` call."""
         shared = bound_names([node])
         error = self.unit.fresh("error")
         rethrow = self.statements("raise ERROR", ERROR=temporary(error, node), at=node)

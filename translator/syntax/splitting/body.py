@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 
 import gast
 
+from tostatic.translator.syntax.assembly import compile_function
 from tostatic.translator.syntax.base_pass import Unit
 from tostatic.translator.syntax.flow import LOOPS, blocks_of
 from tostatic.translator.syntax.liveness import Liveness, Names
@@ -24,8 +25,8 @@ from tostatic.translator.syntax.scopes import (
     referenced_names,
     walk_scope,
 )
-from tostatic.translator.syntax.source import find_definition, future_flags
-from tostatic.translator.syntax.tree import Node, parameters_of, place, signature
+from tostatic.translator.syntax.source import find_definition
+from tostatic.translator.syntax.tree import Node, parameters_of
 
 from .headers import Headers
 
@@ -127,6 +128,7 @@ class FunctionBody:
         self._number(self.block, None)
 
     def _number(self, block: Sequence[Node], parent: Statement | None) -> None:
+        """Add a `Statement` for each node of a block, and for those nested in it."""
         previous = None
         for node in block:
             inside = list(ast.walk(node))
@@ -161,19 +163,9 @@ class FunctionBody:
         return getattr(callee, "id", None) == name and not is_method and name not in self.locals
 
     def compile(self, function: Node, free: Sequence[str]) -> CodeType:
-        """The code of a `def` that takes this function's name, file and line.
-
-        Nothing is executed: the code comes out of a wrapper whose parameters are the `free` names.
-        """
-        code, root = self.code, self.root
-        wrapper = gast.FunctionDef("wrapper", signature(free, root), [function], [], None, None, [])
-        module = gast.gast_to_ast(gast.Module([place(wrapper, root)], []))
-        made: CodeType = compile(
-            ast.fix_missing_locations(module), code.co_filename, "exec", future_flags(code), True
-        )
-        for _ in range(2):
-            (made,) = (value for value in made.co_consts if isinstance(value, CodeType))
-        return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+        """The code of a `def` with these `free` variables, under this function's name and file."""
+        code = compile_function(function, free, self.code)
+        return code.replace(co_name=self.code.co_name, co_qualname=self.code.co_qualname)
 
 
 def _as_plain_def(function: Node) -> Node:
@@ -212,6 +204,7 @@ def _without_annotations(block: Sequence[Node]) -> list[Node]:
 
 
 def _obstacle(statement: Node) -> str | None:
+    """Why a statement's syntax keeps it out of every region; None if it does not."""
     if isinstance(statement, _DEFINITIONS) or (
         isinstance(statement, gast.Assign) and isinstance(statement.value, gast.Lambda)
     ):

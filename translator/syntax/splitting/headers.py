@@ -42,6 +42,7 @@ class Headers:
         return simple
 
     def _operands(self, loop: Node) -> list[Node]:
+        """Take the operands that may move out of a loop's header, and return their statements."""
         if _takes_a_column(loop.iter):
             statement, loop.iter = self._move(loop.iter)
             return [statement]

@@ -119,6 +119,7 @@ class Skeleton:
         )
 
     def _compound(self, node: Node, number: int) -> Node:
+        """A copy of a compound statement, with hooks in its blocks and in its header's calls."""
         copy = clone(node)
         for block, original in zip(blocks_of(copy), blocks_of(node), strict=True):
             block[:] = self._block(original)
