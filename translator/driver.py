@@ -228,7 +228,7 @@ def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:
         raise AliasingError("an array that may change is appended to the caller's list")
     with _blaming_definition(trace):
         if raised:
-            trace.captures.forget_writes()
+            trace.deferred.discard()
         trace.builder.adopt_suggested_names()
         finished = finish(trace, None if raised else result)
     try:

@@ -52,7 +52,7 @@ class CompiledCall:
     def __init__(self, trace: Trace, result: Any) -> None:
         packer = TensorPacker(trace, result)
         self._make_result = compile_nest(packer.pack(result))
-        self._replay = packer.pending_writes() if trace.captures.pending() else None
+        self._replay = packer.pending_writes() if trace.deferred.pending() else None
         boundary = Boundary(trace, packer)
         self._spare = [None] * packer.spare_slots
         self.program = trace.builder.program

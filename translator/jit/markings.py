@@ -79,7 +79,7 @@ def py_func(
     if active_context() is None:
         found = results(fn, *args)
     else:
-        name, watch = getattr(fn, "__name__", "py_func"), current_trace().captures.watcher()
+        name, watch = getattr(fn, "__name__", "py_func"), current_trace().deferred.watcher()
         declared = [Result(spec.dtype, spec.shape) for spec in specs]
         found = call_on_host(name, run, (fn, *args), {}, declared, raises=(Exception,))
     if any(isinstance(arg, Tensor) for arg in args):

@@ -156,7 +156,7 @@ def _names_itself(function: FunctionType, cells: dict[str, CellType]) -> bool:
     if name in cells:
         named = cell_value(cells[name])
     else:
-        named = captures.global_place(function.__globals__, name).read()
+        named = current_trace().overlays.of_global(function.__globals__, name).read()
     return function is (captures.unwrap(named) if isinstance(named, Transparent) else named)
 
 

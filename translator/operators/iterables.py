@@ -183,7 +183,7 @@ def _indexed_list(items: Any) -> Indexed | None:
         return None
 
     def item(position: Index) -> Any:
-        is_live = not same_items(items, original) or current_trace().captures.is_table(items)
+        is_live = not same_items(items, original) or current_trace().deferred.is_table(items)
         if is_live or (is_plain and isinstance(position, int)):
             return lists.get_item(items, position)
         return packed.item(from_index(position))
@@ -219,7 +219,7 @@ def iterate(value: Any) -> Iterator[Any]:
     if rows.has_rows(value):
         return iterate(adopt([*value]))
     if type(value) is set:
-        value = current_trace().captures.members_in_order(value)
+        value = current_trace().deferred.members_in_order(value)
     if isinstance(value, Scalar):
         raise TypeError(f"'{value.python_type.__name__}' object is not iterable")
     return adopt(iter(value))  # type: ignore[no-any-return]

@@ -172,7 +172,7 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
     if packed is None:
         return _switch(items, position)
     item = packed.item(from_index(position))
-    has_own_rows = not packed.repeats or trace.captures.is_table(owner)
+    has_own_rows = not packed.repeats or trace.deferred.is_table(owner)
     if type(item) is list and type(owner) is list and has_own_rows:
         trace.taken_rows[id(item)] = (item, owner, packed, position)
     return item

@@ -144,7 +144,7 @@ def _module_attribute(module: ModuleType, name: str, appends: bool) -> Any:
     is_library = is_library_module(module.__name__)
     if is_library and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
         return captures.library_member(vars(module), name, getattr(module, name))
-    value = captures.global_place(vars(module), name).read(appends)
+    value = current_trace().overlays.of_global(vars(module), name).read(appends)
     if value is UNBOUND:
         return captures.fixed(getattr(module, name), f"{module.__name__}.{name}")
     return bound(value, AttributeError, f"module {module.__name__!r} has no attribute {name!r}")
@@ -232,11 +232,11 @@ def _enum_property(found: Any, member: Any) -> Any:
 def _own_place(owner: Any, name: str) -> Attribute | Overlay:
     trace = current_trace()
     if type(owner) is dict:
-        return trace.captures.global_place(owner, name)
+        return trace.overlays.of_global(owner, name)
     if isinstance(owner, enum.Enum):
         trace.captures.fixed(owner, str(owner))
     if isinstance(owner, type) or trace.captures.find(owner) is not None:
-        return trace.captures.attribute_place(owner, name)
+        return trace.overlays.of_attribute(owner, name)
     return Attribute(owner, name, trace.birth(owner))
 
 
@@ -264,7 +264,7 @@ def own_names(owner: Any) -> list[str]:
             f"{constant(lister)}({source}) == {constant([*names])}",
             f"{path} has the same attributes",
         )
-        written = captures.overlaid(real)
+        written = current_trace().overlays.assigned(real)
         return [x for x in {**dict.fromkeys(names), **written} if written.get(x) is not UNBOUND]
     return names
 
@@ -333,7 +333,7 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
         dispatch(functions.set_attribute, owner, name, value)
     elif isinstance(owner, ModuleType) and not is_library_module(owner.__name__):
         trace = current_trace()
-        trace.write(trace.captures.global_place(vars(owner), name), value)
+        trace.write(trace.overlays.of_global(vars(owner), name), value)
     elif method := user_method(owner, "__setattr__"):
         method(name, value)
     else:

@@ -56,7 +56,7 @@ def class_attribute(
         captures.require_bases(cls)
     for base in order[order.index(after) + 1 :] if after else order:
         if is_user_class(base) and not isinstance(base, enum.EnumMeta):
-            found = captures.attribute_place(base, name).read(appends)
+            found = current_trace().overlays.of_attribute(base, name).read(appends)
         else:
             found = vars(base).get(name, UNBOUND)
             if isinstance(found, FunctionType) and is_user_class(base):

@@ -74,7 +74,7 @@ def write_through(row: list[Any], position: Index, value: Any) -> bool:
         for storage in (column.array.storage, *column.array.storage.aliases):
             storage.clobber(user_location())
     updated = records.from_columns(abstract_row, arrays, packed.repeats)
-    if trace.captures.is_table(table):
+    if trace.deferred.is_table(table):
         nested_inputs.write_cells(trace, table, updated)
     else:
         lists.replace(table, [updated])

@@ -55,7 +55,7 @@ def make_text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     if not may_vary((args, kwargs)):
         return function(*args, **kwargs)
     trace = current_trace()
-    if trace.captures.formats_early or reaches_the_caller((args, kwargs), trace):
+    if trace.formats_early or reaches_the_caller((args, kwargs), trace):
         # By the time the text is needed, what it is made from may have changed.
         return kept_text(keep_on_host("format", function, *args, **kwargs))
     return _deferred(function, args, kwargs)
@@ -87,7 +87,7 @@ def _deferred(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
 
     text = Deferred.described(str, describe, *args, kwargs)
     pattern = _pattern((args, tuple(kwargs.items())), {})
-    templates = current_trace().captures.text_makers
+    templates = current_trace().text_makers
     text.template = templates.setdefault((function, pattern), text.template)
     return text
 

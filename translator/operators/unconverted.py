@@ -102,7 +102,7 @@ _forward("delattr", delete_attribute)
 
 def _proxy(value: Any) -> Any:
     """Return the proxy of `value`. Each object has only one, so that `is` still works."""
-    return current_trace().captures.proxies.setdefault(id(value), _Proxy(value))
+    return current_trace().proxies.setdefault(id(value), _Proxy(value))
 
 
 def _wrap(value: Any) -> Any:

@@ -138,7 +138,7 @@ class Globals:
         self._namespace = namespace
 
     def _load(self, name: str, appends: bool = False) -> Any:
-        place = current_trace().captures.global_place(self._namespace, name)
+        place = current_trace().overlays.of_global(self._namespace, name)
         return place.read(appends)
 
     def __getitem__(self, name: str) -> Any:
@@ -156,7 +156,7 @@ class Globals:
 
     def __setitem__(self, name: str, value: Any) -> None:
         trace = current_trace()
-        trace.write(trace.captures.global_place(self._namespace, name), value)
+        trace.write(trace.overlays.of_global(self._namespace, name), value)
 
     def __delitem__(self, name: str) -> None:
         bound(self._load(name), NameError, f"name {name!r} is not defined")

@@ -53,7 +53,7 @@ def _call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
         values = [_constant_argument(each) for each in (*args, *kwargs.values())]
     except NeedsValueError:
         values = [UNBOUND]
-    if not any(each is UNBOUND for each in values) and not trace.captures.pending():
+    if not any(each is UNBOUND for each in values) and not trace.deferred.pending():
         path = f"{cached.__name__}({', '.join(f'{each!r:.20}' for each in values)})"
         answer = trace.captures.observe(_ask, (cached, names, *values), path)
         if answer is not UNBOUND:

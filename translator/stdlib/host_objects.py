@@ -48,7 +48,7 @@ class _Setting:
 
     def __init__(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
         self._manager = make_on_host(type(function()), function, *args, **kwargs)
-        current_trace().captures.formats_early |= function is np.printoptions
+        current_trace().formats_early |= function is np.printoptions
 
     def __enter__(self) -> None:
         call_method_on_host(self._manager, "__enter__")
@@ -88,10 +88,10 @@ def _set_error_state(*args: Any, **kwargs: Any) -> Any:
         raise TranslationError(
             "`np.seterr` is called in a loop or a branch on the data", "use `with np.errstate(...)`"
         )
-    old = trace.captures.error_state or trace.captures.observe(np.geterr, (), "np.geterr()")
+    old = trace.error_state or trace.captures.observe(np.geterr, (), "np.geterr()")
     with np.errstate(**old):
         np.seterr(*args, **kwargs)
-        trace.captures.error_state = np.geterr()
+        trace.error_state = np.geterr()
     call_on_host("numpy.seterr", np.seterr, args, kwargs)
     return adopt(dict(old))
 

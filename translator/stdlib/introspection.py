@@ -88,7 +88,7 @@ def _identity(value: Any, /) -> int:
     if isinstance(value, Scalar | Facade) or (isinstance(value, Array) and value.storage.aliases):
         raise TranslationError("this `id` depends on the data", "keep a flag or an index instead")
     nested_inputs.require_no_row(trace, value)
-    trace.captures.kept_alive.append(value)
+    trace.kept_alive.append(value)
     return id(value)
 
 

@@ -76,7 +76,7 @@ class AttributeColumns:
         values = _values(name, table.objects)
         kind = type(values[0])
         real = packed_numbers(values, kind)
-        if real is None or any(trace.captures.has_place(each, name) for each in table.objects):
+        if real is None or any(trace.overlays.has(each, name) for each in table.objects):
             return None
         path = f"the {name} of each of {table.source.path}"
         # The function may change the list too, before the attributes are stored.
@@ -86,7 +86,7 @@ class AttributeColumns:
         source = trace.guards.source(pack, path)
         trace.guards.require(f"{source} is not None", f"{path} has type {kind.__name__}")
         column = [trace.inputs.run_of_numbers(real, source, len(values), kind)]
-        trace.captures.defer_writes(column, objects, functools.partial(_store, name), load, path)
+        trace.deferred.add_list(column, objects, functools.partial(_store, name), load, path)
         trace.captures.scanned[source] = None
         self._classes[objects] = type(table.objects[0])
         return column

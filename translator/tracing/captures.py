@@ -1,8 +1,8 @@
 """Captured values: the caller's arguments, globals and closures, as the trace sees them.
 
-Each value is guarded when it is read, and each write is deferred until the Program has run. A
-container is shadowed by a copy of traced values. Any other object stays itself, and its attributes
-are read one by one, so it is guarded by the paths read from it.
+Each value is guarded when it is read. A container is shadowed by a copy that holds traced values.
+Any other object stays itself, and its attributes are captured one by one, through `overlays`.
+Writes to any of them are kept in `deferred_writes` until the Program has run.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from types import (
     CellType,
     FunctionType,
     MappingProxyType,
-    MemberDescriptorType,
     MethodType,
 )
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,13 +35,14 @@ from tostatic.translator.input_spec import InputSpec, check_against, is_supporte
 
 from . import calls_in_progress, facades, memory, places
 from .attribute_columns import AttributeColumns
+from .deferred_writes import Write
 from .function_guards import FunctionGuards
 from .guards import Source, spelling
 from .inputs import LONGEST_LIST_OF_INPUTS
 from .kinds import BY_VALUE, RANDOM_STATE, is_fixed_by_identity
 from .lazy_variants import LazyVariant
-from .markers import UNBOUND, UNREAD, AppendOnlyList, HostObject, Variant
-from .places import MUTABLE_CONTAINERS, Cell, Contents, Overlay, PythonPlace
+from .markers import UNBOUND, AppendOnlyList, HostObject, Variant
+from .places import MUTABLE_CONTAINERS, Cell, Contents
 from .ragged import TracedTable, take_ragged
 from .user_code import is_user_class, is_user_function
 
@@ -59,18 +59,6 @@ class Found(NamedTuple):
     real: Any
     source: Source
     traced: Any
-
-
-class Write(NamedTuple):
-    """A deferred write to one of the caller's places, made by `store(real_owner, new_content)`."""
-
-    owner: Source
-    store: Callable[[Any, Any], None]
-    original: Any
-    load: Callable[[Any], Any]
-    path: str
-    key: str | None = None
-    """The key in the owner's `__dict__`, if storing a value only sets that item."""
 
 
 class _ListEnd:
@@ -98,7 +86,7 @@ class _Cells:
 
 
 class Captures:
-    """All the values that one trace has captured, and its deferred writes to them."""
+    """All the values that one trace has captured."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace, self.guards = trace, trace.guards
@@ -117,25 +105,9 @@ class Captures:
         """Whether an `AppendOnlyList` has been given a buffer."""
         self._by_real: dict[int, Found] = {}
         self._by_traced: dict[int, Found] = {}
-        self._overlays: dict[tuple[int, str], Overlay] = {}
-        self._writes: dict[PythonPlace, Write] = {}
-        self._touched: dict[PythonPlace, None] = {}
-        self._flushed: set[PythonPlace] = set()
-        self._tables: set[PythonPlace] = set()
-        self._open_tables: set[PythonPlace] = set()
-        self._forgotten = False
-        self._watched: list[tuple[str, Any, Any]] | None = None
-        self.proxies: dict[int, Any] = {}
-        """The proxy for each object that unconverted code reads, by the object's `id`."""
-        self.text_makers: dict[Any, Any] = {}
-        self.error_state: Any = None
-        """The floating-point error settings that `np.seterr` has made so far."""
-        self.kept_alive: list[Any] = []
-        """Objects whose `id` must not be used again."""
-        self.formats_early = False
-        """Whether text must be made where it is written, since the print options change."""
 
     def find(self, traced: Any) -> Found | None:
+        """The capture that a traced value stands for, or None if it is not the caller's."""
         return self._by_traced.get(id(traced))
 
     def foreign_arrays(self) -> list[str]:
@@ -240,8 +212,8 @@ class Captures:
         if not self.trace.exporting and self.trace.inputs.history.buffers_appends:
             end = self.guards.source(f"{self.guards.constant(_ListEnd)}({source})", source.path)
             stand_in.buffer, self.has_buffers = [], True
-            self._writes[Contents(stand_in.buffer, 0)] = Write(
-                end, _ListEnd.store, [], _ListEnd.load, source.path
+            self.trace.deferred.add_list(
+                stand_in.buffer, end, _ListEnd.store, _ListEnd.load, source.path
             )
         return stand_in
 
@@ -406,9 +378,8 @@ class Captures:
             run = self._as_run(value, shadow, plain) if type(value) in _RUNS else None
             contents = self._items(contents, plain, constant) if run is None else [run]
         places.fill(shadow, contents)
-        self._writes[Contents(shadow, 0)] = Write(
-            source, places.fill, contents, places.contents_of, source.path
-        )
+        write = Write(source, places.fill, contents, places.contents_of, source.path)
+        self.trace.deferred.add(Contents(shadow, 0), write)
         return shadow
 
     def _as_run(self, value: Any, shadow: Any, source: Source) -> Any:
@@ -418,45 +389,10 @@ class Captures:
         table = take_table(self.trace, value, source) if type(value) is list else None
         if table is None:
             return self.trace.inputs.numbers([*value], source)
-        self._tables.add(Contents(shadow, 0))
+        self.trace.deferred.add_table(shadow)
         rows = self.guards.source(f"{self.guards.constant(_Cells)}({source})", source.path)
         self.scanned[rows] = None
         return table
-
-    def is_table(self, items: Any) -> bool:
-        """Whether `items` stands for one of the caller's lists of lists, held as one 2-d input."""
-        return bool(self._tables) and Contents(items, 0) in self._tables
-
-    def open_table(self, table: list[Any], store: Callable[[Any, Any], None]) -> PythonPlace:
-        """Let the numbers of such a table change, and have `store(real, array)` called if so."""
-        place = Contents(table, 0)
-        self._open_tables.add(place)
-        self._writes[place] = self._writes[place]._replace(store=store)
-        return place
-
-    def content(self, place: PythonPlace) -> Any:
-        """The value that the `store` of a pending write to `place` is to be given."""
-        from .nested_inputs import cells_of
-
-        content = place.get()
-        if place in self._open_tables:
-            return cells_of(content)
-        return place.resolve(content) if content is UNREAD else content
-
-    def defer_writes(
-        self,
-        items: list[Any],
-        owner: Source,
-        store: Callable[[Any, Any], None],
-        load: Callable[[Any], Any],
-        path: str,
-    ) -> None:
-        """Have `store(real_owner, items)` called whenever the trace has changed this list."""
-        self._writes[Contents(items, 0)] = Write(owner, store, [*items], load, path)
-
-    def watch(self, owner: Source, load: Callable[[Any], Any]) -> None:
-        """Have `watcher` report `load(real_owner)`, which the trace relies on and never writes."""
-        self.defer_writes([], owner, places.fill, load, owner.path)
 
     def _take_keys(self, keys: Iterable[Any], source: Source) -> None:
         """Capture the objects among a container's keys, so that reads from them are guarded."""
@@ -483,9 +419,8 @@ class Captures:
                 content = self.guards.source(read, f"{function.__name__}.<closure>.{name}")
                 value = self.take(places.cell_value(cell), content, appends=name in append_only)
                 places.set_cell(shadow, value)
-                self._writes[Cell(shadow, name)] = Write(
-                    found, places.set_cell, value, places.cell_value, name
-                )
+                write = Write(found, places.set_cell, value, places.cell_value, name)
+                self.trace.deferred.add(Cell(shadow, name), write)
             shadows[name] = self.take(cell, found)
         return shadows
 
@@ -499,14 +434,6 @@ class Captures:
         )
         return positional, keywords
 
-    def members_in_order(self, traced: set[Any]) -> Iterable[Any]:
-        """A set's members in the order of the caller's real set, if it is unchanged.
-
-        The order depends on a set's history, which its shadow does not share.
-        """
-        write = self._writes.get(Contents(traced, 0))
-        return write.original if write and traced == {*write.original} else traced
-
     def unwrap(self, wrapper: Any) -> Any:
         """Capture the `__wrapped__` of a decorator's wrapper."""
         found = self.find(wrapper)
@@ -514,139 +441,18 @@ class Captures:
             return self.fixed(wrapper.__wrapped__, getattr(wrapper, "__name__", "a function"))
         return self.member(wrapper, found.source, "__wrapped__")
 
-    def global_place(self, namespace: dict[str, Any], name: str) -> Overlay:
-        owner = self.functions.source_of(namespace)
-        read = f"{owner}.get({name!r}, {self.guards.constant(UNBOUND)})"
-        real = functools.partial(namespace.get, name, UNBOUND)
-        return self._overlay(namespace, owner, name, read, real, places.set_entry)
-
-    def attribute_place(self, traced: Any, name: str) -> Overlay:
-        """The place of the attribute `name` that a class or a captured object itself stores."""
-        if isinstance(traced, type):
-            real, source = traced, Source(self.guards.constant(traced), traced.__qualname__)
-        else:
-            real, source, _ = self._by_traced[id(traced)]
-        constant, absence, key = self.guards.constant, None, None
-        if isinstance(real, type):
-            # The proxy's methods take several times as long as those of the dict behind it.
-            (members,) = gc.get_referents(vars(real))
-            read = f"{constant(members)}.get({name!r}, {constant(UNBOUND)})"
-            get = functools.partial(members.get, name, UNBOUND)
-            absence = f"{name!r} not in {constant(members)}"
-        else:
-            get = functools.partial(places.own_attribute, real, name)
-            if places.has_dict(real) and not hasattr(type(real), "__slots__"):
-                read = f"{source}.__dict__.get({name!r}, {constant(UNBOUND)})"
-                is_slot = isinstance(getattr(type(real), name, None), MemberDescriptorType)
-                key = None if is_slot else name
-            else:
-                read = f"{constant(places.own_attribute)}({source}, {name!r})"
-        store = places.set_own_attribute
-        return self._overlay(real, source, name, read, get, store, absence=absence, key=key)
-
-    def entry_place(self, real: dict[Any, Any], source: Source, key: Any) -> Overlay:
-        """The place of one entry of a dict that has no shadow."""
-        read = f"{source}.get({self.guards.constant(key)}, {self.guards.constant(UNBOUND)})"
-        get = functools.partial(real.get, key, UNBOUND)
-        path = f"{source.path}[{key!r}]"
-        return self._overlay(real, source, key, read, get, places.set_entry, path)
-
-    def has_place(self, real: Any, name: str) -> bool:
-        return (id(real), name) in self._overlays
-
-    def _overlay(
-        self,
-        real: Any,
-        owner: Source,
-        name: str,
-        read: str,
-        get: Callable[[], Any],
-        store: Callable[[Any, str, Any], None],
-        path: str = "",
-        absence: str | None = None,
-        key: str | None = None,
-    ) -> Overlay:
-        """The place for one global, attribute or entry of the caller's, which is made on first use.
-
-        `read` is the guards' expression for its value, and `absence` is their test that it has
-        none.
-        """
-        if (id(real), name) not in self._overlays:
-            path = path or f"{owner.path}.{name}"
-
-            def load(appends: bool) -> Any:
-                with self.trace.summaries.capturing():
-                    if absence is not None and get() is UNBOUND:
-                        self.guards.require(absence, f"{path} is missing")
-                        return UNBOUND
-                    return self.take(get(), self.guards.source(read, path), appends=appends)
-
-            on_read = functools.partial(self.trace.summaries.note_read, real, name)
-            place = self._overlays[id(real), name] = Overlay(load, on_read)
-            self._writes[place] = Write(
-                owner,
-                lambda target, new: store(target, name, new),
-                UNREAD,
-                lambda target: places.stored_under(target, name),
-                path,
-                key,
-            )
-        return self._overlays[id(real), name]
-
-    def overlaid(self, real: Any) -> dict[str, Any]:
-        """The values that the trace has assigned to a captured object's attributes, by name."""
-        self.trace.summaries.abandon()
-        contents = ((key, place.get()) for key, place in self._overlays.items())
-        return {name: x for (owner, name), x in contents if owner == id(real) and x is not UNREAD}
-
-    def touch(self, place: PythonPlace) -> None:
-        """Note that some path writes `place`, which may or may not be the caller's."""
-        if place in self._tables and place not in self._open_tables:
-            from .nested_inputs import give_up
-
-            give_up()
-        if place in self._writes:
-            self._touched[place] = None
-
-    def note_flush(self) -> None:
-        """Note that the pending writes are applied in mid-run, so undoing one is a write too."""
-        self._flushed.update(place for place, _ in self.pending())
-
-    def forget_writes(self) -> None:
-        """Drop the pending writes, because every run raises and has applied them by then."""
-        self._forgotten = True
-
-    def pending(self) -> list[tuple[PythonPlace, Write]]:
-        """The writes that the caller's objects have yet to receive, as of now."""
-        writes = ((place, self._writes[place]) for place in self._touched if not self._forgotten)
-        return [
-            (place, write)
-            for place, write in writes
-            if not place.same(place.get(), write.original) or place in self._flushed
-        ]
-
-    def watcher(self) -> Callable[[], dict[str, Any]]:
-        """A function that reads, at run time, each of the caller's places that the trace uses."""
-        if self._watched is None:
-            self._watched = []
-        watched = self._watched
-        return lambda: {path: load(owner(())) for path, load, owner in watched}
-
     def finish(self) -> None:
         """Guard that written or copied objects are as distinct as the trace took them to be."""
-        if self._watched is not None:
-            self._watched += [
-                (write.path, write.load, self.fetcher(write.owner, None))
-                for write in self._writes.values()
-            ]
-        owners = {self._writes[place].owner for place in self._touched}
+        deferred = self.trace.deferred
+        deferred.finish()
+        owners = deferred.written_owners()
         self.functions.note_writes(owners)
         found = self._by_real.values()
         changed = [x for x in found if x.source in owners or isinstance(x.traced, AppendOnlyList)]
-        if self._tables:
+        if deferred.tables:
             from .nested_inputs import guard_rows, guard_separate_rows
 
-            if self._open_tables:
+            if deferred.open_tables:
                 lists = [(x.real, x.source) for x in found if type(x.real) is list]
                 guard_separate_rows(self.trace, lists)
             guard_rows(self.trace, [(x.real, x.source) for x in changed if type(x.real) is list])

@@ -26,7 +26,7 @@ class LazyDict(LazyVariant):
         raise Retry(Request.WHOLE_DICT, _site(self._source))
 
     def entry(self, key: Any) -> Overlay:
-        return self._trace.captures.entry_place(self._real, self._source, key)
+        return self._trace.overlays.of_entry(self._real, self._source, key)
 
     def has(self, key: Any) -> bool:
         self.entry(key)  # so that a host op which adds or removes the key is noticed
@@ -38,7 +38,7 @@ class LazyDict(LazyVariant):
         return found
 
     def count(self) -> Any:
-        self._trace.captures.watch(self._source, list)
+        self._trace.deferred.watch(self._source, list)
         length = self._trace.guards.source(f"len({self._source})", f"len({self._source.path})")
         return self._trace.captures.take(len(self._real), length)
 

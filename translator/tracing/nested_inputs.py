@@ -78,7 +78,7 @@ def note_stored_row(trace: Trace, row: list[Any]) -> None:
     """Note that `row` is copied into another list's array, where a write would not reach it."""
     inputs = trace.inputs
     if inputs.tables and id(row) in trace.taken_rows:
-        if trace.captures.is_table(trace.taken_rows[id(row)][1]):
+        if trace.deferred.is_table(trace.taken_rows[id(row)][1]):
             inputs.has_stored_rows = True
     if inputs.has_stored_rows and inputs.has_written_tables:
         give_up()
@@ -89,7 +89,7 @@ def write_cells(trace: Trace, table: list[Any], updated: Rows) -> None:
     if trace.inputs.has_stored_rows or _type_of_cells(updated) != _type_of_cells(table[0]):
         give_up()
     trace.inputs.has_written_tables = True
-    trace.write(trace.captures.open_table(table, _store_cells), [updated])
+    trace.write(trace.deferred.open_table(table, _store_cells), [updated])
 
 
 def _type_of_cells(table: Rows) -> object:

@@ -189,16 +189,16 @@ class TracePacker(Packer):
 
     def pending_writes(self) -> Callable[[Sequence[Any], Sequence[Any]], None]:
         """A function of a call's objects and run-time values that replays the writes to those."""
-        captures = self.trace.captures
-        if self.trace.exporting and captures.pending():
+        captures, deferred = self.trace.captures, self.trace.deferred
+        if self.trace.exporting and deferred.pending():
             raise TranslationError(
-                f"the function changes `{captures.pending()[0][1].owner.path}`, a Python object, "
+                f"the function changes `{deferred.pending()[0][1].owner.path}`, a Python object, "
                 "which a Program that is handed out cannot do",
                 "return the new value, or write into an array",
             )
         steps = []
-        for place, write in captures.pending():
-            content = captures.content(place)
+        for place, write in deferred.pending():
+            content = deferred.content(place)
             may_delete = content is UNBOUND or isinstance(content, Variant)
             key, make = None if may_delete else write.key, compile_nest(self.pack(content))
             steps.append((captures.position_of(write.owner), key, write.store, make))
@@ -241,7 +241,7 @@ class ResultPacker(TracePacker):
 
     def __init__(self, trace: Trace, result: Any) -> None:
         super().__init__(trace)
-        written = [trace.captures.content(place) for place, _ in trace.captures.pending()]
+        written = [trace.deferred.content(place) for place, _ in trace.deferred.pending()]
         reached = list(reachable([result, written], trace, False))
         self._reached = reached  # kept alive, so that their ids stay unique
         self._references = collections.Counter(map(id, reached))

@@ -27,8 +27,10 @@ from tostatic.runtime.staging.storage import Storage
 from . import calls_in_progress
 from .budget import OP, STEP, Budget
 from .captures import Captures
+from .deferred_writes import DeferredWrites
 from .guards import Guards
 from .inputs import History, Inputs
+from .overlays import Overlays
 from .places import Contents, PythonPlace
 from .shared_memory import Group
 
@@ -261,6 +263,8 @@ class Trace(StagingContext):
         self.guards = Guards(self.budget)
         self.inputs = Inputs(self, history or History(), list(shared))
         self.captures = Captures(self)
+        self.overlays = Overlays(self)
+        self.deferred = DeferredWrites(self)
         self.started = False
         """Whether the function is running: its arguments are taken, and it has not returned."""
         self.always_raises = False
@@ -303,6 +307,17 @@ class Trace(StagingContext):
         self.frozen: dict[int, Any] = {}
         """Containers and objects that may be one and the same, and so cannot be changed."""
         self._births: dict[int, tuple[Any, int]] = {}
+        self.kept_alive: list[Any] = []
+        """Objects whose `id` must not be used again."""
+        self.proxies: dict[int, Any] = {}
+        """The proxy for each object that unconverted code reads, by the object's `id`."""
+
+        self.text_makers: dict[Any, Any] = {}
+        """The template of each kind of run-time text, so that equal formatting shares one."""
+        self.formats_early = False
+        """Whether text must be made where it is written, since the print options change."""
+        self.error_state: Any = None
+        """The floating-point error settings that `np.seterr` has made so far."""
 
         from .recursion import CallStack
         from .summaries import Summaries
@@ -369,7 +384,7 @@ class Trace(StagingContext):
         self.note_contents(container)
 
     def note_contents(self, container: Any) -> None:
-        if self.captures.is_table(container):
+        if self.deferred.is_table(container):
             raise Retry(Request.SEPARATE_ROWS)
         self._before_write(Contents(container, self.birth(container)))
 
@@ -386,7 +401,7 @@ class Trace(StagingContext):
             self.journal.note(place)
         self.python_writes += not place.born
         self.summaries.abandon(place.born)
-        self.captures.touch(place)
+        self.deferred.touch(place)
         self.unwinder.note_write(place)
 
     def packer(self) -> TracePacker:
@@ -400,7 +415,7 @@ class Trace(StagingContext):
             return
         self.unwinder.intercept(condition, error, details)
         # A call that meets our own limit may be made again, and must not have written by then.
-        if not self.captures.pending() or self.unwinder.checks_a_limit(error, details):
+        if not self.deferred.pending() or self.unwinder.checks_a_limit(error, details):
             super().check(condition, error, *details)
             return
         # A run that raises keeps the writes made before it.
@@ -414,9 +429,9 @@ class Trace(StagingContext):
         self, function: HostFunction, inputs: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
         self.host_ops += 1
-        if self.captures.pending():
+        if self.deferred.pending():
             self._flush()
-            self.captures.note_flush()
+            self.deferred.note_flush()
         self.unwinder.host(super().host, function, inputs, outputs)
 
     def _flush(self) -> None:

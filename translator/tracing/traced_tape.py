@@ -61,7 +61,7 @@ class TracedTape(StagedTape):
         # An exported Program has no caller to keep gradients for.
         if self.trace.captures.find(tensor) is None or self.trace.exporting:
             return Attribute(tensor, "_grad", tensor._data.born)
-        return self.trace.captures.attribute_place(tensor, "_grad")
+        return self.trace.overlays.of_attribute(tensor, "_grad")
 
     def read_grad(self, tensor: Tensor) -> Any:
         place = self._grad_place(tensor)

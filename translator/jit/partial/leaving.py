@@ -24,7 +24,7 @@ def require_faithful(trace: Trace, result: Any) -> None:
     """Raises `TranslationError` if rebuilding `result` would detach a view from its base."""
     if any(type(x) in (*VIEWS_OF_DICTS, MappingProxyType) for x in _variables(result)):
         raise TranslationError("a view of a dict outlives the compiled statements")
-    written = [place.get() for place, _ in trace.captures.pending()]
+    written = [place.get() for place, _ in trace.deferred.pending()]
     arrays = [x for x in reachable([result, written], trace, False) if isinstance(x, Array)]
     for array in arrays:
         if array.storage.origins is not None and array.storage.origins[1] is not array:

@@ -87,7 +87,7 @@ def _resizable(trace: Trace, value: bytearray, source: Source) -> GrowingByteArr
     array.storage.predate_trace(None)
     trace.has_rows = True
     items = [Rows(array, "python")]
-    trace.captures.defer_writes(items, source, _replace_contents, list, source.path)
+    trace.deferred.add_list(items, source, _replace_contents, list, source.path)
     return GrowingByteArray(BYTE, [items])
 
 

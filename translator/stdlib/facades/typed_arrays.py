@@ -279,7 +279,7 @@ class _Fields(Typed):
                 return Opaque(np.ndarray.view, (view, np.recarray))
             return Opaque(lambda array: array[()], (view,)) if self.is_scalar else view
         for part in self.parts:
-            is_lasting = packer.has_other_views(part) and packer.trace.captures.pending()
+            is_lasting = packer.has_other_views(part) and packer.trace.deferred.pending()
             if is_lasting or (isinstance(part.storage, Mirror) and part.writeable):
                 raise TranslationError(
                     "these records would no longer share memory with another view of them",

@@ -38,18 +38,17 @@ class Read(NamedTuple):
 
 def settings_of(trace: Trace) -> Description:
     """The state of a trace that decides which ops a call makes, apart from what the call reads."""
-    tape, captures = trace.tape, trace.captures
+    tape = trace.tape
     gradients = tape.is_live, bool(tape.sources), len(tape.differentiations)
-    flags = tape.has_detached_arrays, mode.recording, captures.formats_early, bool(trace.loops)
+    flags = tape.has_detached_arrays, mode.recording, trace.formats_early, bool(trace.loops)
     return gradients, flags
 
 
 def _side_effects(trace: Trace) -> tuple[Any, ...]:
     """The state of a trace that copying ops would not change. A call that does has no summary."""
-    captures = trace.captures
     tables = trace.handed_over, trace.logged, trace.evaluator.opaque
-    more = trace.tape._conversions, mode.outer, captures.kept_alive, captures.copied
-    return settings_of(trace), id(captures.error_state), *map(len, (*tables, *more))
+    more = trace.tape._conversions, mode.outer, trace.kept_alive, trace.captures.copied
+    return settings_of(trace), id(trace.error_state), *map(len, (*tables, *more))
 
 
 @dataclass(eq=False)
@@ -105,7 +104,7 @@ class Summary:
         trace = describer.trace
         if self._uses is None:
             return False
-        if self._needs_plain_caller and (trace.unwinder.handlers or trace.captures.pending()):
+        if self._needs_plain_caller and (trace.unwinder.handlers or trace.deferred.pending()):
             return False
         try:
             if any(repeat(describer) != found for repeat, found in self.reads):
@@ -157,7 +156,7 @@ class Recording:
         def repeat(other: Describer) -> Description:
             if position is None:
                 return other.describe(place.read(appends))
-            own = other.trace.captures.attribute_place(other.things[position], name)
+            own = other.trace.overlays.of_attribute(other.things[position], name)
             return other.describe(own.read(appends))
 
         self._reads[place] = Read(repeat, self.describer.describe(value))
