@@ -21,10 +21,12 @@ import numpy as np
 
 PORTS = ("jax", "numba")
 OURS = {"tostatic": {}, "fast_math": {"fast_math": True}, "partial": {"full_graph": False}}
+"""The contenders that are tostatic, with their options for `to_static`."""
 Call = Callable[[], object]
 
 
 def load(path: Path) -> ModuleType:
+    """Imports a file, anew on every call."""
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
@@ -55,7 +57,7 @@ def agrees(got: object, want: object, rtol: float) -> bool:
 
 
 def norm(array: np.ndarray) -> float:
-    """Not `np.linalg.norm`, which would leave the threads of BLAS spinning."""
+    """The L2 norm. `np.linalg.norm` would leave the threads of BLAS spinning during the timing."""
     return float(np.sqrt(np.sum(np.square(np.abs(array)), dtype=np.float64)))
 
 
@@ -78,6 +80,7 @@ def timed(call: Call) -> tuple[object, float]:
 
 
 def best_time(prepare: Callable[[], Call], seconds: float) -> float:
+    """The least time of up to 30 calls, in about `seconds`. Preparing each call is not timed."""
     times: list[float] = []
     while len(times) < 3 or (sum(times) < seconds and len(times) < 30):
         times.append(timed(prepare())[1])
@@ -108,7 +111,10 @@ def peak_bytes(call: Call, contender: str) -> int | None:
 
 
 def measure(path: Path, contender: str, size: str, answer: Path) -> dict[str, Any]:
-    """NumPy runs first, and leaves its result in `answer` for the others to be checked against."""
+    """The times of the first and of a warm call, and for NumPy and tostatic the peak memory.
+
+    NumPy runs first, and leaves its result in `answer` for the others to be checked against.
+    """
     workload = load(path)
     inputs = workload.make_inputs(size)
     bind = preparer(path, workload, contender)

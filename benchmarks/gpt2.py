@@ -6,7 +6,6 @@ Each contender runs in a process of its own, and counts only if it agrees with N
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import json
 import statistics
 import sys
@@ -17,10 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from contenders import load
+from models import session_of
 from report import machine_text, table, write_section
-from run import describe_machine, run_script
+from run import describe_machine, run_or_exit
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "gpt2.py"
 CONTENDERS = {
     "numpy": "NumPy",
     "tostatic": "tostatic",
@@ -34,21 +36,14 @@ NEW_TOKENS = 64
 LENGTHS = (16, 128)
 
 
-def load_example() -> Any:
-    spec = importlib.util.spec_from_file_location("gpt2_example", ROOT / "examples" / "gpt2.py")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 def functions_of(name: str, folder: Path, scratch: Path) -> tuple[Callable | None, Callable]:
-    """What generates from a prompt, if it can, and what gives the logits of a sequence."""
+    """A contender's `generate(prompt)`, or None if it has none, and its `logits(tokens)`."""
     import tostatic
     from tostatic.kernels.cpu import thread_count
 
     if name == "transformers":
         return functions_of_transformers(folder, thread_count())
-    model = load_example().GPT2.from_folder(folder)
+    model = load(EXAMPLE).GPT2.from_folder(folder)
     specs = [tostatic.InputSpec([None], "int64"), tostatic.InputSpec([], "int64")]
     limit, path = np.array(NEW_TOKENS), scratch / name
     if name == "numpy":
@@ -63,13 +58,8 @@ def functions_of(name: str, folder: Path, scratch: Path) -> tuple[Callable | Non
         config.enable_onnxruntime()
         predictor = tostatic.inference.create_predictor(config)
         return None, lambda tokens: predictor.run([tokens])[0]
-    import onnxruntime
-
     tostatic.onnx.export(model.logits, path, specs[:1])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return None, lambda tokens: session.run(None, {"tokens": tokens})[0]
+    return None, session_of(path)
 
 
 def functions_of_transformers(folder: Path, threads: int) -> tuple[Callable, Callable]:
@@ -158,7 +148,7 @@ def markdown(results: dict[str, Any]) -> str:
     return "\n\n".join(parts)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub name or a folder")
     parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
@@ -167,21 +157,17 @@ def main() -> int:
     if options.measure:
         name, scratch = options.measure
         print(json.dumps(measure(name, Path(options.model), Path(scratch))))
-        return 0
-    folder, results = load_example().model_folder(options.model), {}
+        return
+    folder, results = load(EXAMPLE).model_folder(options.model), {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in CONTENDERS:
-            print(f"Timing {name}", file=sys.stderr)
-            results[name] = run_script("gpt2.py", "--model", folder, "--measure", name, scratch)
-            if "failed" in results[name]:
-                print(f"{name} failed: {results[name]['failed']}", file=sys.stderr)
-                return 1
+            arguments = "--model", folder, "--measure", name, scratch
+            results[name] = run_or_exit(name, "gpt2.py", *arguments)
     text = markdown(results)
     print(text)
     if options.write:
         write_section("gpt2", text)
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -23,7 +23,7 @@ def size_of(arrays: Any) -> int:
 
 
 def bytes_moved(name: str, inputs: tuple) -> int:
-    """Every input is read once, and every result written once."""
+    """The bytes that a workload must move, to read each input and write each result once."""
     written = {
         "adam_update": 3 * size_of(inputs[0]),
         "black_scholes": 2 * size_of(inputs[0]),
@@ -33,6 +33,7 @@ def bytes_moved(name: str, inputs: tuple) -> int:
 
 
 def multiplications(name: str, inputs: tuple) -> int:
+    """The scalar multiplications in the matrix products of the LSTM or of the MLP's step."""
     if name == "lstm_sequence":
         xs, layers = inputs
         return xs[..., 0].size * sum(w_x.size + w_h.size for w_x, w_h, _ in layers)
@@ -41,7 +42,7 @@ def multiplications(name: str, inputs: tuple) -> int:
 
 
 def copy_seconds(moved: int) -> float:
-    """For all cores to copy an array in which so many bytes are read or written."""
+    """The time that all cores take for a copy that reads and writes `moved` bytes in all."""
     source, target = np.ones(moved // 2, np.uint8), np.ones(moved // 2, np.uint8)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parts = np.array_split(target, cores or 1), np.array_split(source, cores or 1)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 from contenders import load
 from report import machine_text, table, write_section
-from run import describe_machine, run_script
+from run import describe_machine, run_or_exit
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODELS = {
@@ -44,6 +43,7 @@ def input_of(name: str) -> np.ndarray:
 
 
 def session_of(path: Path) -> Model:
+    """An ONNX file of one input, run by ONNX Runtime on as many threads as tostatic uses."""
     import onnxruntime
 
     from tostatic.kernels.cpu import thread_count
@@ -93,7 +93,7 @@ def measure(name: str, contender: str, scratch: Path) -> dict[str, float]:
         np.save(answer, result)
     wanted = np.load(answer)
     np.testing.assert_allclose(result, wanted, atol=1e-4 * np.abs(wanted).max())
-    # Calls spread over some seconds, since a new process's threads may share a core at first.
+    # The calls span several seconds, since a new process's threads may share a core at first.
     times: list[float] = []
     while sum(times) < SECONDS:
         started = time.perf_counter()
@@ -102,7 +102,7 @@ def measure(name: str, contender: str, scratch: Path) -> dict[str, float]:
     return {"seconds": statistics.median(times)}
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
@@ -110,15 +110,14 @@ def main() -> int:
     if options.measure:
         name, contender, scratch = options.measure
         print(json.dumps(measure(name, contender, Path(scratch))))
-        return 0
+        return
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for contender, title in CONTENDERS.items():
-            print(f"Timing {title}", file=sys.stderr)
-            results = [run_script("models.py", "--measure", x, contender, scratch) for x in MODELS]
-            if failures := [each["failed"] for each in results if "failed" in each]:
-                print(f"{title} failed: {failures[0]}", file=sys.stderr)
-                return 1
+            results = [
+                run_or_exit(f"{name}: {title}", "models.py", "--measure", name, contender, scratch)
+                for name in MODELS
+            ]
             rows.append([title, *(f"{1e3 * each['seconds']:.1f}" for each in results)])
     heading = ["Contender", *(f"{title}, ms" for _, title in MODELS.values())]
     machine = describe_machine(["numpy", "torch", "transformers", "onnxruntime"])
@@ -126,8 +125,7 @@ def main() -> int:
     print(text)
     if options.write:
         write_section("models", text)
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -25,7 +25,8 @@ SCALAR_LOOPS = ("gaussian_elimination", "sequence_alignment")
 Results = dict[str, Any]
 
 
-def seconds(results: Results, contender: str, figure: str = "warm") -> dict[str, float]:
+def column(results: Results, contender: str, figure: str = "warm") -> dict[str, float]:
+    """One figure of one contender, by workload: by default, the seconds of a warm call."""
     rows = results["workloads"].items()
     return {name: row[contender][figure] for name, row in rows if figure in row.get(contender, ())}
 
@@ -33,7 +34,8 @@ def seconds(results: Results, contender: str, figure: str = "warm") -> dict[str,
 def speedups(
     results: Results, others: dict[str, float], contender: str = "tostatic"
 ) -> dict[str, float]:
-    ours = seconds(results, contender) or seconds(results, "partial")
+    """How many times as fast as `others` tostatic is, by workload."""
+    ours = column(results, contender) or column(results, "partial")
     return {name: others[name] / ours[name] for name in ours if name in others}
 
 
@@ -46,7 +48,7 @@ def mean_line(ratios: dict[str, float], title: str) -> str:
 
 
 def summary(results: Results) -> Iterator[str]:
-    numpy, jax, numba, torch = (seconds(results, x) for x in ("numpy", "jax", "numba", "torch"))
+    numpy, jax, numba, torch = (column(results, x) for x in ("numpy", "jax", "numba", "torch"))
     idioms = results.get("idioms", ())
     programs = [name for name in numpy if name not in (*idioms, *SCALAR_LOOPS)]
     ports = {name: min(jax[name], numba[name]) for name in jax if name in numba}
@@ -61,13 +63,13 @@ def summary(results: Results) -> Iterator[str]:
     for title, times in rivals.items():
         if ratios := speedups(results, times):
             yield mean_line(ratios, title)
-    if seconds(results, "fast_math") and (ratios := speedups(results, ports, "fast_math")):
+    if column(results, "fast_math") and (ratios := speedups(results, ports, "fast_math")):
         yield f"With `fast_math=True`, {mean_line(ratios, 'the faster port')}"
     for contender in ("tostatic", "jax", "numba"):
-        if first := seconds(results, contender, "first").values():
+        if first := column(results, contender, "first").values():
             median, title = statistics.median(first), TITLES[contender]
             yield f"First call, {title}: median {median:.1f} s, longest {max(first):.1f} s"
-    if first := seconds(results, "partial", "first").values():
+    if first := column(results, "partial", "first").values():
         yield f"First call: median {statistics.median(first):.1f} s, longest {max(first):.1f} s"
     if calls := results.get("overheads", {}).get("call"):
         times = ", ".join(f"{name} {1e6 * time:.2f}" for name, time in calls.items())
@@ -80,6 +82,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def milliseconds(figures: dict[str, Any]) -> str:
+    """A table cell with the warm time, or with the reason why there is none."""
     if "warm" in figures:
         value = 1e3 * figures["warm"]
         return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 4}f}"
@@ -90,7 +93,7 @@ def milliseconds(figures: dict[str, Any]) -> str:
 def times_table(results: Results) -> str:
     workloads, limits = results["workloads"], results.get("limits", {})
     shown = [name for name in TITLES if any(name in row for row in workloads.values())]
-    ratios = speedups(results, seconds(results, "numpy"))
+    ratios = speedups(results, column(results, "numpy"))
     rows = []
     for name, row in workloads.items():
         cells = [milliseconds(row[contender]) if contender in row else "" for contender in shown]
@@ -103,8 +106,8 @@ def times_table(results: Results) -> str:
 
 
 def mixed_table(results: Results) -> str:
-    ratios = speedups(results, seconds(results, "numpy"))
-    first = seconds(results, "partial", "first")
+    ratios = speedups(results, column(results, "numpy"))
+    first = column(results, "partial", "first")
     rows = [
         [
             f"`{name}`",
@@ -117,9 +120,9 @@ def mixed_table(results: Results) -> str:
 
 
 def costs_table(results: Results) -> str:
-    firsts = {name: seconds(results, name, "first") for name in RIVALS}
+    firsts = {name: column(results, name, "first") for name in RIVALS}
     firsts = {name: times for name, times in firsts.items() if times}
-    peaks = {name: seconds(results, name, "peak_bytes") for name in ("numpy", "tostatic")}
+    peaks = {name: column(results, name, "peak_bytes") for name in ("numpy", "tostatic")}
     rows = [
         [
             f"`{name}`",
@@ -148,12 +151,12 @@ def draw_chart(results: Results, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    numpy = seconds(results, "numpy")
+    numpy = column(results, "numpy")
     names = list(numpy)
     figure = Figure(figsize=(7.5, 1.2 + 0.3 * len(names)), layout="constrained")
     axes = figure.subplots()
     for contender, marker in zip(RIVALS, "o^sx", strict=True):
-        if times := seconds(results, contender):
+        if times := column(results, contender):
             ratios = [numpy[name] / time for name, time in times.items()]
             style = {"zorder": 3, "s": 55} if contender == "tostatic" else {"zorder": 2, "s": 30}
             places = [names.index(name) for name in times]
@@ -170,6 +173,7 @@ def draw_chart(results: Results, path: Path) -> None:
 
 
 def with_section(page: str, name: str, text: str) -> str:
+    """The page, with `text` between the comments `<!-- name -->` and `<!-- /name -->`."""
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     page, found = re.subn(f"(?s){start}.*{end}", lambda _: f"{start}\n{text}\n{end}", page)
     if not found:
@@ -191,7 +195,7 @@ def main() -> None:
         lines = [f"- {line}." for line in summary(results)]
         means = [line for line in lines if "the speed of" in line]
         sections = {"large": "\n".join([times_table(results), "", *means])}
-        if seconds(results, "partial"):
+        if column(results, "partial"):
             sections = {"mixed": "\n".join([mixed_table(results), "", *lines])}
         elif results["size"] != "large":
             draw_chart(results, options.page.with_suffix(".svg"))

@@ -27,15 +27,18 @@ from report import summary
 
 HERE = Path(__file__).parent
 CONTENDERS = ("numpy", "tostatic", "fast_math", *PORTS, "torch")
-HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 """Where these are set, NumPy's BLAS runs kernels that were meant for another processor."""
 FOLDERS = ("", "more", "idioms")
 Figures = dict[str, Any]
 
 
 def run_script(name: str, *arguments: object, timeout: float | None = None) -> Figures:
-    """What the script prints, or under "failed" the reason why it did not."""
-    environment = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
+    """Runs a script of this folder with an empty cache, and gives the JSON that it prints.
+
+    If it fails, the result has the reason under "failed".
+    """
+    environment = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
     with tempfile.TemporaryDirectory() as cache:
         child = subprocess.Popen(
             [sys.executable, HERE / name, *map(str, arguments)],
@@ -60,7 +63,17 @@ def run_script(name: str, *arguments: object, timeout: float | None = None) -> F
     return {"failed": lines[-1][:150]}
 
 
+def run_or_exit(title: str, name: str, *arguments: object, timeout: float | None = None) -> Figures:
+    """`run_script` for a contender that has to succeed. `title` names it in the messages."""
+    print(f"Timing {title}", file=sys.stderr)
+    figures = run_script(name, *arguments, timeout=timeout)
+    if "failed" in figures:
+        sys.exit(f"{title} failed: {figures['failed']}")
+    return figures
+
+
 def measure(path: Path, options: argparse.Namespace) -> dict[str, Figures]:
+    """The figures of one workload, by contender. The warm time is the least over the rounds."""
     row: dict[str, Figures] = {}
     turns = [c for c in options.contenders if c not in PORTS or port_of(path, c).exists()]
     with tempfile.TemporaryDirectory() as folder:
@@ -77,6 +90,7 @@ def measure(path: Path, options: argparse.Namespace) -> dict[str, Figures]:
 
 
 def describe_machine(contenders: list[str]) -> Figures:
+    """The processor, the compiler, NumPy's BLAS and the versions of these packages."""
     from tostatic.kernels.cpu import thread_count
     from tostatic.kernels.cpu.compiler import compiler_version
 

@@ -5,6 +5,8 @@ compete. A batch is 4,096 lists of 0 to 40 ids, drawn evenly from all the stored
 worst case for the cache. tostatic gets ids spread over 2**40, and torch gets row numbers.
 """
 
+from __future__ import annotations
+
 import argparse
 import functools
 import importlib.util
@@ -13,31 +15,35 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from report import machine_text, table, write_section
-from run import describe_machine, run_script
+from run import describe_machine, run_or_exit
 
 LISTS, LONGEST, BATCHES, RATE = 4096, 40, 8, 0.01
 SMALL = 100_000
 EPSILON = 1e-15
-"""The two Adams add it at different points, so it has to be negligible for them to agree."""
+"""Adam's epsilon. torch adds it at another point, so it must be negligible for the two to agree."""
+Figures = dict[str, float]
 
 
-def ids_of(rows):
-    """An odd factor permutes the numbers below 2**40."""
+def ids_of(rows: np.ndarray) -> np.ndarray:
+    """Distinct ids for these row numbers: an odd factor permutes the numbers below 2**40."""
     return (rows.astype(np.uint64) * np.uint64(0x9E3779B97F) % np.uint64(2**40)).view(np.int64)
 
 
-def batches(stored):
+def batches(stored: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The row numbers of each batch, and the lengths of its lists."""
     generator = np.random.default_rng(0)
     for _ in range(BATCHES):
         lengths = generator.integers(LONGEST + 1, size=LISTS)
         yield generator.integers(stored, size=lengths.sum()), lengths
 
 
-def median_milliseconds(function, inputs):
-    """After one pass over the inputs, which also compiles."""
+def median_milliseconds(function: Callable[..., Any], inputs: list[tuple]) -> float:
+    """The median time of a call, leaving out a first pass over the inputs, which compiles."""
     times = []
     for each in itertools.chain(*[inputs] * 4):
         start = time.perf_counter()
@@ -46,7 +52,7 @@ def median_milliseconds(function, inputs):
     return 1e3 * float(np.median(times[len(inputs) :]))
 
 
-def resident_bytes():
+def resident_bytes() -> float:
     try:
         with open("/proc/self/statm", encoding="ascii") as file:
             return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -54,11 +60,13 @@ def resident_bytes():
         return float("nan")
 
 
-def first_rows(rows, width):
+def first_rows(rows: np.ndarray, width: int) -> np.ndarray:
+    """The initial values of these rows, which both contenders start from."""
     return np.cos(rows[:, None] % 1000 + np.arange(width), dtype=np.float32)
 
 
-def with_tostatic(stored, width, like_torch):
+def with_tostatic(stored: int, width: int, like_torch: bool = False) -> Figures:
+    """tostatic's times, losses and memory. With `like_torch`, it starts from `first_rows`."""
     import tostatic
     from tostatic import nn, optimizer, static
 
@@ -74,11 +82,11 @@ def with_tostatic(stored, width, like_torch):
     assert len(layer.table) == stored
     inputs = [(static.create_lod_tensor(ids_of(rows), [n]),) for rows, n in batches(stored)]
 
-    def pooled(ids):
+    def pooled(ids: Any) -> Any:
         return static.sequence_pool(layer(ids), "sum")
 
     @tostatic.to_static
-    def step(trainer, ids):
+    def step(trainer: Any, ids: Any) -> Any:
         loss = (pooled(ids) ** 2).mean()
         loss.backward()
         trainer.step()
@@ -86,7 +94,7 @@ def with_tostatic(stored, width, like_torch):
         return loss
 
     @tostatic.to_static
-    def differentiated(ids):
+    def differentiated(ids: Any) -> None:
         (pooled(ids) ** 2).mean().backward()
         layer.clear_gradients()
 
@@ -101,7 +109,7 @@ def with_tostatic(stored, width, like_torch):
     return figures
 
 
-def with_torch(stored, width, like_torch):
+def with_torch(stored: int, width: int) -> Figures:
     import torch
 
     weight = torch.from_numpy(first_rows(np.arange(stored), width)).clone()
@@ -111,14 +119,14 @@ def with_torch(stored, width, like_torch):
         for rows, lengths in batches(stored)
     ]
 
-    def step(trainer, rows, offsets):
+    def step(trainer: Any, rows: Any, offsets: Any) -> Any:
         loss = (bag(rows, offsets) ** 2).mean()
         loss.backward()
         trainer.step()
         trainer.zero_grad()
         return loss
 
-    def differentiated(rows, offsets):
+    def differentiated(rows: Any, offsets: Any) -> None:
         (bag(rows, offsets) ** 2).mean().backward()
         bag.zero_grad()
 
@@ -133,16 +141,15 @@ def with_torch(stored, width, like_torch):
     return figures
 
 
-def measured(contender, stored, width, like_torch=False):
-    print(f"Timing {contender} with {stored:,} rows of {width}", file=sys.stderr)
-    arguments = json.dumps([contender, stored, width, like_torch])
-    figures = run_script("sparse_tables.py", "--measure", arguments)
-    if "failed" in figures:
-        sys.exit(f"{contender} failed: {figures['failed']}")
-    return figures
+def measured(contender: str, stored: int, width: int, **options: bool) -> Figures:
+    """The result of `with_tostatic` or `with_torch`, from a process of its own."""
+    title = f"{contender} with {stored:,} rows of {width}"
+    arguments = json.dumps([contender, stored, width, options])
+    return run_or_exit(title, "sparse_tables.py", "--measure", arguments)
 
 
-def growth(large, width=16):
+def growth(large: int, width: int = 16) -> str:
+    """The Markdown table that compares a small sparse table with one of `large` rows."""
     results = {stored: measured("tostatic", stored, width) for stored in (SMALL, large)}
     rows = [
         [
@@ -159,7 +166,7 @@ def growth(large, width=16):
     return table([f"Rows stored, {width} wide", *heading], rows)
 
 
-def against_torch():
+def against_torch() -> str:
     tasks = {
         "forward": "lookup and pooling, forward only",
         "gradient": "lookup and pooling, with the gradient",
@@ -168,7 +175,8 @@ def against_torch():
     }
     rows = []
     for stored, width in ((SMALL, 16), (1_000_000, 64)):
-        ours, theirs = (measured(name, stored, width, True) for name in ("tostatic", "torch"))
+        ours = measured("tostatic", stored, width, like_torch=True)
+        theirs = measured("torch", stored, width)
         for name in ("sgd loss", "adam loss"):
             if not np.isclose(ours[name], theirs[name], rtol=1e-3):
                 sys.exit(f"the results differ: {name} is {ours[name]}, and torch's {theirs[name]}")
@@ -180,15 +188,16 @@ def against_torch():
     return table(["Rows x width, task", "tostatic, ms", "torch, ms", "Against torch"], rows)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the large table")
     parser.add_argument("--write", action="store_true", help="also update docs/performance.md")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        contender, *arguments = json.loads(options.measure)
-        print(json.dumps({"tostatic": with_tostatic, "torch": with_torch}[contender](*arguments)))
+        contender, stored, width, keywords = json.loads(options.measure)
+        measure = with_tostatic if contender == "tostatic" else with_torch
+        print(json.dumps(measure(stored, width, **keywords)))
         return
     if not importlib.util.find_spec("torch"):
         sys.exit("this compares with torch, which the `bench` extra has")

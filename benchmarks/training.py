@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from report import machine_text, table, write_section
-from run import describe_machine, run_script
+from run import describe_machine, run_or_exit
 
 RATE = 1e-3
 MLP_WIDTHS, MLP_BATCH = (784, 256, 128, 10), 64
@@ -152,9 +152,8 @@ def torch_step(model: str, contender: str) -> Step | None:
     @compiled
     def perceptron(x: Any) -> Any:
         for position in range(0, len(parameters), 2):
-            x = torch.addmm(
-                parameters[position + 1], x.relu() if position else x, parameters[position]
-            )
+            weight, bias = parameters[position : position + 2]
+            x = torch.addmm(bias, x.relu() if position else x, weight)
         return x
 
     # Only the cell is compiled: unrolling the loop takes torch.compile minutes.
@@ -195,9 +194,8 @@ def jax_step(model: str, contender: str) -> Step:
 
     def perceptron(parameters: Any, x: Any) -> Any:
         for position in range(0, len(parameters), 2):
-            x = (jax.nn.relu(x) if position else x) @ parameters[position] + parameters[
-                position + 1
-            ]
+            weight, bias = parameters[position : position + 2]
+            x = (jax.nn.relu(x) if position else x) @ weight + bias
         return x
 
     def recurrent(parameters: Any, sequence: Any) -> Any:
@@ -216,7 +214,7 @@ def jax_step(model: str, contender: str) -> Step:
     def normalised(x: Any, axes: Any, scale: Any, shift: Any) -> Any:
         return jax.nn.standardize(x, axes, epsilon=1e-5) * scale + shift
 
-    # It has the channels last, as XLA prefers, and keeps no running statistics.
+    # This network has the channels last, as XLA prefers, and keeps no running statistics.
     def convolutional(parameters: Any, x: Any) -> Any:
         x, layouts, window = x.transpose(0, 2, 3, 1), ("NHWC", "OIHW", "NHWC"), (1, 2, 2, 1)
         for start in range(0, len(parameters) - 2, 3):
@@ -269,8 +267,9 @@ def jax_step(model: str, contender: str) -> Step:
 
 
 def measure(contender: str, models: list[str]) -> dict[str, Any]:
-    """By model. The time is the median of the steps in one second."""
-    make = {"tor": torch_step, "tos": tostatic_step, "jax": jax_step}[contender[:3]]
+    """A contender's times and first losses, by model. The warm time is a median over a second."""
+    makers = {"torch": torch_step, "tostatic": tostatic_step, "jax": jax_step}
+    make = next(maker for library, maker in makers.items() if contender.startswith(library))
     results = {}
     for model in models:
         step = make(model, contender)
@@ -320,10 +319,8 @@ def main() -> None:
         parser.error(f"unknown contenders: {', '.join(sorted(unknown))}")
     results, chosen = {}, [f"--model={model}" for model in models]
     for name in (x for x in CONTENDERS if x in ("torch", *(options.contenders or CONTENDERS))):
-        print(f"Timing {name}", file=sys.stderr)
-        results[name] = run_script("training.py", "--measure", name, *chosen, timeout=options.limit)
-        if "failed" in results[name]:
-            sys.exit(f"{name} failed: {results[name]['failed']}")
+        arguments = "--measure", name, *chosen
+        results[name] = run_or_exit(name, "training.py", *arguments, timeout=options.limit)
     text = markdown(results)
     print(text)
     if options.write:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 from report import machine_text, table, write_section
-from run import describe_machine, run_script
+from run import describe_machine, run_or_exit
 
 TITLES = {
     "solver": "Jacobian of a heat solver: 500 steps, 64 results by 64 conductivities",
@@ -75,7 +75,7 @@ def jax_library() -> Any:
 
 
 def problems(library: Any) -> dict[str, Problem]:
-    """By name: the transform to apply, the function, and its arguments."""
+    """Each problem by name, as the transform to apply, the function, and its arguments."""
     xp, generator = library.xp, np.random.default_rng(0)
 
     def normal(*shape: int, dtype: Any = np.float32) -> np.ndarray:
@@ -191,7 +191,7 @@ def norms(tree: Any) -> list[float]:
 
 
 def timed(run: Callable[[], Any]) -> dict[str, Any]:
-    """The warm time is the median of the calls in half a second."""
+    """The time of the first call, the median over half a second, and the norms of the result."""
     times: list[float] = []
     while len(times) < 5 or (sum(times[1:]) < 0.5 and len(times) < 500):
         start = time.perf_counter()
@@ -240,14 +240,10 @@ def main() -> None:
     if options.measure:
         print(json.dumps(measure(options.measure, names)))
         return
-    results = []
-    for name in CONTENDERS:
-        print(f"Timing {name}", file=sys.stderr)
-        results.append(
-            run_script("transforms.py", "--measure", name, *names, timeout=options.limit)
-        )
-        if "failed" in results[-1]:
-            sys.exit(f"{name} failed: {results[-1]['failed']}")
+    results = [
+        run_or_exit(name, "transforms.py", "--measure", name, *names, timeout=options.limit)
+        for name in CONTENDERS
+    ]
     text = markdown(*results)
     print(text)
     if options.write:

@@ -1,6 +1,7 @@
 """Train a classifier on scikit-learn's handwritten digits, with the whole step as one Program.
 
 The step is written once. Its first epoch also runs eagerly, to show that the losses agree.
+Needs the extra `examples`.
 """
 
 import numpy as np

@@ -122,6 +122,9 @@ def main():
     parser.add_argument("--save", metavar="PATH", help="also save the Program, with its weights")
     options = parser.parse_args()
 
+    if options.tokens < 1:
+        parser.error("--tokens must be at least 1")
+
     folder = model_folder(options.model)
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         parser.error(f"{options.model} has no {', '.join(missing)}")

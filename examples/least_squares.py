@@ -1,7 +1,7 @@
 """Recover a rod's conductivity from a few thermometers, with `scipy.optimize.least_squares`.
 
 The solver is plain NumPy. It writes slices in place, and stops when the data says so. SciPy gets
-its exact Jacobian, which is compiled from that same code.
+its exact Jacobian, which is compiled from that same code. Needs the extra `examples`.
 """
 
 import numpy as np

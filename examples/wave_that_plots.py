@@ -1,6 +1,7 @@
 """Simulate a wave on a membrane and plot it as it goes, with the decorator as the only edit.
 
 The calls to matplotlib cannot be compiled, so the time loop stays Python and its stencil is native.
+Needs the extra `examples`.
 """
 
 import argparse

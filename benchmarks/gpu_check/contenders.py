@@ -15,10 +15,10 @@ Call = Callable[[], Any]
 Prepare = Callable[[tuple[Any, ...]], Call]
 
 _ELEMENTWISE = {"black_scholes": "run", "transformer_norms": "gelu", "lstm_sequence": "sigmoid"}
-"""`cupy.fuse` takes no control flow and little indexing, which leaves it these functions."""
+"""The function of each workload that suits `cupy.fuse`, which takes no control flow."""
 
 WITHOUT_LONG_LOOPS = ("black_scholes", "transformer_norms", "nbody_forces")
-"""`torch.compile` unrolls loops, which can take it minutes, so it gets these first."""
+"""The workloads that `torch.compile` gets first, since unrolling a loop can take it minutes."""
 
 
 class Skipped(Exception):

@@ -24,11 +24,11 @@ from .workloads import agrees, digest, load
 
 _SECONDS_OF_RUNS = 1.0
 _MATRIX_SHAPES = {"test": (12, 512), "bench": (8192, 2048), "large": (32768, 2048)}
-"""The larger two fit no cache."""
+"""The shape of the matrices in the bandwidth stage, by size. The larger two fit no cache."""
 
 
 class _OutOfTime(BaseException):
-    """No `Exception`, which a compiler would catch."""
+    """Stops a workload whose time is up. It is no `Exception`, which a compiler would catch."""
 
 
 def device_seconds(call: Call, repeats: int = 1) -> float:
@@ -48,6 +48,7 @@ def device_seconds(call: Call, repeats: int = 1) -> float:
 
 
 def _expect(name: str, size: str, folder: Path) -> dict[str, Any]:
+    """Times a workload under NumPy, and stores the digest that the contenders must match."""
     workload = load(name)
     inputs = workload.make_inputs(size)
     start = time.perf_counter()
@@ -58,7 +59,7 @@ def _expect(name: str, size: str, folder: Path) -> dict[str, Any]:
 
 
 def _contend(stage: str, name: str, size: str, folder: Path) -> dict[str, Any]:
-    """The first call is the warm-up. A time counts only if the result agrees with NumPy's."""
+    """Times one contender on one workload. A time counts only if the result agrees with NumPy."""
     prepare, workload = CONTENDERS[stage](name), load(name)
     if not (expected := folder / f"{name}.pickle").exists():
         raise Skipped("NumPy's result is missing")
@@ -109,7 +110,10 @@ def _give_up(*_: object) -> None:
 
 
 def measure(stage: str, size: str, folder: Path, seconds: float, names: Sequence[str]) -> None:
-    """Rewrites the stage's JSON file after each workload. Each may take half of what is left."""
+    """Runs one stage, and rewrites its JSON file after each workload.
+
+    Each workload may take half of the time that is left, and the last one all of it.
+    """
     one: Callable[[str], dict[str, Any]]
     if stage == "numpy":
         one = functools.partial(_expect, size=size, folder=folder)

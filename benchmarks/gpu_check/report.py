@@ -1,4 +1,4 @@
-"""Sets what was measured against the targets. Nothing else is estimated."""
+"""Compares the measurements with the targets, and formats the report."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from .contenders import CONTENDERS
 
 TARGETS = {"a device copy": 0.85, "eager CuPy": 4.0, "the faster of torch.compile and JAX": 1.0}
-"""Our speed as a multiple of each. A kernel's is its bytes a second."""
+"""The speed to reach, as a multiple of each rival's. Against a copy, speed is bytes a second."""
 _OURS = ("bandwidth", "tostatic", "tostatic with graphs")
 
 
@@ -24,7 +24,10 @@ def _seconds(timings: Mapping[str, Any], *stages: str) -> dict[str, float]:
 
 
 def summarise(found: Mapping[str, Any]) -> dict[str, Any]:
-    """A missed target is no fault. A failed test, or a wrong or failed run of ours, is."""
+    """The faults, and the speeds against the targets.
+
+    A fault is a failed test, or a wrong or failed run of tostatic. A missed target is not one.
+    """
     timings, faults = found["timings"], []
     for stage, tests in found["tests"].items():
         faults += [f"{stage}: {name}" for name in tests["failed"]]

@@ -41,7 +41,7 @@ _SETTINGS = {
 def _run(
     arguments: Sequence[str], stage: str, log: Path, seconds: float, **variables: str
 ) -> tuple[int | None, str]:
-    """The exit status, which is None if time ran out, and the end of the output."""
+    """Runs a module. Gives its exit status, or None if time ran out, and the end of its output."""
     settings: Mapping[str, str] = {
         "TOSTATIC_TEST_GPU": os.environ.get("TOSTATIC_TEST_GPU", "real"),
         "TOSTATIC_CUDA_GRAPHS": "1" if stage.endswith("with graphs") else "0",
@@ -115,7 +115,7 @@ def _count_results(results: Path, found: dict[str, Any]) -> bool:
 def run_timings(
     stage: str, names: Sequence[str], size: str, folder: Path, seconds: float
 ) -> dict[str, dict[str, Any]]:
-    """By name: the seconds, or an `error`, or why it was `skipped`."""
+    """Runs a stage of timings. Each workload gets `seconds`, an `error`, or why it is `skipped`."""
     results = folder / f"{stage}.json"
     arguments = [f"{__package__}.measuring", stage, size, str(folder), str(seconds), *names]
     status, output = _run(arguments, stage, folder / "output.txt", seconds)

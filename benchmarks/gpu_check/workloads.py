@@ -21,7 +21,7 @@ Digest = list[tuple[tuple[int, ...], Any]]
 
 
 def load(name: str) -> ModuleType:
-    """A new module each time, since some contenders rebind its globals."""
+    """Imports a workload, anew each time, since some contenders rebind its globals."""
     spec = importlib.util.spec_from_file_location(Path(name).name, FOLDER / f"{name}.py")
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

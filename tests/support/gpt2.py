@@ -1,25 +1,19 @@
 """The GPT-2 example, and its forward pass by every way out of Python."""
 
-import functools
-import importlib.util
-import sys
 from pathlib import Path
 
 import onnx
 import onnxruntime
 
 import tostatic
+from support.workloads import load_file
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "gpt2.py"
 SPECS = [tostatic.InputSpec([None], "int64"), tostatic.InputSpec([], "int64")]
 
 
-@functools.cache
 def example():
-    spec = importlib.util.spec_from_file_location("gpt2_example", SCRIPT)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return load_file(SCRIPT)
 
 
 def deployed_logits(model, way, folder, backend):
