@@ -111,6 +111,8 @@ def _private_shard(folder: Path, shard: str) -> Path | None:
     """
     if not folder.is_absolute():  # there is no home folder
         return None
+    if not hasattr(os, "geteuid"):  # on Windows, the tests below would prove nothing
+        return None
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         outer = folder.stat()

@@ -44,12 +44,14 @@ class _Reporter:
                 self.refresh()
 
         thread = threading.Thread(target=poll, name="tostatic progress", daemon=True)
-        thread.start()
+        with contextlib.suppress(RuntimeError):  # no thread starts in an exit handler
+            thread.start()
         try:
             yield
         finally:
             ended.set()
-            thread.join()
+            if thread.is_alive():
+                thread.join()
             if self._last_text is not None:
                 self._say("finished", monotonic())
 

@@ -73,14 +73,16 @@ def compile_library(source: str, flags: Sequence[str], units: Sequence[Sequence[
 
 def find_compiler() -> list[str]:
     """The command of the C compiler: CC, cc, gcc or clang on the path, or else Zig's."""
+    if os.name != "posix":
+        raise NoCompilerError("the `cpu` back end needs a POSIX system, such as Linux or macOS")
     if chosen := shlex.split(os.environ.get("CC", "")):
         if path := shutil.which(chosen[0]):
             return [os.path.abspath(path), *chosen[1:]]
         raise NoCompilerError(f"CC names {chosen[0]!r}, which was not found; {_ADVICE}")
     for name in ("cc", "gcc", "clang"):
-        if os.name == "posix" and (path := shutil.which(name)):
+        if path := shutil.which(name):
             return [os.path.abspath(path)]
-    zig = importlib.util.find_spec("ziglang") if os.name == "posix" else None
+    zig = importlib.util.find_spec("ziglang")
     if zig is not None and zig.origin is not None:
         return [str(Path(zig.origin).with_name("zig")), *_ZIG_ARGUMENTS]
     raise NoCompilerError(f"no C compiler was found; {_ADVICE}")

@@ -35,6 +35,12 @@ class Build:
         path.with_name("litter").touch()
 
 
+def test_a_system_without_user_ids_gets_a_temporary_folder(folder, monkeypatch):
+    monkeypatch.delattr(os, "geteuid")
+    path = cached_file(["windows"], ".bin", Build())
+    assert path.read_bytes() == b"x" * 1000 and folder not in path.parents
+
+
 def test_an_entry_is_built_once_for_each_key_in_a_private_folder(folder):
     build = Build()
     paths = [cached_file(key, ".bin", build) for key in (["a", "b"], ["ab"], ["a", "b"])]
