@@ -10,6 +10,7 @@ from tostatic.kernels.cost import estimate_size
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
 from tostatic.runtime.ops import structure
 
+from .boundaries import overwritten_by
 from .ranges import is_within
 from .rewriter import made_by
 
@@ -27,13 +28,6 @@ def _root(array: Variable) -> Variable:
     while view := made_by(array, structure.view):
         array = view.inputs[0]
     return array
-
-
-def _replaced_by(op: Operation) -> list[Variable]:
-    """The arrays whose memory an op may take over."""
-    if op.primitive is structure.while_loop:
-        return op.inputs[1:]
-    return op.inputs[:1] if op.primitive is structure.append else op.updated
 
 
 def _reorder(block: Block) -> bool:
@@ -56,7 +50,7 @@ def _reorder(block: Block) -> bool:
                 ahead[write].append(op)
                 moved.add(op)
         for op in (outer, *nested):
-            for array in _replaced_by(op):
+            for array in overwritten_by(op):
                 replaced_at.setdefault(_root(array), position)
         defined_at.update(dict.fromkeys(outer.outputs, position))
     if moved:
