@@ -88,6 +88,14 @@ def sources():
             yield name, lambda case=case: traced_programs(case.function, case.calls())
 
 
+def cuda_text(program):
+    """A Program's CUDA, or the reason why it cannot run on a GPU."""
+    try:
+        return renumbered(cuda.render(schedule_of(program, "cuda")))
+    except tostatic.TranslationError as error:
+        return str(error).partition("\n")[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
@@ -100,7 +108,7 @@ def main():
             texts = {
                 "program": str(program),
                 "c": renumbered(cpu.render(schedule_of(program))),
-                "cu": renumbered(cuda.render(schedule_of(program, "cuda"))),
+                "cu": cuda_text(program),
             }
             for suffix, text in texts.items():
                 path = options.folder / f"{name.replace('/', '.')}.{number}.{suffix}"
