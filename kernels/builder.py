@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from . import ir
-from .index import Index
+from .index import Index, minimum
 
 BOOL: ir.DType = np.dtype(np.bool_)
 INT64: ir.DType = np.dtype(np.int64)
@@ -33,6 +33,13 @@ def new_axis(extent: Index) -> ir.Axis:
     return ir.Axis(ir.Local("i", INT64, 0, extent - 1), extent)
 
 
+def strips_of(extent: Index, size: int) -> tuple[ir.Axis, Index, Index]:
+    """Strip-mines a range. Returns the axis over the strips, and one strip's start and length."""
+    strips = new_axis((extent + size - 1) // size)
+    start = strips.counter * size
+    return strips, start, size if extent % size == 0 else minimum(size, extent - start)
+
+
 def dtype_of(value: ir.Value) -> ir.DType:
     match value:
         case ir.Apply():
@@ -53,6 +60,14 @@ def let(into: Body, value: ir.Value, mutable: bool = False) -> ir.Local:
 
 def load(into: Body, buffer: ir.Buffer, offset: Index) -> ir.Local:
     return let(into, ir.Load(buffer, offset))
+
+
+def compute(code: str, dtype: ir.DType, *operands: ir.Operand, into: Body) -> ir.Local:
+    """Defines a new local by an expression in C, with `{0}`, `{1}`... for the operands."""
+    function = ir.ScalarFunction("code", tuple(x.dtype for x in operands), dtype, f"({code})")
+    local = ir.Local("value", dtype)
+    into.append(ir.Let(local, ir.Apply(function, operands)))
+    return local
 
 
 def loop(extent: Index, fill: Callable[[Body, ir.Local], None], ordered: bool = False) -> ir.Loop:

@@ -151,6 +151,7 @@ def _term_order(term: tuple[Monomial, int]) -> tuple[bool, list[tuple[int, int, 
 
 
 def _spelling(index: Index) -> str:
+    """A text that identifies an index, and sorts by the age of its symbols."""
     return show(index, lambda symbol: f"s{symbol.order[0]:012}")
 
 
@@ -190,6 +191,7 @@ def _add_multiple(left: Index, factor: int, right: Index) -> Index:
 
 
 def atoms(index: Index) -> set[Atom]:
+    """The factors of an index's terms, without those nested in a `Compound`."""
     return {atom for monomial in terms(index) for atom in monomial}
 
 
@@ -275,8 +277,8 @@ def maximum(left: Index, right: Index) -> Index:
     return Compound("maximum", *sorted((left, right), key=_spelling))
 
 
-_COMPOUNDS = {"floor_divide": floor_divide, "minimum": minimum, "maximum": maximum}
-
+COMPOUNDS = {"floor_divide": floor_divide, "minimum": minimum, "maximum": maximum}
+"""The function that builds and simplifies each kind of `Compound`."""
 
 Simplified: TypeAlias = dict[tuple[str, Index, Index], Index]
 """The simplified forms of compounds, by kind and operands, each of which costs a proof to find."""
@@ -299,7 +301,7 @@ def substitute(
     if isinstance(index, Compound):
         left, right = (substitute(side, values, known) for side in (index.left, index.right))
         if (key := (index.kind, left, right)) not in known:
-            known[key] = _COMPOUNDS[index.kind](left, right)
+            known[key] = COMPOUNDS[index.kind](left, right)
         return known[key]
     total: dict[Monomial, int] = {}
     for monomial, coefficient in terms(index).items():
@@ -334,8 +336,6 @@ class _Prover:
             return False
         atom = max(atoms(index), key=lambda candidate: candidate.order)
         factor, rest = split_multiples(index, atom)
-        if isinstance(atom, Compound) and atom.kind == "floor_divide":
-            return self._without_quotient(atom, factor, rest)
         growing = self.nonnegative(factor)
         if not growing and not self.nonnegative(-factor):
             return False
@@ -343,14 +343,14 @@ class _Prover:
             bound = atom.lower if growing else atom.upper
             return bound is not None and self.nonnegative(factor * bound + rest)
         assert isinstance(atom, Compound)
+        if atom.kind == "floor_divide":
+            return self._without_quotient(atom, factor, rest, growing)
         cases = (self.nonnegative(factor * side + rest) for side in (atom.left, atom.right))
         return any(cases) if growing == (atom.kind == "maximum") else all(cases)
 
-    def _without_quotient(self, atom: Compound, factor: Index, rest: Index) -> bool:
+    def _without_quotient(self, atom: Compound, factor: Index, rest: Index, growing: bool) -> bool:
+        """Proves `factor * atom + rest` nonnegative. `growing` is whether `factor` is."""
         dividend, divisor = atom.left, atom.right
-        growing = self.nonnegative(factor)
-        if not growing and not self.nonnegative(-factor):
-            return False
         if self.nonnegative(divisor - 1):
             # dividend - divisor + 1 <= divisor * atom <= dividend, and the index is an integer.
             bound = dividend - divisor + 1 if growing else dividend

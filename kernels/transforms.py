@@ -11,14 +11,12 @@ from . import ir
 from .analysis import assigned_in, operands_of, results_of, uses_of
 from .builder import Temporaries
 from .index import (
+    COMPOUNDS,
     Atom,
     Compound,
     Expression,
     Index,
     Symbol,
-    floor_divide,
-    maximum,
-    minimum,
     product,
     substitute,
     symbols_in,
@@ -29,6 +27,13 @@ _Statement = TypeVar("_Statement", bound=ir.Statement)
 
 Rule: TypeAlias = Callable[[ir.Statement, Temporaries], list[ir.Statement] | None]
 """A rewrite rule: returns what replaces a statement outside the kernels, or None to keep it."""
+
+
+def map_branches(
+    branch: ir.If, rewrite: Callable[[Sequence[ir.Statement]], list[ir.Statement]]
+) -> ir.If:
+    """A copy of a branch in which `rewrite` has been applied to each side."""
+    return replace(branch, then=rewrite(branch.then), otherwise=rewrite(branch.otherwise))
 
 
 def rewritten(schedule: ir.Schedule, rule: Rule, skip: tuple[type, ...] = ()) -> ir.Schedule:
@@ -44,8 +49,7 @@ def rewritten(schedule: ir.Schedule, rule: Rule, skip: tuple[type, ...] = ()) ->
             if isinstance(statement, skip):
                 result.append(statement)
             elif isinstance(statement, ir.If):
-                then, otherwise = map(visit, ir.nested_lists(statement))
-                result.append(replace(statement, then=then, otherwise=otherwise))
+                result.append(map_branches(statement, visit))
             elif isinstance(statement, ir.While):
                 result.append(replace(statement, body=visit(statement.body)))
             else:
@@ -86,8 +90,7 @@ def without_dead_code(
             if not statement.body and not statement.reductions:
                 continue
         elif isinstance(statement, ir.If):
-            then, otherwise = (without_dead_code(x, live) for x in ir.nested_lists(statement))
-            statement = replace(statement, then=then, otherwise=otherwise)
+            statement = map_branches(statement, lambda side: without_dead_code(side, live))
         live.update(uses_of(statement))
         kept.append(statement)
     return kept[::-1]
@@ -102,7 +105,7 @@ def replace_atoms(index: Index, values: Mapping[Atom, Index]) -> Index:
         left, right = (replace_atoms(side, values) for side in (atom.left, atom.right))
         if (left, right) == (atom.left, atom.right):
             return atom
-        return {"minimum": minimum, "maximum": maximum}.get(atom.kind, floor_divide)(left, right)
+        return COMPOUNDS[atom.kind](left, right)
 
     if not values:
         return index

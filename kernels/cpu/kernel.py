@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from tostatic.kernels import scalar
 from tostatic.kernels.cost import WORK_WORTH_SHARING
-from tostatic.kernels.index import (
-    at_least,
-)
-from tostatic.kernels.ir import (
-    Deferral,
-    KernelFunction,
-    Local,
-    ParallelRegion,
-)
+from tostatic.kernels.index import at_least
+from tostatic.kernels.ir import Deferral, KernelFunction, Local, ParallelRegion
 
 from .writer import Writer
 

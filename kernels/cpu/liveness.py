@@ -19,7 +19,8 @@ def live_across_calls(function: Schedule) -> dict[FunctionCall, list[Local]]:
             del scope[len(scope) - len(results_of(statement)) :]
             uses = {x for each in walk([statement]) for x in footprint(each).uses}
             if isinstance(statement, FunctionCall):
-                live[statement] = [x for x in scope if x in later or x in _sizes(statement)]
+                sizes = Footprint().use(statement.results).uses  # needed to take the results
+                live[statement] = [x for x in scope if x in later or x in sizes]
             elif isinstance(statement, If):
                 visit(statement.then, scope, later)
                 visit(statement.otherwise, scope, later)
@@ -30,7 +31,3 @@ def live_across_calls(function: Schedule) -> dict[FunctionCall, list[Local]]:
 
     visit(function.body, [], Footprint().use(function.outputs).uses)
     return live
-
-
-def _sizes(call: FunctionCall) -> set[Symbol]:
-    return Footprint().use(call.results).uses

@@ -91,7 +91,7 @@ class Source(NamedTuple):
 
     @staticmethod
     def of(schedule: Schedule, text: str | None = None) -> Source:
-        """`text` is the C of the schedule, if that has been rendered in another way."""
+        """Renders a schedule as C, unless the caller gives that `text`, as the profiler does."""
         statements = [x for each in (schedule, *schedule.functions) for x in walk(each.body)]
         products = [statement for statement in statements if isinstance(statement, MatrixProduct)]
         needed = [_CORE, *dict.fromkeys(_PRODUCTS[each.result.dtype.char] for each in products)]

@@ -42,7 +42,7 @@ def _private_buffers(loop: ParallelWhile) -> set[Buffer]:
 def define_task(loop: ParallelWhile, writer: Writer) -> str:
     """Defines the C function that runs the loop on `parameters_of(loop)`, and returns its name.
 
-    `writer` is new, and finds each buffer that has no name in its slot.
+    `writer` must be unused, and must address every other buffer through the task's own slots.
     """
     assert loop.count is not None
     buffers, scalars = parameters_of(loop)
@@ -79,6 +79,7 @@ def define_task(loop: ParallelWhile, writer: Writer) -> str:
 
 
 def _outside_kernels(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Like `walk`, but it does not enter kernels."""
     for statement in statements:
         yield statement
         if isinstance(statement, If | While):

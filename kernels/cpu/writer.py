@@ -187,6 +187,8 @@ class Writer:
                 scopes.enter_context(self.block(heading))
             if not loop.axes:
                 scopes.enter_context(self.block())
+            if branch := exit_test_of(loop):  # ahead of any scratch block, which `break` would leak
+                self.line(f"if (!{self.value(branch.condition)}) break;")
             for buffer in inside:
                 if isinstance(size := product(buffer.shape), int):
                     item = scalar.memory_type_name(buffer.dtype)
@@ -195,8 +197,6 @@ class Writer:
                     )
                 else:
                     scopes.enter_context(self._scratch(buffer))
-            if branch := exit_test_of(loop):
-                self.line(f"if (!{self.value(branch.condition)}) break;")
             self.statements(branch.then if branch else loop.body)
 
     def _take_stack_room(self, buffer: Buffer) -> bool:
@@ -209,6 +209,7 @@ class Writer:
 
     @contextlib.contextmanager
     def _scratch(self, buffer: Buffer) -> Iterator[None]:
+        """Acquires heap memory for a private buffer, and releases it when the context ends."""
         name, size = self.name(buffer), product(buffer.shape)
         arguments = f"{self.index(size)}, {self.estimate(size)}, {buffer.dtype.itemsize}"
         item = scalar.memory_type_name(buffer.dtype)

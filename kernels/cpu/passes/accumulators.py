@@ -7,32 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tostatic.kernels.builder import INT64
-from tostatic.kernels.ir import (
-    Apply,
-    Assign,
-    Constant,
-    DType,
-    Let,
-    Local,
-    Operand,
-    Reduction,
-    ScalarFunction,
-    Statement,
-)
+from tostatic.kernels.builder import BOOL, INT64, compute
+from tostatic.kernels.ir import Apply, Assign, Constant, Let, Local, Operand, Reduction, Statement
 from tostatic.kernels.scalar import type_name
 
-_BOOL, _INT32, _FLOAT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float64)
+_INT32, _FLOAT64 = np.dtype(np.int32), np.dtype(np.float64)
 _SELECT = "{0} ? {1} : {2}"
 _BOOL_OPERATORS = {"add": "|", "maximum": "|", "or": "|", "xor": "^"}
-
-
-def compute(code: str, dtype: DType, *operands: Operand, into: list[Statement]) -> Local:
-    """Appends the definition of a new local, given as C with `{0}`, `{1}`... for the operands."""
-    function = ScalarFunction("code", tuple(x.dtype for x in operands), dtype, f"({code})")
-    local = Local("value", dtype)
-    into.append(Let(local, Apply(function, operands)))
-    return local
 
 
 def is_float_sum(reduction: Reduction) -> bool:
@@ -70,7 +51,7 @@ def _beats(reduction: Reduction, value: Operand, best: Operand, into: list[State
         ).replace("BETTER", better)
     else:
         code = f"!({{0}} {worse} {{1}}) & ({{1}} == {{1}})"
-    return compute(code, _BOOL, value, best, into=into)
+    return compute(code, BOOL, value, best, into=into)
 
 
 @dataclass
@@ -96,7 +77,7 @@ class Accumulator:
         if reduction.position is not None:
             assert place is not None
             self._extreme(reduction, reduction.position, place)
-        elif reduction.target.dtype == _BOOL:
+        elif reduction.target.dtype == BOOL:
             self._logical(reduction)
         elif few or not is_float_sum(reduction):
             total, combined = self._variable(reduction.initial), Local("x", reduction.target.dtype)
@@ -132,7 +113,7 @@ class Accumulator:
         """
         operator = _BOOL_OPERATORS.get(reduction.combine.name.rpartition("_")[2], "&")
         total = self._variable(
-            Constant.of(reduction.initial.value, _BOOL if self.only_bytes else _INT32)
+            Constant.of(reduction.initial.value, BOOL if self.only_bytes else _INT32)
         )
         self._update(total, f"{{0}} {operator} {{1}}", total, reduction.value)
         self._conclude(reduction.target, "{0}", total)

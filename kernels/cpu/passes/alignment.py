@@ -15,7 +15,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tostatic.kernels.analysis import accesses_in, defined_in
-from tostatic.kernels.builder import INT64, Body, if_positive, let, load, new_axis
+from tostatic.kernels.builder import INT64, Body, compute, if_positive, let, load, new_axis
 from tostatic.kernels.cost import CPU
 from tostatic.kernels.index import Index, at_least, stride_of, substitute, symbols_in
 from tostatic.kernels.ir import (
@@ -32,7 +32,6 @@ from tostatic.kernels.ir import (
 )
 from tostatic.kernels.transforms import bind
 
-from .accumulators import compute
 from .traversal import along_last_axis
 
 _FEWEST_ALIGNED_VECTORS = 10

@@ -18,7 +18,7 @@ from tostatic.kernels.index import (
     substitute,
 )
 from tostatic.kernels.ir import Axis, If, Let, Loop, Statement, walk
-from tostatic.kernels.transforms import bind
+from tostatic.kernels.transforms import bind, map_branches
 
 from .accumulators import accumulate_each
 from .reductions import accumulated, partial_of, with_real_sums
@@ -39,11 +39,10 @@ def with_short_axes_unrolled(kernel: Loop) -> Loop:
     kernel = _without_single_steps(kernel)
     body: list[Statement] = []
     for each in _simplify(kernel.body, nested=True):
-        body += (
-            _dissolved(_unrolled(each))
-            if isinstance(each, Loop) and _is_short_fold(each)
-            else [each]
-        )
+        if isinstance(each, Loop) and _is_short_fold(each):
+            body += _dissolved(_unrolled(each))
+        else:
+            body.append(each)
     kernel = replace(kernel, body=body)
     while kernel.axes and _should_unroll(kernel, nested=False):
         kernel = _unrolled(kernel)
@@ -62,8 +61,7 @@ def _simplify(statements: Sequence[Statement], nested: bool) -> list[Statement]:
     simplified: list[Statement] = []
     for statement in statements:
         if isinstance(statement, If):
-            branches = (_simplify(x, nested) for x in (statement.then, statement.otherwise))
-            simplified.append(If(statement.condition, *branches))
+            simplified.append(map_branches(statement, lambda side: _simplify(side, nested)))
         elif isinstance(statement, Loop):
             loop, *after = with_real_sums(
                 _unflattened(statement if nested else bind(statement, {}))

@@ -20,7 +20,7 @@ from tostatic.kernels.analysis import (
 from tostatic.kernels.builder import Body
 from tostatic.kernels.index import Symbol, product, stride_of
 from tostatic.kernels.ir import If, KernelFunction, Loop, Statement, Store, While, walk
-from tostatic.kernels.transforms import bind
+from tostatic.kernels.transforms import bind, map_branches
 
 from .outlining import outline_kernel
 
@@ -32,10 +32,7 @@ def with_small_writes_apart(
     body = Body()
     for statement in statements:
         if isinstance(statement, If):
-            sides = (statement.then, statement.otherwise)
-            statement = If(
-                statement.condition, *(with_small_writes_apart(x, is_large) for x in sides)
-            )
+            statement = map_branches(statement, lambda x: with_small_writes_apart(x, is_large))
         elif type(statement) is While and any(map(is_large, walk(statement.body))):
             inner = with_small_writes_apart(statement.body, is_large)
             inner = [

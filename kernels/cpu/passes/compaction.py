@@ -20,12 +20,21 @@ import numpy as np
 
 from tostatic.kernels import ir
 from tostatic.kernels.analysis import access_of, free_locals, needed_for, read_by
-from tostatic.kernels.builder import BOOL, INT64, Body, arithmetic, let, load, loop, new_axis
+from tostatic.kernels.builder import (
+    BOOL,
+    INT64,
+    Body,
+    arithmetic,
+    compute,
+    let,
+    load,
+    loop,
+    new_axis,
+)
 from tostatic.kernels.cost import CPU, work_of_one_item
 from tostatic.kernels.index import Index, at_least, minimum
 from tostatic.kernels.transforms import bind
 
-from .accumulators import compute
 from .demand import Predicate, predicates_of
 from .folding import select
 from .lane_arrays import LaneArray, lane_bytes
@@ -85,7 +94,11 @@ def _work(row: ir.Loop, lets: Iterable[ir.Let]) -> int:
 
 
 class _Split:
-    """The `masked` statements of a loop, which matter only under `predicate`."""
+    """The division of a loop around its `masked` statements, which matter only under `predicate`.
+
+    They read `inputs` and define `outputs`. The statements in `ahead` compute the inputs and the
+    mask.
+    """
 
     def __init__(self, row: ir.Loop, predicate: Predicate, candidates: Sequence[ir.Let]) -> None:
         self.predicate = predicate
@@ -111,7 +124,7 @@ class _Split:
             x for x in self.lets if x in self.ahead and not access_of(x) and _work(row, [x]) > 4
         ]
         self.kept = [x.target for x in costly if x.target in varying]
-        """What is computed ahead of the masked work, and costs too much to compute twice."""
+        """The locals of `ahead` that cost too much to compute again after the masked work."""
         passed = [*self.inputs, *self.outputs, *self.kept]
         self.lane_bytes = lane_bytes(x.dtype for x in passed)
         self.item_bytes = sum(max(x.dtype.itemsize, self.lane_bytes) for x in passed)
@@ -178,11 +191,8 @@ class _Writer:
 
     def _choose(self, into: Body, word: ir.Local, chosen: ir.Local) -> None:
         """Stores the inputs of one word's items, and a bit for each that the mask chooses."""
-        predicate, counter, body = (
-            self.split.predicate,
-            self.block.axes[0].counter,
-            [*self.split.ahead],
-        )
+        predicate, counter = self.split.predicate, self.block.axes[0].counter
+        body = [*self.split.ahead]
         bits = new_axis(minimum(_WORD, self.length - word * _WORD))
         is_chosen = compute("{0}" if predicate.truth else "!{0}", BOOL, predicate.mask, into=body)
         for local, array in self.inputs.items():

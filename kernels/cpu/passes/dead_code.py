@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tostatic.kernels.ir import (
-    KernelFunction,
-)
+from tostatic.kernels.ir import KernelFunction
 from tostatic.kernels.transforms import without_dead_code
 
 

@@ -86,11 +86,13 @@ def distribute_tails(statements: Sequence[Statement]) -> list[Statement]:
 
 
 def _tail_start(loop: Loop) -> int:
+    """The position in a loop's body that follows its last inner loop."""
     return 1 + max(number for number, x in enumerate(loop.body) if has_loops([x]))
 
 
 def _with_tail_apart(loop: Loop) -> list[Statement]:
-    head, tail = loop.body[: _tail_start(loop)], loop.body[_tail_start(loop) :]
+    start = _tail_start(loop)
+    head, tail = loop.body[:start], loop.body[start:]
     if loop.ordered or _cost(tail) < _WORTH_A_PHASE:
         return [loop]
     if not _can_be_split(replace(loop, body=tail, private=[])):
@@ -170,6 +172,7 @@ def _phases(loop: Loop) -> list[list[Statement]]:
 
 
 def _is_scalar(let: Let) -> bool:
+    """Whether a statement calls a function that no C compiler vectorises."""
     if not isinstance(let.value, Apply) or not operands_of(let):
         return False
     name, dtype = let.value.function.name, let.value.function.operands[0]

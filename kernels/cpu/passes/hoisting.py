@@ -13,21 +13,8 @@ from tostatic.kernels.analysis import (
     written_in,
 )
 from tostatic.kernels.builder import INT64
-from tostatic.kernels.index import (
-    Atom,
-    Index,
-    at_least,
-)
-from tostatic.kernels.ir import (
-    Apply,
-    If,
-    IndexValue,
-    Let,
-    Load,
-    Local,
-    Loop,
-    Statement,
-)
+from tostatic.kernels.index import Atom, Index, at_least
+from tostatic.kernels.ir import Apply, If, IndexValue, Let, Load, Local, Loop, Statement
 from tostatic.kernels.transforms import bind
 
 from .traversal import along_last_axis
@@ -83,7 +70,7 @@ def _with_invariants_first(row: Loop) -> list[Statement]:
 
 
 def named_index(index: Index, into: list[Statement], lower: Index | None = None) -> Index:
-    """A local that holds the index. Unlike a plain `Let`, `bind` does not write it out again."""
+    """A local that holds the index. Unlike a plain `Let` of it, `bind` does not inline it."""
     if isinstance(index, int):
         return index
     value, local = Local("value", INT64), Local("named", INT64, lower)

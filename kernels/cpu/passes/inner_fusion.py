@@ -23,11 +23,9 @@ from tostatic.kernels.analysis import (
     results_of,
     written_in,
 )
-from tostatic.kernels.builder import Body, compare, let
+from tostatic.kernels.builder import Body, compare, compute, let
 from tostatic.kernels.index import Index, at_least, stride_of, symbols_in
-from tostatic.kernels.transforms import bind
-
-from .accumulators import compute
+from tostatic.kernels.transforms import bind, map_branches
 
 _MOST_STATEMENTS = 300
 _MOST_REDUCTIONS = 12
@@ -76,9 +74,8 @@ def _joins_earlier_loop(statement: ir.Statement, body: Body, private: Sequence[i
     early, late = Body(), Body()
     for between in body[position + 1 :]:
         (early if _commutes([row, *late], between) else late).append(between)
-    if not _commutes(late, statement) or not set(results_of(row)).isdisjoint(
-        free_locals([statement])
-    ):
+    needs_total = not set(results_of(row)).isdisjoint(free_locals([statement]))
+    if needs_total or not _commutes(late, statement):
         return False
     if isinstance(statement, ir.Store):
         fused = _with_store_folded_in(row, statement) if statement.buffer in private else None
@@ -178,8 +175,7 @@ def _without_stores(statements: Sequence[ir.Statement], buffers: set[ir.Buffer])
         if isinstance(each, ir.Loop):
             kept.append(replace(each, body=_without_stores(each.body, buffers)))
         elif isinstance(each, ir.If):
-            sides = (_without_stores(side, buffers) for side in ir.nested_lists(each))
-            kept.append(ir.If(each.condition, *sides))
+            kept.append(map_branches(each, lambda side: _without_stores(side, buffers)))
         elif not (isinstance(each, ir.Store) and each.buffer in buffers):
             kept.append(each)
     return kept

@@ -7,11 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from tostatic.kernels import ir
-from tostatic.kernels.builder import BOOL, Body, load
+from tostatic.kernels.builder import BOOL, Body, compute, load
 from tostatic.kernels.index import Index
 from tostatic.kernels.scalar import suffix
-
-from .accumulators import compute
 
 
 def lane_bytes(dtypes: Iterable[ir.DType]) -> int:

@@ -11,7 +11,7 @@ The values of each `j` are combined in an order that does not depend on the widt
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tostatic.kernels.analysis import (
@@ -23,17 +23,9 @@ from tostatic.kernels.analysis import (
     results_of,
     written_in,
 )
-from tostatic.kernels.builder import INT64, new_axis
+from tostatic.kernels.builder import INT64, new_axis, strips_of
 from tostatic.kernels.cost import CPU
-from tostatic.kernels.index import (
-    Index,
-    at_least,
-    minimum,
-    product,
-    stride_of,
-    substitute,
-    symbols_in,
-)
+from tostatic.kernels.index import Index, at_least, product, stride_of, substitute, symbols_in
 from tostatic.kernels.ir import (
     Axis,
     Buffer,
@@ -47,9 +39,9 @@ from tostatic.kernels.ir import (
     Store,
     walk,
 )
-from tostatic.kernels.transforms import bind, copied
+from tostatic.kernels.transforms import bind, copied, map_branches
 
-from .reductions import accumulated_in_blocks, partial_of
+from .reductions import accumulated_in_blocks, over_partials, partial_of
 
 _NARROWEST_TILE, _WIDEST_TILE = CPU.vector_bytes, 8 * CPU.vector_bytes
 """In lanes. The narrowest tile fills a vector even with items of one byte."""
@@ -65,8 +57,7 @@ def vectorize_outer_loops(statements: Sequence[Statement]) -> list[Statement]:
     tiled: list[Statement] = []
     for statement in statements:
         if isinstance(statement, If):
-            branches = map(vectorize_outer_loops, (statement.then, statement.otherwise))
-            statement = If(statement.condition, *branches)
+            statement = map_branches(statement, vectorize_outer_loops)
         elif isinstance(statement, Loop):
             axis = _axis_for_lanes(statement)
             if axis and not _is_better_inside(statement, axis):
@@ -207,10 +198,11 @@ def _in_tiles(loop: Loop, axis: Axis, width: int) -> tuple[Loop, list[Loop]]:
     """The tiled loop and its lane loops, which still share their counter and their locals."""
     outer = [other for other in loop.axes if other is not axis]
     start: Index = 0
+    length: Index = width
     if axis.extent != width:
-        outer.append(new_axis((axis.extent + width - 1) // width))
-        start = outer[-1].counter * width
-    lanes = new_axis(width if axis.extent % width == 0 else minimum(width, axis.extent - start))
+        tiles, start, length = strips_of(axis.extent, width)
+        outer.append(tiles)
+    lanes = new_axis(length)
     one = bind(replace(loop, axes=[axis]), {axis.counter: start + lanes.counter})
     spreader = _Spreader(lanes, width, one)
     body = spreader.spread(_accumulating(one.body, spreader))
@@ -219,7 +211,7 @@ def _in_tiles(loop: Loop, axis: Axis, width: int) -> tuple[Loop, list[Loop]]:
         body.append(spreader.lane_loop([]))
         spreader.lane_loops[-1].reductions = partials
     spreader.pass_values_between_lane_loops()
-    totals = [replace(x, value=y.target) for x, y in zip(loop.reductions, partials, strict=True)]
+    totals = over_partials(loop.reductions, partials)
     return Loop(outer, body, totals, spreader.private), spreader.lane_loops
 
 
@@ -285,7 +277,7 @@ class _Spreader:
         }
         self.private = list(self.widened.values())
 
-    def spread(self, statements: Iterator[Statement] | Sequence[Statement]) -> list[Statement]:
+    def spread(self, statements: Iterable[Statement]) -> list[Statement]:
         spread: list[Statement] = []
         waiting: list[Statement] = []
         for statement in statements:
@@ -318,6 +310,7 @@ class _Spreader:
         return self.varying.isdisjoint(free_locals([statement]))
 
     def lane_loop(self, body: list[Statement]) -> Loop:
+        """A loop over the lanes, in which each private buffer has an item for each lane."""
         for statement in walk(body):
             access = access_of(statement)
             if access is None or access.buffer not in self.widened:

@@ -4,13 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tostatic.kernels.analysis import (
-    accesses_in,
-    assigned_in,
-    free_locals,
-    results_of,
-    written_in,
-)
+from tostatic.kernels.analysis import accesses_in, assigned_in, free_locals, results_of, written_in
 from tostatic.kernels.builder import INT64
 from tostatic.kernels.cost import work_of
 from tostatic.kernels.ir import (

@@ -28,7 +28,7 @@ from tostatic.kernels.index import Index, at_least, minimum, stride_of, substitu
 
 from .axes import unrolled_by
 from .outer_vectorize import in_tiles_of
-from .reductions import partial_of
+from .reductions import over_partials, partial_of
 
 _WIDTHS = (256, 128, 64, 32)
 """The widths of a tile, of which the widest that fits the cache and gives four tiles is used."""
@@ -58,9 +58,7 @@ def _tiled(kernel: ir.Loop) -> ir.Loop:
     nest = kernel
     if others:
         inner = ir.Loop(others, kernel.body, list(map(partial_of, kernel.reductions)))
-        pairs = zip(kernel.reductions, inner.reductions, strict=True)
-        totals = [replace(whole, value=part.target) for whole, part in pairs]
-        nest = ir.Loop([lanes], [inner], totals)
+        nest = ir.Loop([lanes], [inner], over_partials(kernel.reductions, inner.reductions))
     rows = _Rows(nest)
     body = rows.redirected(nest.body, [])
     if not rows.copies or rows.jumps:
@@ -105,6 +103,7 @@ class _Rows:
         """Whether an inner loop has an access that would not be contiguous across the lanes."""
 
     def redirected(self, statements: Sequence[ir.Statement], around: list[ir.Axis]) -> Body:
+        """The statements, reading the copies. `around` has the axes of the loops around them."""
         result: Body = []
         for each in statements:
             if isinstance(each, ir.Loop):

@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tostatic.kernels.analysis import (
-    has_loops,
-    results_of,
-)
+from tostatic.kernels.analysis import has_loops, results_of
 from tostatic.kernels.builder import INT64, new_axis
 from tostatic.kernels.cost import CPU, WORK_WORTH_SHARING
-from tostatic.kernels.index import (
-    Index,
-    at_least,
-)
+from tostatic.kernels.index import Index, at_least
 from tostatic.kernels.ir import (
     Axis,
     IndexValue,

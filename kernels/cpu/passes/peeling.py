@@ -7,12 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tostatic.kernels.analysis import (
-    access_of,
-    assigned_in,
-    defined_in,
-)
-from tostatic.kernels.builder import INT64, new_axis
+from tostatic.kernels.analysis import access_of, assigned_in, defined_in
+from tostatic.kernels.builder import INT64, compute, new_axis
 from tostatic.kernels.cost import CPU
 from tostatic.kernels.index import (
     Atom,
@@ -27,18 +23,9 @@ from tostatic.kernels.index import (
     substitute,
     symbols_in,
 )
-from tostatic.kernels.ir import (
-    Apply,
-    IndexValue,
-    Let,
-    Local,
-    Loop,
-    Statement,
-    walk,
-)
+from tostatic.kernels.ir import Apply, IndexValue, Let, Local, Loop, Statement, walk
 from tostatic.kernels.transforms import bind, replace_atoms
 
-from .accumulators import compute
 from .hoisting import named_index
 from .reductions import partial_of
 from .traversal import along_last_axis
@@ -120,6 +107,7 @@ class _Interior:
                 yield atom
 
     def _linearize(self, atom: Compound) -> None:
+        """Narrows the range to where the atom has the form that it has in the middle."""
         left, right = (replace_atoms(side, self.linear) for side in (atom.left, atom.right))
         slope = stride_of(left - right, self.counter)
         if not isinstance(slope, int) or not self.varying.isdisjoint(atom.symbols):
@@ -138,6 +126,7 @@ class _Interior:
             self._require(lead if left_wins else -lead)
 
     def _require(self, nonnegative: Index) -> None:
+        """Narrows the range to where an index that is linear in the counter is not negative."""
         slope = stride_of(nonnegative, self.counter)
         assert isinstance(slope, int) and slope
         at_zero = nonnegative - slope * self.counter

@@ -16,6 +16,7 @@ from tostatic.kernels.ir import (
     While,
     walk,
 )
+from tostatic.kernels.transforms import map_branches
 
 STATEMENT_WORK = 8
 """The work of one scalar statement, in the units of `cost.work_of`."""
@@ -29,8 +30,7 @@ def place_polls(schedule: Schedule) -> Schedule:
 
 def _with_polling(statement: Statement) -> Statement:
     if isinstance(statement, If):
-        branches = (list(map(_with_polling, x)) for x in (statement.then, statement.otherwise))
-        return If(statement.condition, *branches)
+        return map_branches(statement, lambda side: list(map(_with_polling, side)))
     if not isinstance(statement, While):
         return statement
     nested = list(walk(statement.body))

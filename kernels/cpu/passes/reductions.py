@@ -16,9 +16,9 @@ from dataclasses import replace
 import numpy as np
 
 from tostatic.kernels.analysis import assigned_in, defined_in, has_loops, iterations, written_in
-from tostatic.kernels.builder import INT64, new_axis
+from tostatic.kernels.builder import BOOL, INT64, arithmetic, compute, new_axis, strips_of
 from tostatic.kernels.cost import CPU
-from tostatic.kernels.index import Index, at_least, minimum, stride_of, substitute, symbols_in
+from tostatic.kernels.index import Index, at_least, stride_of, substitute, symbols_in
 from tostatic.kernels.ir import (
     Apply,
     Axis,
@@ -38,9 +38,9 @@ from tostatic.kernels.ir import (
     walk,
 )
 from tostatic.kernels.scalar import suffix
-from tostatic.kernels.transforms import bind
+from tostatic.kernels.transforms import bind, map_branches
 
-from .accumulators import Accumulator, compute, is_float_sum
+from .accumulators import Accumulator, is_float_sum
 
 _BLOCK_BYTES = 32 * CPU.vector_bytes
 """The size of a folded block. Each lane of a fold then adds 8 items; each of NumPy's adds 16."""
@@ -48,7 +48,6 @@ _FEW = 16
 """The most terms of a float sum that are added with no extra precision."""
 _SEARCHED_BLOCK = 1024
 """The items that `any` or `all` reads between two tests of whether it can stop."""
-_BOOL = np.dtype(bool)
 
 
 def with_real_sums(loop: Loop) -> list[Statement]:
@@ -65,7 +64,7 @@ def with_real_sums(loop: Loop) -> list[Statement]:
             join = f"ts_make_{suffix(dtype)}({{0}}, {{1}})"
         else:
             real, parts, join = np.dtype(np.float32), ["{0}"], "ts_f32_to_f16({0})"
-        add = ScalarFunction("add", (real, real), real, "({0} + {1})")
+        add = arithmetic("add", real)
         totals = tuple(Local("total", real) for _ in parts)
         for total, part in zip(totals, parts, strict=True):
             value = compute(part, real, reduction.value, into=body)
@@ -81,8 +80,16 @@ def partial_of(reduction: Reduction) -> Reduction:
     return replace(reduction, target=Local("partial", reduction.target.dtype), position=position)
 
 
+def over_partials(wholes: Sequence[Reduction], parts: Sequence[Reduction]) -> list[Reduction]:
+    """The reductions `wholes`, with the results of the matching `parts` as their values."""
+    return [replace(whole, value=part.target) for whole, part in zip(wholes, parts, strict=True)]
+
+
 def accumulated(loop: Loop, places: Sequence[Operand | None] | None = None) -> list[Statement]:
-    """Replaces a loop's reductions by accumulators. `places` replace the counter in positions."""
+    """Replaces a loop's reductions by accumulators.
+
+    `places` has, for each argmax, the position to report in place of the loop's counter.
+    """
     lets = (x for x in walk(loop.body) if isinstance(x, Let))
     accumulator = Accumulator(only_bytes=all(x.target.dtype.itemsize == 1 for x in lets))
     few = at_least(_FEW, iterations(loop))
@@ -101,10 +108,8 @@ def split_last_axis(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
     start: Index = 0
     length = last.extent
     if not at_least(size, length):
-        blocks = new_axis((length + size - 1) // size)
+        blocks, start, length = strips_of(length, size)
         outer.append(blocks)
-        start = blocks.counter * size
-        length = size if length % size == 0 else minimum(size, length - start)
     within = new_axis(length)
     block = bind(replace(loop, axes=[last]), {last.counter: start + within.counter})
     block.axes, block.reductions = [within], list(map(partial_of, block.reductions))
@@ -113,8 +118,7 @@ def split_last_axis(loop: Loop, size: int) -> tuple[list[Axis], Index, Loop]:
 
 def over_blocks(loop: Loop, outer: Loop, block: Loop) -> list[Statement]:
     """Reduces the results of `block`, which `outer` computes, into those of `loop`."""
-    pairs = zip(loop.reductions, block.reductions, strict=True)
-    return [replace(outer, reductions=[replace(x, value=part.target) for x, part in pairs])]
+    return [replace(outer, reductions=over_partials(loop.reductions, block.reductions))]
 
 
 def _accumulated_over_blocks(loop: Loop, outer: Loop, start: Index, block: Loop) -> list[Statement]:
@@ -146,12 +150,12 @@ def _skip_once_decided(statements: Sequence[Statement]) -> None:
     """Skips the remaining blocks once every logical total differs from its identity."""
     (blocks,) = (x for x in statements if isinstance(x, Loop))
     tests: list[Statement] = []
-    is_open: Operand = Constant.of(False, _BOOL)
+    is_open: Operand = Constant.of(False, BOOL)
     for let in statements[: statements.index(blocks)]:
         assert isinstance(let, Let) and isinstance(let.value, Constant)
-        if let.target.dtype != INT64:  # which is a position
+        if let.target.dtype != INT64:  # an int64 here is an argmax's position, not a total
             is_open = compute(
-                "{0} | ({1} == {2})", _BOOL, is_open, let.target, let.value, into=tests
+                "{0} | ({1} == {2})", BOOL, is_open, let.target, let.value, into=tests
             )
     blocks.body = [*tests, If(is_open, blocks.body)]
 
@@ -229,9 +233,8 @@ def _widened_byte(loop: Loop, reduction: Reduction) -> Operand | None:
 def _counted_in_blocks(loop: Loop) -> list[Statement]:
     """Sums bytes in uint16, of which more fit a vector, over blocks too short to overflow."""
     narrow = np.dtype(np.uint16)
-    has_bytes = any(
-        x and x.dtype == np.uint8 for x in (_widened_byte(loop, x) for x in loop.reductions)
-    )
+    items = (_widened_byte(loop, each) for each in loop.reductions)
+    has_bytes = any(item and item.dtype == np.uint8 for item in items)
     outer, start, block = split_last_axis(loop, 256 if has_bytes else 4096)
     add = ScalarFunction("add", (narrow, narrow), narrow, "(ts_u16)({0} + {1})")
     reductions, after = [], list[Statement]()
@@ -250,8 +253,7 @@ def lower_reductions(statements: Sequence[Statement]) -> list[Statement]:
     lowered: list[Statement] = []
     for statement in statements:
         if isinstance(statement, If):
-            branches = map(lower_reductions, (statement.then, statement.otherwise))
-            lowered.append(If(statement.condition, *branches))
+            lowered.append(map_branches(statement, lower_reductions))
         elif not isinstance(statement, Loop):
             lowered.append(statement)
         elif (

@@ -16,12 +16,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tostatic.kernels.analysis import accesses_in, defined_in, is_straight_line
-from tostatic.kernels.builder import BOOL, INT64, Body, let, new_axis
+from tostatic.kernels.builder import BOOL, INT64, Body, compute, let, new_axis
 from tostatic.kernels.index import Index, at_least, maximum, minimum, stride_of, symbols_in
 from tostatic.kernels.ir import Buffer, If, IndexValue, Let, Load, Local, Loop, Statement, Store
 from tostatic.kernels.transforms import bind
-
-from .accumulators import compute
 
 _SHORTEST = 32
 _MOST_AT_AN_END = 4

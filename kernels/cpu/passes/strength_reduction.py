@@ -8,6 +8,7 @@ from dataclasses import replace
 from tostatic.kernels import ir
 from tostatic.kernels.builder import INT64
 from tostatic.kernels.scalar import suffix, type_name
+from tostatic.kernels.transforms import map_branches
 
 _LARGEST_WHOLE_EXPONENT = 32
 _HALF_EXPONENTS = (-2.5, -1.5, -0.5, 1.5, 2.5, 3.5)
@@ -15,6 +16,7 @@ _HALF_EXPONENTS = (-2.5, -1.5, -0.5, 1.5, 2.5, 3.5)
 
 
 def reduce_strength(schedule: ir.Schedule) -> ir.Schedule:
+    """Replaces each power and integer division that has a cheaper form."""
     return replace(schedule, body=_reduced(schedule.body))
 
 
@@ -24,7 +26,7 @@ def _reduced(statements: Sequence[ir.Statement]) -> list[ir.Statement]:
         if isinstance(each, ir.Loop | ir.While):
             each = replace(each, body=_reduced(each.body))
         elif isinstance(each, ir.If):
-            each = replace(each, then=_reduced(each.then), otherwise=_reduced(each.otherwise))
+            each = map_branches(each, _reduced)
         elif isinstance(each, ir.Let) and isinstance(call := each.value, ir.Apply):
             if cheaper := _power(call) or _integer_division(call):
                 each = replace(each, value=cheaper)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tostatic.kernels.analysis import access_of, has_loops, iterations
-from tostatic.kernels.builder import new_axis
+from tostatic.kernels.builder import new_axis, strips_of
 from tostatic.kernels.cost import CPU
-from tostatic.kernels.index import Index, at_least, minimum, stride_of
+from tostatic.kernels.index import Index, at_least, stride_of
 from tostatic.kernels.ir import Axis, Local, Loop, Statement, walk
 from tostatic.kernels.transforms import bind
 
@@ -45,15 +45,14 @@ def _tiled(loop: Loop) -> Loop:
 
 
 def _blocked(loop: Loop, down: Axis, sizes: tuple[int, int]) -> Loop:
+    """Tiles the axis `down` and the last axis, in tiles of these `sizes`."""
     outer = [axis for axis in loop.axes[:-1] if axis is not down]
     inner = []
     positions: dict[Local, Index] = {}
     for axis, size in zip((down, loop.axes[-1]), sizes, strict=True):
-        outer.append(new_axis((axis.extent + size - 1) // size))
-        start = outer[-1].counter * size
-        inner.append(
-            new_axis(size if axis.extent % size == 0 else minimum(size, axis.extent - start))
-        )
+        tiles, start, length = strips_of(axis.extent, size)
+        outer.append(tiles)
+        inner.append(new_axis(length))
         positions[axis.counter] = start + inner[-1].counter
     block = bind(Loop([down, loop.axes[-1]], loop.body), positions)
     return Loop(outer, [Loop(inner, block.body)])

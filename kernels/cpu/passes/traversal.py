@@ -6,19 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from tostatic.kernels.analysis import (
-    has_loops,
-)
-from tostatic.kernels.ir import (
-    If,
-    KernelFunction,
-    Loop,
-    Schedule,
-    Statement,
-)
-from tostatic.kernels.transforms import rewritten
+from tostatic.kernels.analysis import has_loops
+from tostatic.kernels.ir import If, KernelFunction, Loop, Schedule, Statement
+from tostatic.kernels.transforms import map_branches, rewritten
 
-from .reductions import partial_of
+from .reductions import over_partials, partial_of
 
 LoopRule: TypeAlias = Callable[[Loop], list[Statement]]
 """Returns the statements that replace a loop, which is `[loop]` where the rule does not apply."""
@@ -57,10 +49,7 @@ def in_innermost_loops(
     result: list[Statement] = []
     for each in statements:
         if isinstance(each, If):
-            branches = (
-                in_innermost_loops(rule, x, also_ordered) for x in (each.then, each.otherwise)
-            )
-            result.append(If(each.condition, *branches))
+            result.append(map_branches(each, lambda x: in_innermost_loops(rule, x, also_ordered)))
         elif not isinstance(each, Loop):
             result.append(each)
         elif has_loops(each.body):
@@ -80,5 +69,4 @@ def along_last_axis(loop: Loop, rule: LoopRule) -> list[Statement]:
     row = Loop([last], loop.body, list(map(partial_of, loop.reductions)))
     if (body := rule(row)) == [row]:
         return [loop]
-    pairs = zip(loop.reductions, row.reductions, strict=True)
-    return [Loop(outer, body, [replace(whole, value=part.target) for whole, part in pairs])]
+    return [Loop(outer, body, over_partials(loop.reductions, row.reductions))]

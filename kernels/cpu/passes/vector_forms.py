@@ -4,20 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tostatic.kernels.analysis import (
-    access_of,
-    operands_of,
-)
+from tostatic.kernels.analysis import access_of, operands_of
 from tostatic.kernels.builder import INT64
-from tostatic.kernels.index import (
-    symbols_in,
-)
-from tostatic.kernels.ir import (
-    Apply,
-    Let,
-    Loop,
-    Statement,
-)
+from tostatic.kernels.index import symbols_in
+from tostatic.kernels.ir import Apply, Let, Loop, Statement
 
 _SELECT_BY_MASK = "({2} ^ (({1} ^ {2}) & -(ts_i64){0}))"
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tostatic.kernels.analysis import (
     access_of,
     accesses_in,
@@ -17,7 +15,7 @@ from tostatic.kernels.analysis import (
     needed_for,
     results_of,
 )
-from tostatic.kernels.builder import INT64, new_axis
+from tostatic.kernels.builder import BOOL, INT64, compute, new_axis
 from tostatic.kernels.cost import work_of_one_item
 from tostatic.kernels.index import Atom, Compound, Index, at_least, atoms, minimum, stride_of
 from tostatic.kernels.ir import (
@@ -40,17 +38,17 @@ from tostatic.kernels.ir import (
 )
 from tostatic.kernels.transforms import bind, without_dead_code
 
-from .accumulators import compute
 from .demand import predicates_of
 from .folding import FALSE, TRUE, folded
 from .reductions import over_blocks, partial_of, split_last_axis
 from .traversal import in_innermost_loops
 
-_BOOL = np.dtype(bool)
-_OR = ScalarFunction("logical_or", (_BOOL, _BOOL), _BOOL, "({0} | {1})")
+_OR = ScalarFunction("logical_or", (BOOL, BOOL), BOOL, "({0} | {1})")
 
 _MASKED_BLOCK, _MODERATE_BLOCK = 32, 256
+"""The items that one test covers, for a mask and for extreme operands."""
 _SHORT_ROW, _CHEAP_ITEM = 12, 32
+"""The most items, and the most work for each, of a row that is reduced by scalar code."""
 _SMALLEST_SAVING = 4
 """Skipping a block must save so many times the work of testing it."""
 
@@ -76,9 +74,10 @@ def either(condition: Operand, loop: Loop, first: Loop, second: Loop | None) -> 
 
 
 def is_positive(index: Index, into: list[Statement]) -> Local:
+    """Defines a bool that tells whether the index is above zero."""
     value = Local("value", INT64)
     into.append(Let(value, IndexValue(index)))
-    return compute("{0} > 0", _BOOL, value, into=into)
+    return compute("{0} > 0", BOOL, value, into=into)
 
 
 def version_broadcasts(kernel: Loop) -> list[Statement]:
@@ -101,7 +100,7 @@ def version_broadcasts(kernel: Loop) -> list[Statement]:
     statements: list[Statement] = []
     tests = [is_positive(factor, statements) for factor in sorted(factors, key=lambda x: x.order)]
     code = " & ".join(f"{{{number}}}" for number in range(len(tests)))
-    usual = compute(code, _BOOL, *tests, into=statements)
+    usual = compute(code, BOOL, *tests, into=statements)
     return statements + either(usual, kernel, bind(kernel, {}, factors), kernel)
 
 
@@ -143,7 +142,7 @@ def _flag_loop(block: Loop, tests: Sequence[Statement], flag: Local) -> Loop | N
             written.add(statement.buffer)
         elif statement in needed and (access := access_of(statement)) and access.buffer in written:
             return None
-    found = Reduction(Local("found", _BOOL), _OR, FALSE, flag)
+    found = Reduction(Local("found", BOOL), _OR, FALSE, flag)
     return bind(Loop(block.axes, needed, [found]), {})
 
 
@@ -161,7 +160,7 @@ def skip_masked_blocks(loop: Loop) -> list[Statement]:
             if not _does_nothing(block, mask, idle):
                 continue
             tests: list[Statement] = []
-            busy = compute("{0} ^ 1", _BOOL, mask, into=tests) if idle == TRUE else mask
+            busy = compute("{0} ^ 1", BOOL, mask, into=tests) if idle == TRUE else mask
             search = _flag_loop(block, tests, busy)
             if search and _SMALLEST_SAVING * work_of_one_item(search) <= work_of_one_item(block):
                 body = [search, *either(search.reductions[0].target, block, block, None)]
@@ -170,6 +169,7 @@ def skip_masked_blocks(loop: Loop) -> list[Statement]:
 
 
 def _conditions(loop: Loop) -> Iterator[Local]:
+    """The masks of a loop's selections and branches."""
     for statement in loop.body:
         match statement:
             case Let(_, Apply(function, (Local() as condition, *_))) if function.name == "where":
@@ -216,12 +216,12 @@ def version_fast_paths(loop: Loop) -> list[Statement]:
     predicates = predicates_of(quick)
     doubtful = {let.target for let, _, _ in _branching(quick.body)}
     for let, call, fast in _branching(quick.body):
-        matters = compute(fast.excluded, _BOOL, *call.operands, into=tests)
+        matters = compute(fast.excluded, BOOL, *call.operands, into=tests)
         for mask, truth in predicates.get(let.target, ()):
             matters = compute(
-                "{0} & {1}" if truth else "{0} & !{1}", _BOOL, matters, mask, into=tests
+                "{0} & {1}" if truth else "{0} & !{1}", BOOL, matters, mask, into=tests
             )
-        huge = compute("{0} | {1}", _BOOL, huge, matters, into=tests)
+        huge = compute("{0} | {1}", BOOL, huge, matters, into=tests)
         let.value = Apply(replace(call.function, code=fast.code, fast_path=None), call.operands)
     assert isinstance(huge, Local)
     if (search := _flag_loop(quick, tests, huge)) is None:
@@ -240,6 +240,7 @@ def _addresses_memory(values: set[Local], statements: Sequence[Statement]) -> bo
 
 
 def _branching(statements: Sequence[Statement]) -> Iterator[tuple[Let, Apply, FastPath]]:
+    """The calls of functions that have a fast path."""
     for let in statements:
         if isinstance(let, Let) and isinstance(let.value, Apply):
             if fast := let.value.function.fast_path:

@@ -22,10 +22,10 @@ from dataclasses import replace
 
 from tostatic.kernels import ir
 from tostatic.kernels.analysis import Footprint, footprint, has_loops, size_of
-from tostatic.kernels.builder import INT64, compare, let
+from tostatic.kernels.builder import INT64, compare, compute, let
 from tostatic.kernels.index import maximum, minimum
+from tostatic.kernels.transforms import map_branches
 
-from ..accumulators import compute
 from .selections import without_selections
 from .settling import constants_before, finish_of
 from .steps import NotItemwise, Step, require, step_of
@@ -48,7 +48,7 @@ def interchange_item_loops(schedule: ir.Schedule) -> ir.Schedule:
         result: list[ir.Statement] = []
         for position, each in enumerate(statements):
             if isinstance(each, ir.If):
-                result.append(replace(each, then=visit(each.then), otherwise=visit(each.otherwise)))
+                result.append(map_branches(each, visit))
             elif isinstance(each, ir.ParallelWhile):
                 result.append(replace(each, body=visit(each.body)))
             elif isinstance(each, ir.While) and has_loops(each.body):
@@ -64,6 +64,7 @@ def interchange_item_loops(schedule: ir.Schedule) -> ir.Schedule:
 
 
 def _uses(statements: Sequence[ir.Statement]) -> collections.Counter[ir.Buffer]:
+    """The number of times that each buffer is read or written, not counting its `Allocate`."""
     found = (footprint(x) for x in ir.walk(statements) if not isinstance(x, ir.Allocate))
     return collections.Counter(buffer for each in found for buffer in each.buffers)
 
@@ -110,17 +111,12 @@ def _scalar_part(
     kept: list[ir.Statement] = []
     for each in statements:
         if isinstance(each, ir.If):
-            sides = (_scalar_part(side, step, until) for side in ir.nested_lists(each))
-            kept.append(ir.If(each.condition, *sides))
+            kept.append(map_branches(each, lambda side: _scalar_part(side, step, until)))
         elif isinstance(each, ir.Loop):
             for test in each.reductions:
                 code = "{0} >= {1}" if test.initial.value else "{0} < {1}"
-                kept.append(
-                    ir.Let(
-                        test.target,
-                        compute(code, test.target.dtype, step.counter, until, into=kept),
-                    )
-                )
+                answer = compute(code, test.target.dtype, step.counter, until, into=kept)
+                kept.append(ir.Let(test.target, answer))
         elif not isinstance(each, ir.Allocate | ir.Swap):
             kept.append(each)
     return kept

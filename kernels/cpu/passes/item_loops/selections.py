@@ -16,7 +16,7 @@ from tostatic.kernels import ir
 from tostatic.kernels.analysis import footprint, mentioned_in, read_by
 from tostatic.kernels.builder import BOOL, INT64, Body, let, load, new_axis
 from tostatic.kernels.index import Index, at_least, product, stride_of, substitute, symbols_in
-from tostatic.kernels.transforms import bind
+from tostatic.kernels.transforms import bind, map_branches
 
 from ..axes import with_short_axes_unrolled
 from ..folding import FALSE, select
@@ -72,7 +72,7 @@ class _Rewriter:
         result: Body = []
         for each in statements:
             if isinstance(each, ir.If):
-                result.append(ir.If(each.condition, *map(self.statements, ir.nested_lists(each))))
+                result.append(map_branches(each, self.statements))
             elif isinstance(each, ir.Allocate) and (
                 counts := symbols_in([each.size]) & self.counts
             ):
@@ -147,7 +147,7 @@ class _Kernel:
         return bind(dense, {})
 
     def _value(self, operand: ir.Operand) -> ir.Operand:
-        """An operand whose value is the same in the masked form, which a rank's is not."""
+        """Returns the operand, unless it is an item's rank in a selection, which masks lose."""
         require(operand not in self.places or self.places[operand].within is None)
         return operand
 
@@ -208,8 +208,7 @@ def _without_unused_counts(statements: Sequence[ir.Statement], used: set[ir.Loca
         if isinstance(each, ir.Loop):
             each = replace(each, reductions=[x for x in each.reductions if x.target in used])
         elif isinstance(each, ir.If):
-            sides = (_without_unused_counts(side, used) for side in ir.nested_lists(each))
-            each = ir.If(each.condition, *sides)
+            each = map_branches(each, lambda side: _without_unused_counts(side, used))
         used.update(mentioned_in([each]))
         kept.append(each)
     return kept[::-1]

@@ -8,12 +8,21 @@ import numpy as np
 
 from tostatic.kernels import ir
 from tostatic.kernels.analysis import indices_of, locals_in, needed_for, read_by
-from tostatic.kernels.builder import BOOL, INT64, Body, arithmetic, let, loop, new_axis
+from tostatic.kernels.builder import (
+    BOOL,
+    INT64,
+    Body,
+    arithmetic,
+    compute,
+    let,
+    loop,
+    new_axis,
+    strips_of,
+)
 from tostatic.kernels.cost import CPU
-from tostatic.kernels.index import Index, at_least, minimum, stride_of, symbols_in
+from tostatic.kernels.index import Index, at_least, stride_of, symbols_in
 from tostatic.kernels.transforms import bind
 
-from ..accumulators import compute
 from ..axes import are_one_run
 from ..folding import FALSE, TRUE
 from ..lane_arrays import LaneArray, lane_bytes
@@ -100,10 +109,7 @@ class _Tile:
 
         along = max(reversed(axes), key=suitability)
         axes.remove(along)
-        tiles = new_axis((along.extent + self.width - 1) // self.width)
-        places[along.counter] = start = tiles.counter * self.width
-        is_whole = along.extent % self.width == 0
-        self.items = self.width if is_whole else minimum(self.width, along.extent - start)
+        tiles, places[along.counter], self.items = strips_of(along.extent, self.width)
         self.axes, self._along, self._starts = [*axes, tiles], along.counter, places
 
     def _over_items(self, body: Body, lanes: ir.Axis) -> ir.Loop:

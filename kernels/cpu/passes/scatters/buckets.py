@@ -35,6 +35,7 @@ from tostatic.kernels.builder import (
     Body,
     Temporaries,
     arithmetic,
+    compute,
     let,
     load,
     loop,
@@ -57,9 +58,8 @@ from tostatic.kernels.ir import (
     While,
     walk,
 )
-from tostatic.kernels.transforms import bind, copied, inherit_lines
+from tostatic.kernels.transforms import bind, copied, inherit_lines, map_branches
 
-from ..accumulators import compute
 from .updates import FEWEST_UPDATES, updated_offset
 
 _BUCKETS, _CHUNKS = 32, 8
@@ -93,8 +93,7 @@ def bucket_repeated_scatters(schedule: Schedule) -> Schedule:
         body = Body()
         for statement in statements:
             if isinstance(statement, If):
-                sides = (visit(x, around) for x in (statement.then, statement.otherwise))
-                body.append(If(statement.condition, *sides))
+                body.append(map_branches(statement, lambda side: visit(side, around)))
             elif type(statement) is While and any(map(_is_scatter, walk(statement.body))):
                 inner = [*around, *_repetition(statement, body)]
                 repeated = replace(statement, body=visit(statement.body, inner))
@@ -167,6 +166,7 @@ class _Scatter:
         return body
 
     def _bucket(self, into: Body) -> Local:
+        """Computes the bucket of the element that the present edge updates."""
         (store, *_) = (x for x in self._rest if isinstance(x, Store))
         size = product(store.buffer.shape)
         run = ((size - 1) // _BUCKETS).bit_length() if isinstance(size, int) else _USUAL_RUN

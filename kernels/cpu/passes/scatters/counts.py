@@ -33,7 +33,7 @@ from tostatic.kernels.ir import (
     While,
     walk,
 )
-from tostatic.kernels.transforms import bind
+from tostatic.kernels.transforms import bind, map_branches
 
 from .updates import FEWEST_UPDATES, updated_offset
 
@@ -52,8 +52,7 @@ def _visit(statements: Sequence[Statement], temporaries: Temporaries) -> Body:
     body = Body()
     for statement in statements:
         if isinstance(statement, If):
-            sides = (_visit(x, temporaries) for x in (statement.then, statement.otherwise))
-            body.append(If(statement.condition, *sides))
+            body.append(map_branches(statement, lambda side: _visit(side, temporaries)))
         elif type(statement) is While:
             body.append(replace(statement, body=_visit(statement.body, temporaries)))
         elif isinstance(statement, Loop) and (found := _counted(statement)):
@@ -103,6 +102,7 @@ def _size_of(bins: Buffer, earlier: Sequence[Statement]) -> Index | None:
 def _privatized(
     scatter: Loop, bins: Buffer, add: ScalarFunction, size: Index | None, temporaries: Temporaries
 ) -> Body:
+    """The statements that replace a histogram with `size` bins."""
     (axis,), body = scatter.axes, Body()
     if size is None:
         return [scatter]
@@ -122,10 +122,8 @@ def _privatized(
     share, zero = (axis.extent + parts - 1) // parts, Constant.of(0, bins.dtype)
 
     def count(into: Body, part: Local) -> None:
-        start, step = (
-            part * stride,
-            new_axis(minimum(maximum(axis.extent - part * share, 0), share)),
-        )
+        start = part * stride
+        step = new_axis(minimum(maximum(axis.extent - part * share, 0), share))
         cleared = size * minimum(part + 1 - first, 1)
         into.append(loop(cleared, lambda body, k: body.append(Store(copies, start + k, zero))))
         updates = bind(scatter, {axis.counter: part * share + step.counter})
