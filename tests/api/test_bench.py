@@ -5,11 +5,12 @@ import pytest
 
 from tostatic import InputSpec, jit
 from tostatic.cli import main
+from tostatic.cli.timing import Job, in_own_process
 
 SOURCE = """
-import os
+import os, zlib
 import numpy as np
-from tostatic import InputSpec, nn, py_func, randn, to_tensor
+from tostatic import InputSpec, nn, py_func, randn, to_static, to_tensor
 
 def layer(x, scale):
     print("noise")
@@ -19,6 +20,10 @@ linear, offset = nn.Linear(3, 2), np.random.rand()
 
 def drawn(x):
     return linear(to_tensor(x)) + offset + randn([2])
+
+@to_static(full_graph=False)
+def in_part(x):
+    return zlib.crc32(x + 1)
 
 def unstable(x):
     return py_func(os.getpid, out=InputSpec([], "int64"))
@@ -67,6 +72,18 @@ def test_a_saved_model_as_a_table(bench):
 def test_every_process_draws_the_same_weights(bench):
     status, output, errors = bench("bench_subject.py:drawn --spec float32[4,3] --only reference")
     assert status == 0 and "All agree with eager" in output, errors
+
+
+@pytest.mark.slow
+def test_the_decorators_options_are_kept(bench):
+    status, output, errors = bench("bench_subject.py:in_part --spec int8[4] --only reference")
+    assert status == 0 and "All agree with eager" in output, errors
+
+
+def test_without_a_compiler_cpu_is_not_timed(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    measurement, _ = in_own_process(Job("", False, (), 0, None), "cpu", [])
+    assert "install gcc or clang" in measurement.skipped
 
 
 def test_a_disagreement_reports_no_time(bench):

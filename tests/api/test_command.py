@@ -10,7 +10,7 @@ from support.processes import environment, run_python, write_script
 from tostatic.cli import main
 
 SOURCE = """
-    import zlib
+    import types, zlib
     import numpy as np
     from tostatic import InputSpec, to_static
     from command_sibling import shift
@@ -34,6 +34,8 @@ SOURCE = """
 
     def checksum(x):
         return zlib.crc32(x)
+
+    unlisted = types.SimpleNamespace(in_part=to_static(checksum, full_graph=False))
 
     def mismatched(x):
         return x @ x
@@ -128,6 +130,12 @@ def test_explain_names_the_lines_of_both_files(command, file):
         ("{}:softmax", ["--backend", "cuda"], 2, "give --stage schedule too"),
         ("{}:softmax", ["--stage", "asm"], 2, "invalid choice"),
         ("{}:checksum", ["--stage", "c", "--spec", "float32[2]"], 1, "zlib.crc32(x)"),
+        (
+            "{}:unlisted.in_part",
+            ["--stage", "c", "--spec", "float32[2]"],
+            1,
+            "run `tostatic profile`",
+        ),
         ("{}:mismatched", ["--stage", "c", "--spec", "float32[2,3]"], 1, "raises ValueError"),
     ],
 )
@@ -139,7 +147,7 @@ def test_mistakes(command, file, target, options, status, message):
 
 def test_version_and_help(command):
     assert run_python("-m", "tostatic", "--version").stdout == f"tostatic {tostatic.__version__}\n"
-    for words in ([], ["dump"], ["explain"], ["bench"], ["doctor"]):
+    for words in ([], ["dump"], ["explain"], ["profile"], ["bench"], ["doctor"]):
         status, out, _ = command(*words, "--help")
         assert status == 0 and "examples:" in out
     assert command()[0] == 2

@@ -328,6 +328,9 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert (status, err) == (0, "called\n")
     assert re.search(r" 1 +2.0 KiB .* kernel 1: over \[128\]\n +profile.py:\d+  return x \*", out)
     assert "host op: print" in {x["name"] for x in json.loads(trace.read_text())["traceEvents"]}
+    assert command("scale", "--spec", "2.5", "--warmup", 2)[::2] == (0, "called\n" * 3)
+    status, _, err = command("scale", "--spec", f"float64[{2**40},{2**40}]")
+    assert status == 1 and "cannot make an array" in err
     status, _, err = command("scale")
     assert status == 2 and "give one --spec for each argument" in err
     status, _, err = command("scale", "--spec", "2.5", "--trace", tmp_path / "none" / "t.json")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import tostatic
 
 from . import bench, doctor, dump, explain, profile
-from .targets import CommandError, UsageError
+from .messages import CommandError, UsageError
 
 _COMMANDS = {"dump": dump, "explain": explain, "profile": profile, "bench": bench, "doctor": doctor}
 """The subcommands. Each has SUMMARY, EXAMPLES, `add_arguments(parser)` and `run(options)`."""
@@ -68,7 +68,7 @@ def _print(text: str) -> None:
 
 
 def _with_attached_specs(arguments: Sequence[str]) -> list[str]:
-    """Join each `--spec` to its value, which argparse would take for an option if like -1e-3."""
+    """Join each `--spec` to its value, since argparse takes one such as -1e-3 for an option."""
     joined: list[str] = []
     for argument in arguments:
         if joined[-1:] == ["--spec"] and not argument.startswith("--"):

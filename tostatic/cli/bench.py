@@ -8,10 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tostatic.kernels.outline import duration
-from tostatic.translator.jit.inspection import WrongArguments
 
 from .inputs import add_input_arguments, make_arguments
-from .targets import CommandError, UsageError, parse_spec
+from .messages import CommandError, UsageError
 from .timing import CONTENDERS, Job, Measurement, in_own_process, load_subject
 
 SUMMARY = "time a function or a saved model on each back end and engine, once they agree"
@@ -43,22 +42,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> str:
-    if options.size < 0 or not 0 <= options.seconds < 1e6 or not (options.tolerance or 0) >= 0:
-        raise UsageError("--size, --seconds and --tolerance are finite, and not negative")
+    if not 0 <= options.seconds < 1e6 or not (options.tolerance or 0) >= 0:
+        raise UsageError("--seconds and --tolerance are finite, and not negative")
     is_saved = not options.target.endswith(".py") and Path(options.target).is_file()
     if not is_saved and ":" not in options.target and not options.target.endswith(".py"):
         raise CommandError(f"there is no saved model {options.target}, and it names no function")
-    specs = [*map(parse_spec, options.spec)] or load_subject(options.target, is_saved).specs
-    job = Job(
-        options.target, is_saved, make_arguments(specs, options), options.seconds, options.tolerance
-    )
-    # The reference for the others runs first, whether or not it is to be timed.
+    subject = load_subject(options.target, is_saved)
+    arguments = make_arguments(subject.function, subject.specs, options)
+    job = Job(options.target, is_saved, arguments, options.seconds, options.tolerance)
+    # The others are compared with the oracle, so it runs first, whether or not it is to be timed.
     oracle = "reference" if is_saved else "eager"
-    chosen = [x for x in CONTENDERS[is_saved:] if x in (options.only or CONTENDERS)]
-    try:
-        first, expected = in_own_process(job, oracle, None, timed=oracle in chosen)
-    except WrongArguments as error:
-        raise UsageError(f"give one --spec for each argument: {error}") from None
+    possible = [x for x in CONTENDERS if not (is_saved and x == "eager")]
+    chosen = [x for x in possible if x in (options.only or CONTENDERS)]
+    first, expected = in_own_process(job, oracle, None, timed=oracle in chosen)
     found = [first if x == oracle else in_own_process(job, x, expected)[0] for x in chosen]
     for measurement in found:
         if measurement.skipped and options.only:

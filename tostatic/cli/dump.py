@@ -18,7 +18,8 @@ from tostatic.runtime.ir.program import Program
 from tostatic.runtime.passes import optimize
 from tostatic.translator.jit.inspection import code_of
 
-from .targets import CommandError, Target, UsageError, find_targets
+from .messages import CommandError, UsageError
+from .targets import Target, find_targets
 from .tracing import add_target_arguments, trace_target
 
 SUMMARY = "print one stage of the translation"
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend",
         choices=tuple(_PIPELINES),
-        help="whose passes the stage schedule has been through; the default is cpu",
+        help="with --stage schedule, the back end whose passes are applied (default: cpu)",
     )
 
 
@@ -70,20 +71,16 @@ def run(options: argparse.Namespace) -> str:
 
 
 def _stage_of(target: Target, options: argparse.Namespace) -> str:
+    if options.stage == "code":
+        try:
+            return code_of(target.function)
+        except TypeError as error:
+            raise CommandError(str(error)) from None
+    program = trace_target(target, options.spec).program
     if options.stage == "schedule":
         backend = options.backend or "cpu"
-        schedule = schedule_of(
-            trace_target(target, options.spec).program, backend, target.fast_math
-        )
-        return format_schedule(_PIPELINES[backend](schedule))
-    if options.stage != "code":
-        return _PRINTERS[options.stage](
-            trace_target(target, options.spec).program, target.fast_math
-        )
-    try:
-        return code_of(target.function)
-    except TypeError as error:
-        raise CommandError(str(error)) from None
+        return format_schedule(_PIPELINES[backend](schedule_of(program, backend, target.fast_math)))
+    return _PRINTERS[options.stage](program, target.fast_math)
 
 
 def _highlighted(text: str, language: str) -> str:

@@ -10,7 +10,8 @@ from tostatic.translator.jit import gpu_explanation
 from tostatic.translator.jit.explanation import explain
 from tostatic.translator.jit.inspection import ASSUMED_SIZE
 
-from .targets import CommandError, Target, UsageError, find_targets
+from .messages import CommandError, UsageError
+from .targets import Target, find_target, find_targets
 from .tracing import add_target_arguments, trace_target, trace_target_for_gpu
 
 SUMMARY = "show the kernels with their source lines, host ops, guards and planned memory"
@@ -36,18 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> str:
     if options.json and options.backend != "cuda":
         raise UsageError("--json prints the counts of a GPU: give --backend cuda too")
-    targets = find_targets(options.target)
-    if options.backend == "cpu":
-        return "\n\n\n".join(
-            explain(x.name, trace_target(x, options.spec), (), x.fast_math) for x in targets
-        )
-    if not options.json:
-        texts = (gpu_explanation.as_text(x.name, _costs(x, options.spec)) for x in targets)
-        return "\n\n\n".join(texts)
-    if len(targets) > 1:
-        names = ", ".join(target.name for target in targets)
-        raise UsageError(f"--json describes one function: name one of {names} as TARGET:NAME")
-    return json.dumps(gpu_explanation.as_data(_costs(targets[0], options.spec)), indent=2)
+    if options.json:
+        costs = _costs(find_target(options.target), options.spec)
+        return json.dumps(gpu_explanation.as_data(costs), indent=2)
+    return "\n\n\n".join(_text(target, options) for target in find_targets(options.target))
+
+
+def _text(target: Target, options: argparse.Namespace) -> str:
+    if options.backend == "cuda":
+        return gpu_explanation.as_text(target.name, _costs(target, options.spec))
+    return explain(target.name, trace_target(target, options.spec), (), target.fast_math)
 
 
 def _costs(target: Target, spec_texts: list[str]) -> Costs:

@@ -1,16 +1,20 @@
-"""Makes real arguments for the commands that run their target."""
+"""The arguments of `profile` and `bench`, which run their target on real arrays."""
 
 from __future__ import annotations
 
 import argparse
 import zipfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tostatic.translator.driver import Call
 from tostatic.translator.input_spec import InputSpec
+from tostatic.translator.jit.inspection import require_bindable
 
-from .targets import CommandError, UsageError
+from .messages import CommandError, UsageError
+from .targets import parse_spec
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +31,22 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def make_arguments(specs: Any, options: argparse.Namespace) -> Any:
+def make_arguments(
+    function: Any, declared: Sequence[Any], options: argparse.Namespace
+) -> Sequence[Any]:
+    """Arguments for `function`, from the `--spec` options and then from the `declared` specs."""
+    arguments = _filled([*map(parse_spec, options.spec), *declared[len(options.spec) :]], options)
+    try:
+        require_bindable(Call(function, arguments, {}))
+    except TypeError as error:
+        raise UsageError(f"give one --spec for each argument: {error}") from None
+    return arguments
+
+
+def _filled(specs: list[Any], options: argparse.Namespace) -> list[Any]:
     """The specs, with an array that is drawn or read in place of each `InputSpec`."""
     if options.size < 0:
-        raise UsageError("--size is not negative")
+        raise UsageError("--size is a count, and not negative")
     generator = np.random.default_rng(0)
     stored = None if options.inputs is None else _arrays_in(options.inputs)
 
@@ -47,16 +63,23 @@ def make_arguments(specs: Any, options: argparse.Namespace) -> Any:
             return stored.pop(0)
         sizes = getattr(spec, "sizes", spec.shape)
         shape = [options.size if size is None else size for size in sizes]
-        is_whole = spec.dtype.kind in "biu"
-        drawn = generator.integers(0, 2, shape) if is_whole else generator.uniform(0.1, 1, shape)
-        return np.asarray(drawn).astype(spec.dtype)
+        return _drawn(shape, spec.dtype, generator)
 
     if stored is not None and not specs:
         return stored
-    arguments = make(specs)
+    arguments = [*map(make, specs)]
     if stored:
         raise UsageError(f"{options.inputs} has {len(stored)} more arrays than the arguments")
     return arguments
+
+
+def _drawn(shape: Sequence[int], dtype: np.dtype[Any], generator: np.random.Generator) -> Any:
+    try:
+        if dtype.kind in "biu":
+            return np.asarray(generator.integers(0, 2, shape), dtype)
+        return np.asarray(generator.uniform(0.1, 1, shape), dtype)
+    except (MemoryError, ValueError) as error:
+        raise CommandError(f"cannot make an array of {dtype}{shape}: {error}") from None
 
 
 def _arrays_in(path: str) -> list[Any]:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import inspect
+import copy
 import sys
 import traceback
+import warnings
 
+from tostatic.kernels.cuda import CudaUnavailableError
 from tostatic.runtime.backends.selection import BACKENDS
 from tostatic.runtime.base.errors import TranslationError
-from tostatic.translator.jit.bound_function import BoundStaticFunction
 from tostatic.translator.jit.static_function import StaticFunction
 
 from .inputs import add_input_arguments, make_arguments
-from .targets import CommandError, UsageError, find_targets, parse_spec
+from .messages import CommandError, UsageError, show_warning
+from .targets import find_target
 
 SUMMARY = "run one call, and show the time of each kernel, product, host op and Python statement"
 EXAMPLES = (
     "tostatic profile solver.py:solve --spec 'float64[200,200]' --spec 1e-8",
-    "tostatic profile model.py:model --inputs batch.npz --trace trace.json",
+    "tostatic profile model.py:model --inputs batch.npz --warmup 2 --trace trace.json",
 )
 
 
@@ -31,34 +33,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_input_arguments(parser)
     parser.add_argument("--backend", choices=BACKENDS, help="in place of the decorator's")
+    parser.add_argument(
+        "--warmup",
+        type=int,
+        default=0,
+        metavar="N",
+        help="calls to make first, on copies of the arguments (default: 0)",
+    )
     parser.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
 
 
 def run(options: argparse.Namespace) -> str:
-    target, *others = find_targets(options.target)
-    if others:
-        names = ", ".join(each.name for each in (target, *others))
-        raise UsageError(f"a profile is of one function: name one of {names} as TARGET:NAME")
-    function = target.bound()
-    declared = getattr(function, "_input_spec", ())
+    if options.warmup < 0:
+        raise UsageError("--warmup is a count, and not negative")
+    target = find_target(options.target)
+    function, backend = target.plain(), options.backend or target.backend
+    arguments = make_arguments(function, target.input_spec, options)
     compiled: StaticFunction[..., object] = StaticFunction(
-        function.__wrapped__ if isinstance(function, BoundStaticFunction) else function,
-        declared,
-        options.backend or getattr(function, "_backend", None),
-        getattr(function, "_full_graph", True),
-        target.fast_math,
+        function, target.input_spec, backend, target.full_graph, target.fast_math
     )
-    specs = [*map(parse_spec, options.spec), *declared[len(options.spec) :]]
-    arguments = make_arguments(specs, options)
     try:
-        inspect.signature(compiled.__wrapped__).bind(*arguments)
-    except TypeError as error:
-        raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            # Profiles run code of their own, which an ordinary call would leave cold.
+            for _ in range(options.warmup):
+                compiled._profile(*copy.deepcopy(arguments))
             profile = compiled._profile(*arguments)
     except TranslationError:
         raise
+    except CudaUnavailableError as error:
+        raise CommandError(str(error)) from None
     except Exception as error:
         place = "".join(traceback.format_tb(error.__traceback__)[1:][-1:])
         cause = f"with these arguments, {target.name} raises {type(error).__name__}: {error}"

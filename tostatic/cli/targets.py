@@ -12,20 +12,16 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from tostatic.translator.jit.inspection import SizedSpec
 from tostatic.translator.jit.static_function import StaticFunction
+from tostatic.translator.operators.calls import Transparent
 
-
-class CommandError(Exception):
-    """An error that the user can fix, reported without a traceback."""
-
-
-class UsageError(CommandError):
-    """An error in the command line itself."""
+from .messages import CommandError, UsageError
 
 
 class Target(NamedTuple):
@@ -37,11 +33,31 @@ class Target(NamedTuple):
     """The class, for a method that needs an instance."""
 
     @property
+    def input_spec(self) -> Sequence[Any]:
+        """The specs that the function's decorator declares."""
+        return getattr(self.function, "_input_spec", ())
+
+    @property
+    def backend(self) -> str | None:
+        """The back end that the function's decorator names."""
+        return getattr(self.function, "_backend", None)
+
+    @property
+    def full_graph(self) -> bool:
+        """Whether the function has to compile whole."""
+        return getattr(self.function, "_full_graph", True)
+
+    @property
     def fast_math(self) -> bool:
         """Whether the function's decorator asks for fast math."""
         return getattr(self.function, "_fast_math", False)
 
-    def bound(self) -> Any:
+    def plain(self) -> Any:
+        """The function without `to_static`, and bound to a new instance if it needs one."""
+        function = self._bound()
+        return function.__wrapped__ if isinstance(function, Transparent) else function
+
+    def _bound(self) -> Any:
         if self.owner is None:
             return self.function
         try:
@@ -70,7 +86,17 @@ def parse_spec(text: str) -> Any:
         ) from None
 
 
+def find_target(text: str) -> Target:
+    """The function that TARGET names, for a command that takes only one."""
+    targets = find_targets(text)
+    if len(targets) > 1:
+        names = ", ".join(target.name for target in targets)
+        raise UsageError(f"name one function, as in {text}:{targets[0].name}. There are {names}")
+    return targets[0]
+
+
 def find_targets(text: str) -> list[Target]:
+    """The function that TARGET names, or all the decorated ones of a bare file or module."""
     place, _, name = text.rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         place, name = text.removesuffix(":"), ""
@@ -91,7 +117,7 @@ def _load(place: str) -> ModuleType:
         raise CommandError(f"there is no file {place}")
     sys.path.insert(0, str(Path(place).resolve().parent) if is_file else os.getcwd())
     try:
-        # What the file prints as it loads is no part of the dump.
+        # What the file prints as it loads is no part of the command's output.
         with contextlib.redirect_stdout(sys.stderr):
             return (
                 _import_file(Path(place).resolve()) if is_file else importlib.import_module(place)
@@ -129,6 +155,7 @@ def _named(module: ModuleType, name: str, place: str) -> Target:
 
 
 def _decorated(module: ModuleType, holder: Any, prefix: str) -> list[Target]:
+    """The decorated functions that `module` defines in `holder`, which is itself or a class."""
     found = []
     for name, value in vars(holder).items():
         value = value.__func__ if isinstance(value, staticmethod | classmethod) else value

@@ -15,6 +15,7 @@ import re
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,15 +24,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tostatic
-from tostatic.kernels import cuda
-from tostatic.runtime.base import transfers
-from tostatic.translator.driver import Call
+from tostatic.kernels import cpu, cuda
+from tostatic.kernels.cpu.compiler import find_compiler
 from tostatic.translator.input_spec import InputSpec
-from tostatic.translator.jit.bound_function import BoundStaticFunction
-from tostatic.translator.jit.inspection import WrongArguments, require_bindable
-from tostatic.translator.jit.static_function import StaticFunction
 
-from .targets import CommandError, UsageError, find_targets
+from .agreement import largest_error, numbers_in
+from .messages import CommandError, show_warning
+from .targets import find_target
 
 CONTENDERS = ("eager", "reference", "cpu", "cuda", "onnxruntime", "tensorrt")
 _FEWEST_CALLS = 3
@@ -68,12 +67,12 @@ class Subject(NamedTuple):
     function: Any
     specs: Sequence[Any]
     """The input specs that the function or model declares."""
+    full_graph: bool = True
+    fast_math: bool = False
 
 
 class _Unavailable(Exception):
     """Raised when a contender cannot run this target, and is therefore skipped."""
-
-    pass
 
 
 def load_subject(target: str, is_saved: bool) -> Subject:
@@ -81,13 +80,8 @@ def load_subject(target: str, is_saved: bool) -> Subject:
     from tostatic.runtime.saving import portable
 
     if not is_saved:
-        found = find_targets(target)
-        if len(found) > 1:
-            raise UsageError(f"name one function, as in {target}:{found[0].name}")
-        function = found[0].bound()
-        is_compiled = isinstance(function, StaticFunction | BoundStaticFunction)
-        plain = function.__wrapped__ if is_compiled else function
-        return Subject(plain, getattr(function, "_input_spec", ()))
+        found = find_target(target)
+        return Subject(found.plain(), found.input_spec, found.full_graph, found.fast_math)
     try:
         loaded = tostatic.jit.load(target)
     except (OSError, ValueError) as error:
@@ -121,6 +115,12 @@ def in_own_process(
 
 
 def _missing(name: str) -> str | None:
+    """Why this machine cannot run a contender, or None if it can."""
+    if name == "cpu":
+        try:
+            find_compiler()
+        except cpu.NoCompilerError as error:
+            return str(error)
     if name in ("onnxruntime", "tensorrt"):
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             return "it needs pip install 'tostatic[onnx]'"
@@ -137,17 +137,21 @@ def _missing(name: str) -> str | None:
     return None
 
 
-def _contender(name: str, job: Job, function: Any) -> Any:
+def _contender(name: str, job: Job, subject: Subject) -> Any:
+    """The callable that runs the subject on the back end or engine of that name."""
     from tostatic.runtime.engines.predictor import EngineOptions, TensorRTOptions, prepare
     from tostatic.runtime.saving.loaded import LoadedFunction
     from tostatic.translator.jit.packaging import package
 
+    function = subject.function
     if name == "eager":
         return function
     if name not in ("onnxruntime", "tensorrt"):
         if job.is_saved:
             return LoadedFunction(function._model, name)
-        return tostatic.to_static(function, backend=name)
+        return tostatic.to_static(
+            function, backend=name, full_graph=subject.full_graph, fast_math=subject.fast_math
+        )
     try:
         model = package(function, None if job.is_saved else job.arguments)
     except tostatic.TranslationError as error:
@@ -162,19 +166,17 @@ def _contender(name: str, job: Job, function: Any) -> Any:
 def _measure(
     job: Job, name: str, expected: list[Any] | None, timed: bool, cache: str
 ) -> tuple[Measurement, list[Any]]:
+    """The whole work of a contender's process, whose disk cache is the empty folder `cache`."""
     os.environ["TOSTATIC_CACHE_DIR"] = cache
+    warnings.showwarning = show_warning
     # Compiled callees would otherwise make the plain function look faster than it is.
     tostatic.ProgramTranslator().enable(name != "eager")
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
         # Weights that are drawn as the target loads must be the same in every process.
         _seed()
-        function = load_subject(job.target, job.is_saved).function
+        subject = load_subject(job.target, job.is_saved)
         try:
-            require_bindable(Call(function, job.arguments, {}))
-        except TypeError as error:
-            raise WrongArguments(*error.args) from None
-        try:
-            return _first_call_and_more(job, name, function, expected, timed)
+            return _check_and_time(job, name, subject, expected, timed)
         except _Unavailable as reason:
             return Measurement(name, skipped=str(reason)), []
         except CommandError:
@@ -189,21 +191,21 @@ def _seed() -> None:
     tostatic.seed(0)
 
 
-def _first_call_and_more(
-    job: Job, name: str, function: Any, expected: list[Any] | None, timed: bool
+def _check_and_time(
+    job: Job, name: str, subject: Subject, expected: list[Any] | None, timed: bool
 ) -> tuple[Measurement, list[Any]]:
     arguments = copy.deepcopy(job.arguments)
     _seed()
     started = time.perf_counter()
-    contender = _contender(name, job, function)
+    contender = _contender(name, job, subject)
     result = contender(*arguments)
     measurement = Measurement(name, first_call_seconds=time.perf_counter() - started, error=0.0)
-    found = _numbers_in((result, arguments))
+    found = numbers_in((result, arguments))
     if expected is not None:
-        measurement.error = _largest_error(name, found, expected, job.tolerance)
+        measurement.error = largest_error(name, found, expected, job.tolerance)
     else:
         found = copy.deepcopy(found)
-    pairs = zip(_numbers_in(arguments), _numbers_in(job.arguments), strict=False)
+    pairs = zip(numbers_in(arguments), numbers_in(job.arguments), strict=False)
     writes = not all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
     times: list[float] = []
     end = time.perf_counter() + job.seconds
@@ -213,55 +215,11 @@ def _first_call_and_more(
         contender(*arguments)
         times.append(time.perf_counter() - started)
     if times:
-        measurement.median_seconds, measurement.p95_seconds = np.percentile(
-            times, [50, 95]
-        ).tolist()
+        median, p95 = np.percentile(times, [50, 95]).tolist()
+        measurement.median_seconds, measurement.p95_seconds = median, p95
         measurement.calls_per_second = len(times) / sum(times)
         measurement.peak_memory_bytes = _peak_memory()
     return measurement, found if expected is None else []
-
-
-def _numbers_in(value: Any) -> list[Any]:
-    if isinstance(value, tostatic.Tensor):
-        value = value.numpy()
-    if isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return [value]
-    if transfers.is_on_device(value):
-        return [value.get()]
-    items = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
-    items = items.values() if isinstance(items, dict) else items
-    return [array for item in items for array in _numbers_in(item)]
-
-
-def _largest_error(
-    name: str, found: Sequence[Any], expected: Sequence[Any], tolerance: float | None
-) -> float:
-    def disagree(how: str) -> CommandError:
-        return CommandError(f"{name} does not agree, so nothing is reported: {how}")
-
-    if len(found) != len(expected):
-        raise disagree(f"it gives {len(found)} arrays and numbers, not {len(expected)}")
-    largest = 0.0
-    for position, (got, wanted) in enumerate(zip(found, expected, strict=True)):
-        # A Python number that control flow merges with a NumPy scalar comes back as one.
-        is_untyped = not isinstance(wanted, np.ndarray | np.generic)
-        got, wanted = np.asarray(got), np.asarray(wanted)
-        if is_untyped and np.can_cast(wanted.dtype, got.dtype, "same_kind"):
-            wanted = wanted.astype(got.dtype)
-        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
-            types = [f"{x.dtype}{list(x.shape)}" for x in (got, wanted)]
-            raise disagree(f"value {position} is {types[0]}, not {types[1]}")
-        differs = (got != wanted) & ((got == got) | (wanted == wanted))
-        if not differs.any():
-            continue
-        is_inexact = wanted.dtype.kind in "fc"
-        scale = np.abs(wanted[np.isfinite(wanted)] * 1.0).max(initial=0) or 1.0
-        error = float(np.abs(got[differs] * 1.0 - wanted[differs]).max() / scale)
-        usual = float(np.finfo(wanted.dtype).eps) ** 0.5 if is_inexact else -1.0
-        if not error <= (usual if tolerance is None else tolerance):
-            raise disagree(f"value {position} is off by {error:.1e}; --tolerance sets the limit")
-        largest = max(largest, error)
-    return largest
 
 
 def _peak_memory() -> int:

@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.ops import structure
 from tostatic.translator.jit.compiled_call import CompiledCall
 from tostatic.translator.jit.inspection import (
@@ -15,9 +16,13 @@ from tostatic.translator.jit.inspection import (
     trace_described,
     trace_for_gpu,
 )
-from tostatic.translator.operators.calls import Transparent
 
-from .targets import CommandError, Target, UsageError, parse_spec
+from .messages import CommandError, UsageError
+from .targets import Target, parse_spec
+
+_PARTS_ARE_FOUND_BY_RUNNING = (
+    "run `tostatic profile`. With `full_graph=False`, only a run shows which parts are compiled"
+)
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +41,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def trace_target(target: Target, spec_texts: Sequence[str]) -> CompiledCall:
+    """Trace a call on NumPy arrays, without running it."""
     with _described(target, spec_texts) as (function, specs, input_spec):
         call = trace_described(function, specs, {}, input_spec)
     _require_no_certain_failure(call, target)
@@ -43,6 +49,7 @@ def trace_target(target: Target, spec_texts: Sequence[str]) -> CompiledCall:
 
 
 def trace_target_for_gpu(target: Target, spec_texts: Sequence[str]) -> GpuTrace:
+    """Trace a call as if on CuPy arrays, which needs no GPU."""
     with _described(target, spec_texts) as described:
         traced = trace_for_gpu(*described)
     _require_no_certain_failure(traced.call, target)
@@ -52,13 +59,13 @@ def trace_target_for_gpu(target: Target, spec_texts: Sequence[str]) -> GpuTrace:
 @contextlib.contextmanager
 def _described(target: Target, spec_texts: Sequence[str]) -> Iterator[tuple[Any, Any, Any]]:
     """Yield the function, its specs and its decorator's, and reword errors from tracing it."""
-    function = target.bound()
-    specs = [parse_spec(text) for text in spec_texts]
-    input_spec = getattr(function, "_input_spec", ())
-    if isinstance(function, Transparent):
-        function = function.__wrapped__
+    function, specs = target.plain(), [parse_spec(text) for text in spec_texts]
     try:
-        yield function, specs, input_spec
+        yield function, specs, target.input_spec
+    except TranslationError as error:
+        if not target.full_graph:
+            error.way_out = _PARTS_ARE_FOUND_BY_RUNNING
+        raise
     except WrongArguments as error:
         raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None
     except (OSError, OverflowError, TypeError, ValueError) as error:

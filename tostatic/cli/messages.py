@@ -1,0 +1,18 @@
+"""The command's errors and warnings, which are shown without a traceback."""
+
+from __future__ import annotations
+
+import sys
+
+
+class CommandError(Exception):
+    """An error that the user can fix, reported without a traceback."""
+
+
+class UsageError(CommandError):
+    """An error in the command line itself."""
+
+
+def show_warning(message: Warning | str, category: type[Warning], *place: object) -> None:
+    """A `warnings.showwarning` that leaves out the calling line, which is the command's own."""
+    print(f"tostatic: {category.__name__}: {message}", file=sys.stderr)
