@@ -15,6 +15,7 @@ from .index import Index, Symbol, maximum, product
 _APART = "not fused with"
 _KERNEL_NUMBER = re.compile(r"(?<=kernel )\d+")
 _LONGEST_PERIOD, _FEWEST_FOLDED = 100, 3
+_LONGEST_FORMULA = 60
 _BARRIERS: dict[type, str] = {
     ir.MatrixProduct: "a matrix product",
     ir.Sort: "a sort",
@@ -23,6 +24,7 @@ _BARRIERS: dict[type, str] = {
     ir.LibraryCall: "a library call",
     ir.FunctionCall: "a call",
     ir.While: "a loop",
+    ir.ParallelWhile: "a loop",
     ir.If: "a branch",
 }
 
@@ -61,8 +63,8 @@ def planned_memory(schedule: ir.Schedule) -> list[str]:
         if isinstance(output, ir.Region)
     ]
     return [
-        f"temporaries: {_total(arena)} in {counted(len(slots), 'reused buffer')}",
-        f"results: {_total(results)} in {counted(len(results), 'array')}",
+        f"temporaries: {_total(arena, 'reused buffer')}",
+        f"results: {_total(results, 'array')}",
     ]
 
 
@@ -90,13 +92,14 @@ def byte_size(size: int) -> str:
     return f"{size / 1024**scale:.1f} {'KMG'[scale - 1]}iB" if scale else f"{size} bytes"
 
 
-def _total(sizes: Sequence[Index]) -> str:
+def _total(sizes: Sequence[Index], noun: str) -> str:
     fixed = sum(size for size in sizes if isinstance(size, int))
     varying = sum(size for size in sizes if not isinstance(size, int))
-    text = byte_size(fixed)
-    if isinstance(varying, int):
-        return text
-    return f"{text} and {varying} bytes" if fixed else f"{varying} bytes"
+    things = counted(len(sizes), noun)
+    if len(str(varying)) > _LONGEST_FORMULA:
+        return f"{things}, of sizes that are known only at run time"
+    parts = [byte_size(fixed)] * (fixed > 0 or varying == 0) + [f"{varying} bytes"] * (varying != 0)
+    return f"{' and '.join(parts)} in {things}" if sizes else "none"
 
 
 def host_calls_in_loops(
@@ -185,6 +188,7 @@ def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str
     match statement:
         case ir.While(_, count, proceed, body):
             turns = "until the data ends it" if count is None else f"of {count} turns"
+            turns = f"of `{count}` turns" if isinstance(count, Symbol) else turns
             early = " at most" if count is not None and proceed is not None else ""
             manner = ", shared among threads" * isinstance(statement, ir.ParallelWhile)
             yield f"loop {turns}{early}{manner}:"

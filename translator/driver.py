@@ -9,7 +9,7 @@ import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from tostatic.kernels import cpu, progress
@@ -32,9 +32,10 @@ from .operators.calls import Transparent
 from .operators.members import load_attribute
 from .operators.namespaces import Environment
 from .syntax import NoSource, convert
+from .tracing.aspects import Aspect
 from .tracing.budget import Budget, OverBudget
 from .tracing.call_frames import Recursion, find_recursion
-from .tracing.guards import ARGUMENTS, KEYWORDS
+from .tracing.guards import ARGUMENTS, KEYWORDS, Source
 from .tracing.inputs import History
 from .tracing.regions import run_to_the_end
 from .tracing.trace import LimitError, Operators, Retry, Strategy, Trace
@@ -46,8 +47,8 @@ MOST_ATTEMPTS = 500
 """Traces of one call. Most fallbacks are taken at most three times; the two that name a line of
 the user's code may be taken that often for each such line."""
 OPERATORS = Operators(operators, plain, load_attribute, Environment)
+_ARGUMENT_LIST = Source(f"({ARGUMENTS}, {KEYWORDS})", "the argument list")
 _log = logging.getLogger("tostatic")
-
 
 FUNCTION = "<function>"
 """A keyword under which a call may give the function itself, if its closure differs each time."""
@@ -86,6 +87,7 @@ def python_function(callee: Any) -> FunctionType | None:
 
 
 def positional_names(callee: Any) -> list[str]:
+    """The names of the parameters that take positional arguments, if `callee` has a signature."""
     try:
         parameters = inspect.signature(
             callee, follow_wrapped=isinstance(callee, Transparent)
@@ -99,9 +101,18 @@ def positional_names(callee: Any) -> list[str]:
     ]
 
 
-def definition_of(callee: Any) -> Location | None:
+def shown_function(callee: Any) -> FunctionType | None:
+    """The function that a user would take `callee` to run: for a Layer, its `forward`."""
     function = python_function(callee)
-    if function is None:
+    if function is not None and function.__globals__.get("__name__") == "tostatic.nn.layer":
+        return python_function(getattr(getattr(callee, "__self__", callee), "forward", callee))
+    return function
+
+
+def definition_of(callee: Any) -> Location | None:
+    """The line that defines `callee`, or None unless that is in the user's code."""
+    function = shown_function(callee)
+    if function is None or str(function.__globals__.get("__name__")).startswith("tostatic."):
         return None
     code = function.__code__
     return Location(code.co_filename, code.co_firstlineno, code.co_name)
@@ -178,7 +189,7 @@ def _activity(name: str, trace: Trace) -> str:
 def _over_budget(trace: Trace, signal: OverBudget) -> TranslationError:
     error = trace.watchdog.refusal().with_traceback(signal.__traceback__)
     if error.location == trace.caller:
-        error.location = trace.definition
+        error.location = trace.definition or error.location
     return error
 
 
@@ -213,12 +224,10 @@ def _naming_foreign_arrays(error: TranslationError, trace: Trace) -> Translation
 
 def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:
     args, kwargs = _take_arguments(trace, call)
-    trace.started = True
+    trace.started, trace.inputs.array_arguments = True, len(trace.inputs.arrays)
 
     def run() -> Any:
-        function = kwargs.pop(FUNCTION, None) or trace.captures.fixed(
-            call.function, getattr(call.function, "__name__", "function")
-        )
+        function = kwargs.pop(FUNCTION, None) or _take_function(trace, call.function)
         with _blaming_definition(trace):
             return operators.convert_call(function)(*args, **kwargs)
 
@@ -257,16 +266,18 @@ def _blaming_definition(trace: Trace) -> Iterator[None]:
 def _take_arguments(trace: Trace, call: Call) -> tuple[list[Any], dict[str, Any]]:
     guards, captures = trace.guards, trace.captures
     names = positional_names(call.function)
-    paths = [names[k] if k < len(names) else f"args[{k}]" for k in range(len(call.args))]
+    paths = _argument_paths(names, len(call.args))
     skipped = names[:1] in (["self"], ["cls"])
     for path, spec in zip([*names, *paths[len(names) :]][skipped:], call.input_spec, strict=False):
         captures.specs.update(_specs_by_path(path, spec))
     trace.inputs.history.note_arguments({**dict(zip(paths, call.args, strict=True)), **call.kwargs})
     keys = guards.constant([*call.kwargs])
-    guards.require(
-        f"len({ARGUMENTS}) == {len(paths)} and "
-        + (f"[*{KEYWORDS}] == {keys}" if call.kwargs else f"not {KEYWORDS}"),
-        "the same arguments are given",
+    same_keywords = f"[*{KEYWORDS}] == {keys}" if call.kwargs else f"not {KEYWORDS}"
+    guards.require_same(
+        f"len({ARGUMENTS}) == {len(paths)} and {same_keywords}",
+        _ARGUMENT_LIST,
+        Aspect("is", functools.partial(_describe_arguments, names)),
+        (call.args, call.kwargs),
     )
     with _blaming_definition(trace):
         append_only = _append_only(call.function)
@@ -281,6 +292,24 @@ def _take_arguments(trace: Trace, call: Call) -> tuple[list[Any], dict[str, Any]
             for name, value in call.kwargs.items()
         }
     return args, kwargs
+
+
+def _argument_paths(names: Sequence[str], count: int) -> list[str]:
+    return [names[k] if k < len(names) else f"args[{k}]" for k in range(count)]
+
+
+def _describe_arguments(names: Sequence[str], given: tuple[Any, Any]) -> str:
+    keywords = [f"{name}=..." for name in given[1] if name != FUNCTION]
+    return f"({', '.join([*_argument_paths(names, len(given[0])), *keywords])})"
+
+
+def _take_function(trace: Trace, callee: Any) -> Any:
+    """Capture the compiled callable. The paths from an object start at `self`, as in its code."""
+    fixed = trace.captures.fixed
+    if type(callee) is MethodType and type(callee.__func__) is FunctionType:
+        return MethodType(fixed(callee.__func__, callee.__name__), fixed(callee.__self__, "self"))
+    is_partial = type(callee) is functools.partial
+    return fixed(callee, getattr(callee, "__name__", "function" if is_partial else "self"))
 
 
 def _append_only(callee: Any) -> frozenset[str]:

@@ -110,9 +110,13 @@ class Builder:
         top, suggested = self.program.global_block(), self.suggested
         for op in top.walk():
             for block in op.blocks:
-                for output, result in zip(op.outputs[::-1], block.results[::-1], strict=False):
-                    if output in suggested:
-                        suggested.setdefault(result, suggested[output])
+                # To the user, an output, its result and its loop parameter are one variable.
+                carried = itertools.chain(block.parameters[:0:-1], itertools.repeat(None))
+                for group in zip(op.outputs[::-1], block.results[::-1], carried, strict=False):
+                    if name := next((suggested[x] for x in group if x in suggested), None):
+                        suggested |= {
+                            x: name for x in group if x is not None and x not in suggested
+                        }
         defined = [x for block in self.program.blocks for x in block.defined.values()]
         counters = {x for block in self.program.blocks[1:] for x in block.parameters[:1]}
         renamed = {

@@ -63,16 +63,45 @@ def test_each_recompile_has_its_cause():
         (3, 4, "`value` changed from 3 to 4"),
         (3, 4.0, "`value` changed from type int to type float"),
         (X, X[:7], "`value` changed from float64[40, 300] to float64[7, 300]"),
-        (["a"], ["a", "b"], "`value` changed from 1 items to 2 items"),
+        (["a"], ["a", "b"], "`value` changed from 1 item to 2 items"),
         ({"rate": None}, {"rate": "high"}, "`value['rate']` changed from None to 'high'"),
-        ({"a": 1}, {"b": 1}, "`value` changed to a dict with the keys ['b'], and no longer"),
-        (X, np.asfortranarray(X), "`value` changed to float64[40, 300] with strides (8, 320)"),
+        ({"a": 1}, {"b": 1}, "`value` changed from the keys ['a'] to the keys ['b']"),
+        (X, np.asfortranarray(X), "`value` changed from C-contiguous to Fortran-contiguous"),
+        (X, X[0], "`value` changed from float64[40, 300] to float64[300]"),
+        (np.sin, np.cos, "`value` changed from numpy.sin to numpy.cos"),
+        (None, 10**5000, "`value` changed from None to an int of 16610 bits"),
     ],
+    ids=lambda value: type(value).__name__,
 )
 def test_a_recompile_says_what_changed(first, second, change):
     compiled = to_static(lambda value: value, backend="reference")
     compiled(first), compiled(second)
     assert change in compiled.explain()
+
+
+def test_a_recompile_is_compared_with_the_closest_program():
+    compiled = to_static(lambda x, mode, *, axis=0: x, backend="reference")
+    compiled(X, "a"), compiled(X.astype("float32"), "b"), compiled(X, "c")
+    compiled(X[:3], "c"), compiled(X[:4, :2], "c"), compiled(X, "c", axis=1)
+    text = compiled.explain()
+    assert "Program 3: `mode` changed from 'a' to 'c'" in text
+    assert "Program 5: `x` changed from float64[?, 300] to float64[4, 2]" in text
+    assert "the argument list changed from (x, mode) to (x, mode, axis=...)" in text
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_the_attributes_of_a_compiled_object_go_by_self(is_bound):
+    class Signed:
+        def __call__(self, x):
+            return -x if getattr(self, "sign", None) == "minus" else x
+
+    signed = Signed()
+    compiled = to_static(signed.__call__ if is_bound else signed, backend="reference")
+    compiled(X)
+    for signed.sign in ("minus", "plus"):
+        compiled(X)
+    assert "`self.sign` was set to 'minus'" in compiled.explain()
+    assert "`self.sign` changed from 'minus' to 'plus'" in compiled.explain()
 
 
 def test_the_summary_says_what_to_change():
@@ -86,7 +115,7 @@ def test_the_summary_says_what_to_change():
     assert explain(softmax, X).split("\n\n")[1].splitlines() == [
         "Summary:",
         "  Compiled whole, to 1 kernel, 0 matrix products and 0 host ops.",
-        "  Memory for temporaries is 0 bytes in 0 reused buffers.",
+        "  Memory for temporaries: none.",
         "  Nothing here needs changing.",
     ]
 
@@ -95,8 +124,25 @@ def test_layers_and_their_guards_are_folded():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0), 2)
     text = explain(model, np.ones((2, 10, 32), np.float32))
     assert "steps above run 1 more time" in text
-    assert "[*].linear1.weight is float32[32, 64] (2 times)" in text
-    assert len(text.splitlines()) < 100 and len(text.splitlines()[0]) < 150
+    assert "  self.layers[*].linear1.weight is float32[32, 64] (2 times)" in text
+    assert "is missing" not in text and "call it under `no_grad`" in text
+    assert len(text.splitlines()) < 100
+    assert text.startswith("TransformerEncoder(src: float32[2, 10, 32]), which also reads 32 ")
+
+
+def test_a_layer_that_always_raises_is_located_at_the_users_line():
+    text = explain(nn.Sequential(nn.Linear(4, 2)), np.ones((2, 10), np.float32))
+    assert "Every such call raises" in text and "ValueError at test_explain.py" in text
+
+
+def test_a_refusal_of_a_layers_result_names_its_forward():
+    class Lazy(nn.Layer):
+        def forward(self, x):
+            return iter([x])
+
+    with pytest.raises(TranslationError) as caught:
+        explain(Lazy(), X)
+    assert caught.value.location[::2] == (__file__, "forward")
 
 
 def test_a_matrix_product_has_its_line():

@@ -79,7 +79,7 @@ class CompiledCall:
         trace.captures.finish()
         inputs = [trace.inputs.expressions[variable] for variable in block.parameters]
         self.check = trace.guards.compile(inputs, [*trace.captures.objects])
-        self.guards = trace.guards.descriptions
+        self.guards = trace.guards.all
         self.fallbacks = trace.fallbacks
         self.input_specs = tuple(
             InputSpec(
@@ -89,6 +89,10 @@ class CompiledCall:
             )
             for entry in trace.inputs.arrays
         )
+        self.array_arguments = trace.inputs.array_arguments
+        """How many of `input_specs` are of arguments."""
+        self.always_raises = trace.always_raises
+        self.has_backward = boundary.has_backward
         self.results_on_device = trace.inputs.devices.finish()
         """Whether each result stays on the GPU; None for a call on the host."""
         self._is_simple = not (
@@ -210,4 +214,4 @@ class RefusedCall:
         guards = Guards() if trace is None else trace.guards.first(_MOST_GUARDS_OF_A_REFUSAL)
         self.refusal = refusal
         self.check = guards.compile((), ())
-        self.guards = guards.descriptions
+        self.guards = guards.all

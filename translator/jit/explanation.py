@@ -18,10 +18,9 @@ from tostatic.runtime.base import display
 from tostatic.runtime.ir.program import Operation, functions_of
 from tostatic.runtime.lowering import lower, prepare
 from tostatic.runtime.ops import structure
-from tostatic.translator.input_spec import InputSpec
 
-from . import folding
 from .compiled_call import CompiledCall
+from .folding import folded_guards, without_repeats
 
 _MOST_NAMED_ARRAYS = 6
 _MOST_NAMED_HOST_OPS = 2
@@ -52,6 +51,7 @@ class Explanation(str):
 def explain(
     name: str, call: CompiledCall, recompiles: Sequence[str] = (), fast_math: bool = False
 ) -> str:
+    """The report on one compiled call of the function `name`."""
     target = target_for("cpu", fast_math)
     program = prepare(call.program, target)
     schedule, _ = lower(program, target)
@@ -69,16 +69,16 @@ def explain(
     counts = f"{counted(kernels, 'kernel')}, {counted(products, 'matrix product')}"
     summary = [
         f"Compiled whole, to {counts} and {counted(len(host_ops), 'host op')}.",
-        f"Memory for {memory[0].replace(':', ' is', 1)}.",
+        f"Memory for {memory[0]}.",
         *([*_advice(call, in_loops, kernels, recompiles)] or ["Nothing here needs changing."]),
     ]
     sections = [
-        f"{name}({_arrays(call.input_specs)})",
+        _heading(name, call),
         _section("Summary", summary),
         _section(f"Kernels ({kernels})", outline(schedule)),
-        _section("Host ops", folding.counted(_at_line(op, "function") for op in host_ops)),
-        _section("Checks at run time", folding.counted(_at_line(op, "error") for op in checks)),
-        _section("Guards", folding.folded_guards(call.guards)),
+        _section("Host ops", without_repeats(_at_line(op, "function") for op in host_ops)),
+        _section("Checks at run time", without_repeats(_at_line(op, "error") for op in checks)),
+        _section("Guards", folded_guards(call.guards)),
         _section("Planned memory", memory),
         _section("Fallbacks", [*dict.fromkeys(call.fallbacks)]),
         _section("Recompiles", [*recompiles]),
@@ -90,28 +90,35 @@ def _advice(
     call: CompiledCall, in_loops: Sequence[ir.HostCall], kernels: int, recompiles: Sequence[str]
 ) -> Iterator[str]:
     """What the user could change, with the most likely gain first."""
+    if call.always_raises:
+        yield "Every such call raises an exception. Checks at run time, below, gives the line."
     for lines in [*dict.fromkeys(x.lines for x in in_loops)][:_MOST_NAMED_HOST_OPS]:
         place = "".join(f" at {source_line(*line)}" for line in lines)
         yield f"A loop returns to Python{place}"
         yield "  If its turns are short, move that call out of the loop."
     if len(recompiles) >= _MANY_RECOMPILES:
-        yield f"It has been compiled again {len(recompiles)} times. The last was {recompiles[-1]}"
+        yield f"It has been compiled again {len(recompiles)} times, last for {recompiles[-1]}"
         yield "  Pass what changes as an array, or declare sizes with `input_spec`."
     for start, cost in _FALLBACK_ADVICE.items():
         if any(fallback.startswith(start) for fallback in call.fallbacks):
             yield f"{cost}. Fallbacks, below, gives the cause."
+    if call.has_backward:
+        yield "It keeps intermediate arrays for `backward`, which count among its results."
+        yield "  If you need no gradients, call it under `no_grad`."
     if kernels > _MANY_KERNELS:
         yield "So many kernels are slow to compile. Look for a loop that was unrolled."
 
 
-def _arrays(specs: Sequence[InputSpec]) -> str:
+def _heading(name: str, call: CompiledCall) -> str:
+    specs = call.input_specs[: call.array_arguments]
     texts = [
         f"{spec.name}: {spec.dtype}[{', '.join('?' if x is None else str(x) for x in spec.shape)}]"
         for spec in specs
     ]
     if len(texts) > _MOST_NAMED_ARRAYS:
         texts[2:] = [f"and {len(texts) - 2} more arrays"]
-    return ", ".join(texts)
+    heading, captured = f"{name}({', '.join(texts)})", len(call.input_specs) - len(specs)
+    return f"{heading}, which also reads {counted(captured, 'array')}" if captured else heading
 
 
 def _at_line(op: Operation, attribute: str) -> str:

@@ -6,44 +6,44 @@ import collections
 import re
 from collections.abc import Iterable, Sequence
 
-_FEW_GUARDS = 25
+from tostatic.translator.tracing.guards import Guard
+
 _MOST_LINES = 40
-_SUBSCRIPT = re.compile(r"\[\d+\](?=[.\[ ])|(?<=\.)\d+(?=\.)")
-_STRUCTURAL = re.compile(
-    r" is missing$| is not patched$| has type \w+$| is the function |\.__(kw)?defaults__"
-    r"| has the same (bases|layout)| has stop_gradient=|^tostatic\."
-)
-"""Guards that hold for as long as the code and the classes stay the same."""
+_POSITION = re.compile(r"(?<=\[)\d+(?=\])|(?<=\.)\d+(?=\.)")
+"""A position in a path, as in `layers[0].weight` or `blocks.0.weight`."""
 
 
-def folded_guards(guards: Iterable[str]) -> list[str]:
-    """The guards on values, one line for those that differ only in a position in a list."""
-    distinct = [*dict.fromkeys(guards)]
-    if len(distinct) <= _FEW_GUARDS:
-        return distinct
-    on_values = [guard for guard in distinct if not _STRUCTURAL.search(guard)]
+def folded_guards(guards: Iterable[Guard]) -> list[str]:
+    """The guards on values, with one line for those that differ only in a position in a list."""
     groups = collections.defaultdict(list)
-    for guard in on_values:
-        subject, _, rest = guard.partition(" ")
-        groups[_SUBSCRIPT.sub(_starred, subject + " ") + rest].append(guard)
+    others = 0
+    for guard in dict.fromkeys(guards):
+        if _is_about_code(guard):
+            others += 1
+        elif guard.subject is None:
+            groups[str(guard)].append(guard)
+        else:
+            pattern = guard.subject._replace(path=_POSITION.sub("*", guard.subject.path))
+            groups[str(guard._replace(subject=pattern))].append(guard)
     lines = [
-        f"{pattern} ({len(alike)} times)" if len(alike) > 1 else alike[0]
+        f"{pattern} ({len(alike)} times)" if len(alike) > 1 else str(alike[0])
         for pattern, alike in groups.items()
     ]
-    others = len(distinct) - len(on_values)
-    return shortened(lines) + [f"{others} more, on types, layouts and functions"] * bool(others)
+    return _shortened(lines) + [f"{others} more, on types, layouts and functions"] * bool(others)
 
 
-def _starred(match: re.Match[str]) -> str:
-    return "[*]" if match[0].startswith("[") else "*"
+def _is_about_code(guard: Guard) -> bool:
+    """Whether a guard is structural, or on a function's defaults or on tostatic's own globals."""
+    path = guard.subject.path if guard.subject else ""
+    return guard.is_structural or path.startswith("tostatic.") or "defaults__" in path
 
 
-def counted(lines: Iterable[str]) -> list[str]:
+def without_repeats(lines: Iterable[str]) -> list[str]:
     """Each distinct line once, with the number of times that it occurs."""
     counts = collections.Counter(lines)
-    return shortened([f"{x} ({count} times)" if count > 1 else x for x, count in counts.items()])
+    return _shortened([f"{x} ({count} times)" if count > 1 else x for x, count in counts.items()])
 
 
-def shortened(lines: Sequence[str]) -> list[str]:
+def _shortened(lines: Sequence[str]) -> list[str]:
     left = len(lines) - _MOST_LINES
     return [*lines[:_MOST_LINES], f"and {left} more like these"] if left > 1 else [*lines]

@@ -17,7 +17,7 @@ from tostatic.translator.driver import (
     Refused,
     definition_of,
     positional_names,
-    python_function,
+    shown_function,
     trace_call,
 )
 from tostatic.translator.input_spec import InputSpec
@@ -125,9 +125,8 @@ def require_bindable(call: Call) -> None:
 
 
 def code_of(callee: Any) -> str:
-    function = python_function(callee)
-    if function is not None and function.__globals__.get("__name__") == "tostatic.nn.layer":
-        function = python_function(callee.forward)
+    """The converted source of a function, or of a Layer's `forward`."""
+    function = shown_function(callee)
     if function is None:
         raise TypeError(f"{callee!r} is not a Python function, so it has no source to convert")
     try:

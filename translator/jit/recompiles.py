@@ -2,51 +2,36 @@
 
 from __future__ import annotations
 
-import reprlib
-from types import FunctionType
+from collections.abc import Sequence
 from typing import Any
 
-from tostatic.runtime.ir.program import Type
-from tostatic.runtime.tensor.tensor import Tensor
-from tostatic.translator.tracing.guards import Check, subject_of
+from tostatic.translator.tracing.guards import value_at
 from tostatic.translator.tracing.markers import UNBOUND
 
+from .compiled_call import CompiledCall, RefusedCall
 
-def describe_change(check: Check, guard: str, args: Any, kwargs: Any) -> str:
-    """Describe how a call differs from the one that `check` was built for, where `guard` fails."""
-    found = subject_of(check, guard, args, kwargs)
-    if found is None:
+
+def describe_change(
+    entries: Sequence[CompiledCall | RefusedCall], args: Any, kwargs: Any
+) -> str | None:
+    """How a call differs from the closest of these entries, or None if it fails no guard.
+
+    The closest is the one whose guards hold longest. The latest call may differ in other ways, for
+    which there was a Program already.
+    """
+    failures = [(entry.check(args, kwargs), entry) for entry in entries]
+    failures = [each for each in failures if type(each[0]) is int]
+    if not failures:
+        return None
+    position, entry = max(failures, key=lambda each: each[0])
+    guard = entry.guards[position]
+    if guard.subject is None or guard.aspect is None:
         return f"it is no longer true that {guard}"
-    path, value = found
-    verb, _, old = guard.removeprefix(path + " ").partition(" ")
-    if verb == "is":
-        return f"`{path}` changed from {old} to {_described(value)}"
-    if old.startswith("type "):
-        return f"`{path}` changed from {old} to type {type(value).__name__}"
-    if old.endswith(" items"):
-        return f"`{path}` changed from {old} to {len(value)} items"
-    now = _described(value)
-    if hasattr(type(value), "flags") and ("layout" in old or "strides" in old):
-        is_read_only = not getattr(value.flags, "writeable", True)
-        now = f"{'a read-only ' * is_read_only}{now} with strides {value.strides}"
-    return f"`{path}` changed to {now}, and no longer {verb} {old}"
-
-
-def _described(value: Any) -> str:
-    """A short description that runs none of the user's code."""
+    path, value = guard.subject.path, value_at(guard.subject, entry.check, args, kwargs)
+    name = path if path.startswith(("the ", "a ")) else f"`{path}`"
     if value is UNBOUND:
-        return "missing"
-    if type(value) is FunctionType:
-        return f"the function {value.__qualname__} of line {value.__code__.co_firstlineno}"
-    if type(value) is dict:
-        return f"a dict with the keys {_described([*value])}"
-    if type(value) in (list, tuple, set) and all(map(_is_plain, value)) or _is_plain(value):
-        return reprlib.repr(value)
-    is_array = type(value).__module__.partition(".")[0] in ("numpy", "cupy")
-    if isinstance(value, Tensor) or (is_array and hasattr(value, "shape")):
-        return str(Type(value.dtype, value.shape)) if value.shape else repr(value)
-    return value.__qualname__ if isinstance(value, type) else f"another {type(value).__name__}"
-
-
-def _is_plain(value: Any) -> bool:
-    return value is None or type(value) in (bool, int, float, complex, str, bytes, slice, range)
+        return f"{name} was deleted"
+    old, new = guard.expected, guard.aspect.describe(value)
+    if old == "missing":
+        return f"{name} was set to {new}"
+    return f"{name} changed" if old == new else f"{name} changed from {old} to {new}"

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from tostatic.runtime.base.errors import TranslationError, hide_own_frames, user_location
-from tostatic.translator.driver import definition_of
+from tostatic.runtime.base.errors import hide_own_frames
 
 from .bound_function import BoundStaticFunction
 from .static_function import StaticFunction
@@ -37,8 +36,6 @@ class Standalone:
         try:
             return self._compiled._call_slowly(args, kwargs, compiles=True)
         except BaseException as error:
-            if isinstance(error, TranslationError) and error.location == definition_of(function):
-                error.location = user_location()  # the function is ours
             hide_own_frames(error)
             raise
 

@@ -24,6 +24,7 @@ from tostatic.translator.driver import (
     definition_of,
     positional_names,
     python_function,
+    shown_function,
     trace_call,
 )
 from tostatic.translator.export import Exported, call_inline, export
@@ -144,7 +145,7 @@ class StaticFunction(Transparent, Generic[P, R]):
     def _partial_compiler(self) -> PartialCompiler:
         with self._cache.lock:
             if self._cache.partial is None:
-                home = getattr(python_function(self.__wrapped__), "__module__", "")
+                home = getattr(shown_function(self.__wrapped__), "__module__", "")
                 self._cache.partial = PartialCompiler(home, self._backends)
         compiler: PartialCompiler = self._cache.partial
         return compiler
@@ -236,10 +237,7 @@ class StaticFunction(Transparent, Generic[P, R]):
 
     def _report_recompile(self, args: Any, kwargs: Any) -> None:
         cache = self._cache
-        failed = cache.entries[0].check(args, kwargs) if cache.entries else None
-        if isinstance(failed, int):
-            last = cache.entries[0]
-            reason = describe_change(last.check, last.guards[failed], args, kwargs)
+        if reason := describe_change(cache.entries, args, kwargs):
             cache.recompiles.append(f"Program {cache.misses}: {reason}")
             _log.info("compiled %r again: %s", self, reason)
             if cache.misses > _PROGRAMS_BEFORE_WARNING:

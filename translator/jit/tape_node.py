@@ -115,7 +115,7 @@ class Boundary:
         if tape.is_live:
             guards.require(
                 f"{guards.constant(mode)}.recording is {tape.recording}",
-                f"the call is {'not ' * tape.recording}under `no_grad`",
+                f"the call is {'outside' if tape.recording else 'under'} `no_grad`",
             )
         self._flags = [(self._fetcher(trace, x), stops) for x, stops in tape.flags.items()]
         self._outputs = [*packer.outputs] if tape.recording else []
@@ -194,7 +194,13 @@ class Boundary:
         ]
 
     @property
+    def has_backward(self) -> bool:
+        """Whether each run keeps residuals for a backward Program."""
+        return self._backward is not None
+
+    @property
     def is_needed(self) -> bool:
+        """Whether a run has anything to tell the tape."""
         return any((self._flags, self._written, self._outputs, self._failing, self._computed))
 
     def compile(self, backend: str, fast_math: bool) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+from tostatic.runtime.base.errors import is_user_frame
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
@@ -42,7 +43,7 @@ def bound(value: Any, kind: type[Exception], message: str) -> Any:
 
 def read(value: Any, name: str, is_free: bool = False) -> Any:
     if type(value) is not Variant:
-        if type(value) in _NAMED:
+        if type(value) in _NAMED and is_user_frame(sys._getframe(1)):
             _suggest_name(value, name)
         return value
     if is_free:
@@ -53,7 +54,7 @@ def read(value: Any, name: str, is_free: bool = False) -> Any:
 
 
 def _suggest_name(value: Any, name: str) -> None:
-    """Let printed Programs call a value by the first name under which it is read."""
+    """Let printed Programs call a value by the first name under which the user's code reads it."""
     staged = value._data if type(value) is Tensor else value
     if type(staged) is Scalar:
         variable = staged.expression

@@ -33,7 +33,7 @@ from tostatic.runtime.tensor.lod_tensor import LoDTensor
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.input_spec import InputSpec, check_against, is_supported
 
-from . import calls_in_progress, facades, memory, places
+from . import aspects, calls_in_progress, facades, memory, places
 from .attribute_columns import AttributeColumns
 from .deferred_writes import Write
 from .function_guards import FunctionGuards
@@ -155,18 +155,16 @@ class Captures:
             if isinstance(found.traced, AppendOnlyList) and not appends:
                 raise AliasingError(f"`{source.path}` is both appended to and read")
             if found.source != source:
-                self.guards.require(
-                    f"{source} is {found.source}", f"{source.path} is {found.source.path}"
-                )
+                condition = f"{source} is {found.source}"
+                expected = f"the same object as {found.source.path}"
+                self.guards.require_same(condition, source, aspects.VALUE, value, expected)
             return found.traced
         if is_fixed_by_identity(value):
             self.require_identity(source, value)
             return value
         kind = type(value)
-        self.guards.require(
-            f"type({source}) is {self.guards.constant(kind)}",
-            f"{source.path} has type {kind.__name__}",
-        )
+        condition = f"type({source}) is {self.guards.constant(kind)}"
+        self.guards.require_same(condition, source, aspects.TYPE, value)
         if (taken := facades.capture(self.trace, value, source, constant)) is not NotImplemented:
             is_mutable = isinstance(taken, facades.Facade) and taken.is_mutable
             return self._register(value, source, taken) if is_mutable else taken
@@ -175,7 +173,9 @@ class Captures:
         ):
             return self.trace.inputs.number(value, source, constant)
         if isinstance(value, BY_VALUE) or _is_native_tuple(kind):
-            self._require_equal(source.local, value, f"{source.path} is {value!r:.40}")
+            self.guards.require_same(
+                self._equals(source.local, value), source, aspects.VALUE, value
+            )
             self._take_keys(value if isinstance(value, frozenset) else (), source)
             return self._register(value, source, value) if is_user_class(kind) else value
         if isinstance(value, tuple):
@@ -217,14 +217,13 @@ class Captures:
             )
         return stand_in
 
-    def _require_equal(self, expression: str, value: Any, description: str) -> None:
+    def _equals(self, expression: str, value: Any) -> str:
+        """The condition that `expression` is indistinguishable from `value`."""
         constant = self.guards.constant
         parts = value if type(value) is list else (value,)
         if all(isinstance(part, str | bytes | np.dtype) for part in parts):
-            self.guards.require(f"{expression} == {constant(value)}", description)
-        else:
-            condition = f"{constant(spelling)}({expression}) == {constant(spelling(value))}"
-            self.guards.require(condition, description)
+            return f"{expression} == {constant(value)}"
+        return f"{constant(spelling)}({expression}) == {constant(spelling(value))}"
 
     def library_member(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
         """Capture a member of a library's module, with a guard that nobody has patched it."""
@@ -234,7 +233,8 @@ class Captures:
         path = f"{namespace['__name__']}.{name}"
         if is_user_function(value) or is_user_class(type(value)):
             return self.take(value, self.guards.source(read, path))
-        self.guards.require(f"{read} is {self.guards.constant(value)}", f"{path} is not patched")
+        condition = f"{read} is {self.guards.constant(value)}"
+        self.guards.require(condition, f"{path} is not patched", is_structural=True)
         return value
 
     def observe(self, function: Any, args: tuple[Any, ...], path: str) -> Any:
@@ -254,14 +254,15 @@ class Captures:
         self.guards.require(
             f"{constant(cls)}.__mro__ is {constant(cls.__mro__)}",
             f"{cls.__qualname__} has the same bases",
+            is_structural=True,
         )
 
     def require_identity(self, source: Source, value: Any) -> None:
         expected = self.guards.constant(value)
         if source.local != expected:
-            name = getattr(value, "__name__", None) or repr(value)
-            text = "missing" if value is UNBOUND else name
-            self.guards.require(f"{source} is {expected}", f"{source.path} is {text!s:.40}")
+            is_data = value is not UNBOUND and isinstance(value, bool | enum.Enum | None)
+            aspect = aspects.VALUE if is_data else aspects.CODE
+            self.guards.require_same(f"{source} is {expected}", source, aspect, value)
 
     def member(self, owner: Any, source: Source, name: str, constant: bool = False) -> Any:
         """Capture an attribute that the owner's type always has."""
@@ -327,19 +328,15 @@ class Captures:
         return self.trace.inputs.array(value, source, spec)
 
     def _items(self, value: Any, source: Source, constant: bool) -> list[Any]:
-        self.guards.require(
-            f"len({source}) == {len(value)}", f"{source.path} has {len(value)} items"
-        )
+        self.guards.require_same(f"len({source}) == {len(value)}", source, aspects.LENGTH, value)
         self.columns.note_list(value, source)
         constant = constant or len(value) > LONGEST_LIST_OF_INPUTS
         if len(value) > LONGEST_LIST_OF_INPUTS and {*map(type, value)} <= {int, str, bool, float}:
             # One comparison in place of a line for each item; `repr` tells 1 from 1.0 and True.
             text = repr([*value])
             if not self.trace.inputs.history.varies(source.path, text):
-                expected = self.guards.constant(text)
-                self.guards.require(
-                    f"repr([*{source}]) == {expected}", f"{source.path} is unchanged"
-                )
+                condition = f"repr([*{source}]) == {self.guards.constant(text)}"
+                self.guards.require(condition, f"{source.path} has the same items")
                 return [*value]
         return [
             self.take(item, self.guards.source(f"{source}[{k}]", f"{source.path}[{k}]"), constant)
@@ -363,7 +360,7 @@ class Captures:
             )
         if isinstance(value, dict | set):
             keys = [*contents]
-            self._require_equal(f"[*{plain}]", keys, f"{source.path} has the same keys")
+            self.guards.require_same(self._equals(f"[*{plain}]", keys), source, aspects.KEYS, value)
             self._take_keys(keys, source)
         if places.is_its_own_dict(value):
             self.guards.require(f"{source}.__dict__ is {source}", f"{source.path} is its own dict")

@@ -12,6 +12,7 @@ from collections.abc import Container
 from types import CodeType, FunctionType
 from typing import Any
 
+from .aspects import CODE
 from .guards import Guards, Source
 
 
@@ -30,21 +31,23 @@ class FunctionGuards:
         self._is_pinned = False
 
     def require(self, function: FunctionType, source: Source) -> None:
+        """Guard that the function at `source` has the same code and globals."""
         guards, namespace = self._guards, function.__globals__
         code, module = guards.constant(function.__code__), namespace.get("__name__")
-        description = f"{source.path} is the function {function.__qualname__}"
         if self._is_pinned or getattr(sys.modules.get(str(module)), "__dict__", None) is namespace:
             same_globals = f"{source}.__globals__ is {guards.constant(namespace)}"
-            guards.require(f"{source}.__code__ is {code} and {same_globals}", description)
+            condition = f"{source}.__code__ is {code} and {same_globals}"
+            guards.require_same(condition, source, CODE, function)
             return
         arguments = f"{source}, {code}, {guards.constant(module)}"
-        guards.require(f"{guards.constant(_is_copy)}({arguments})", description)
+        guards.require_same(f"{guards.constant(_is_copy)}({arguments})", source, CODE, function)
         own = guards.source(f"{source}.__globals__", str(module))
         _, first = self._sources.setdefault(id(namespace), (namespace, own))
         if first != own:
-            guards.require(f"{own} is {first}", description)
+            guards.require_same(f"{own} is {first}", source, CODE, function)
 
     def source_of(self, namespace: dict[str, Any]) -> Source:
+        """The source through which guards read these globals."""
         if id(namespace) not in self._sources:
             fixed = Source(self._guards.constant(namespace), str(namespace.get("__name__")))
             self._sources[id(namespace)] = namespace, fixed
@@ -60,4 +63,5 @@ class FunctionGuards:
         self._is_pinned = True
         for namespace, source in self._sources.values():
             if source.local != (fixed := self._guards.constant(namespace)):
-                self._guards.require(f"{source} is {fixed}", f"{source.path} has the same globals")
+                statement = f"{source.path} has the same globals"
+                self._guards.require(f"{source} is {fixed}", statement, is_structural=True)

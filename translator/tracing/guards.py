@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tostatic.kernels import cpu
 
+from .aspects import Aspect
 from .budget import GUARD, Budget
 
 
@@ -32,6 +32,21 @@ Check = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 """A guard function: returns the number of the first failing guard, or the inputs and objects."""
 
 
+class Guard(NamedTuple):
+    """The meaning of one condition of a guard function, for `explain()` and other reports."""
+
+    expected: str
+    """A description of `aspect` of the traced value. With no subject, a whole statement."""
+    subject: Source | None = None
+    aspect: Aspect | None = None
+    is_structural: bool = False
+
+    def __str__(self) -> str:
+        if self.subject is None or self.aspect is None:
+            return self.expected
+        return f"{self.subject.path} {self.aspect.verb} {self.expected}"
+
+
 class Guards:
     """The builder of a guard function's source.
 
@@ -40,7 +55,8 @@ class Guards:
 
     def __init__(self, budget: Budget | None = None) -> None:
         self._budget = budget or Budget()
-        self.descriptions: list[str] = []
+        self.all: list[Guard] = []
+        """The guards so far. The guard function returns a position in this list."""
         self._lines: list[str] = []
         self._constants: dict[str, Any] = {}
         self._constant_names: dict[int, str] = {}
@@ -50,6 +66,7 @@ class Guards:
         """Is told each expression that is bound or required, whether or not it is new."""
 
     def constant(self, value: Any) -> str:
+        """The name by which the guard function refers to `value`."""
         if id(value) not in self._constant_names:
             name = self._constant_names[id(value)] = f"c{len(self._constants)}"
             self._constants[name] = value
@@ -63,13 +80,31 @@ class Guards:
             self._lines.append(f"{self._sources[expression]} = {expression}")
         return self._sources[expression]
 
-    def require(self, condition: str, description: str) -> None:
+    def require(self, condition: str, statement: str, is_structural: bool = False) -> None:
+        """Add a guard, which `statement` puts in words."""
+        if self._add(condition):
+            self.all.append(Guard(statement, is_structural=is_structural))
+
+    def require_same(
+        self, condition: str, subject: Source, aspect: Aspect, value: Any, expected: str = ""
+    ) -> None:
+        """Add a guard that one aspect of `subject` is as it is for the traced `value`.
+
+        `expected` describes what passes, if the description of `value` is too narrow for that.
+        """
+        if self._add(condition):
+            expected = expected or aspect.describe(value)
+            self.all.append(Guard(expected, subject, aspect, aspect.is_structural))
+
+    def _add(self, condition: str) -> bool:
+        """Append the test of `condition` unless it is there already, and say whether it was new."""
         self.on_use(condition)
-        if condition not in self._conditions:
-            self._budget.spend(GUARD)
-            self._conditions.add(condition)
-            self._lines.append(f"if not ({condition}): return {len(self.descriptions)}")
-            self.descriptions.append(description)
+        if condition in self._conditions:
+            return False
+        self._budget.spend(GUARD)
+        self._conditions.add(condition)
+        self._lines.append(f"if not ({condition}): return {len(self.all)}")
+        return True
 
     def quick_test(self, source: Source, model: Any) -> Source:
         """A local that, if true, shows an ndarray to be plainly like `model`; see `cpu.array_test`.
@@ -85,32 +120,29 @@ class Guards:
         return weaker
 
     def compile(self, inputs: Sequence[str], objects: Sequence[str]) -> Check:
+        """The guard function, which gathers the values of these two lists of expressions."""
         tuples = (f"({''.join(f'{each}, ' for each in group)})" for group in (inputs, objects))
         namespace = {**self._constants, "is_like": operator.is_}  # false, until it is replaced
-        namespace["text"] = "\n    ".join(self._lines)
-        namespace["sources"] = [*self._sources.values()]
-        return _defined(f"{namespace['text']}\n    return {', '.join(tuples)}", namespace)
+        namespace["expressions"] = {x.local: expression for expression, x in self._sources.items()}
+        lines = ["def check(args, kwargs):", *self._lines, f"return {', '.join(tuples)}"]
+        exec(compile("\n    ".join(lines), "<tostatic guards>", "exec"), namespace)
+        check: Check = namespace.pop("check")
+        return check
 
 
-def _defined(body: str, namespace: dict[str, Any]) -> Check:
-    exec(compile(f"def check(args, kwargs):\n    {body}", "<tostatic guards>", "exec"), namespace)
-    check: Check = namespace.pop("check")
-    return check
+def value_at(source: Source, check: Check, args: Any, kwargs: Any) -> Any:
+    """The value at `source` in a call that passes every guard of `check` before its first use."""
+    namespace = check.__globals__
 
+    class Locals(dict[str, Any]):
+        def __missing__(self, local: str) -> Any:
+            return eval(namespace["expressions"][local], namespace, self)
 
-def subject_of(check: Check, guard: str, args: Any, kwargs: Any) -> tuple[str, Any] | None:
-    """The path and the present value of what the first failing guard, described so, is about."""
-    namespace = dict(check.__globals__)
-    body = re.sub(r"\): return \d+$", "): return locals()", namespace["text"], flags=re.M)
-    found = _defined(body, namespace)(args, kwargs) or {}
-    about = (x for x in namespace["sources"] if x.local in found and guard.startswith(f"{x.path} "))
-    # Of the sources with one path, later ones are derived from the first, such as a quick test.
-    source = next(about, None)
-    return None if source is None else (source.path, found[source.local])
+    return eval(source.local, namespace, Locals(args=args, kwargs=kwargs))
 
 
 def use_native_test(check: Check) -> None:
-    """Lets a guard function's quick tests succeed, once the CPU's support library is loaded."""
+    """Let a guard function's quick tests succeed, once the CPU's support library is loaded."""
     if (test := cpu.array_test()) is not None:
         check.__globals__["is_like"] = test
 

@@ -21,7 +21,7 @@ from tostatic.runtime.static.inputs import add_captured, add_input, input_array
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.input_spec import InputSpec, is_supported
 
-from . import memory
+from . import aspects, memory
 from .devices import Devices
 from .guards import Source
 from .shared_memory import Group, OverlapFound, SharedMemory, groups_of, placement
@@ -97,6 +97,8 @@ class Inputs:
         self.expressions: dict[Variable, str] = {}
         """The guard function's expression for each input."""
         self.arrays: list[ArrayInput] = []
+        self.array_arguments = 0
+        """How many of `arrays` were found in the arguments, before the function ran."""
         self.devices = Devices(trace)
         self.has_optional = False
         """Whether any input could have been a constant."""
@@ -114,7 +116,7 @@ class Inputs:
             self._shared.update(dict.fromkeys(map(placement, group), SharedMemory(self, group)))
         self._models: dict[Hashable, Any] = {}
         """For each dtype and shape, an array that has those and takes no memory."""
-        self._sizes: dict[int, tuple[Variable, str]] = {}
+        self._sizes: dict[int, tuple[Variable, Source]] = {}
 
     def add(self, variable: Variable, expression: str) -> Variable:
         self.trace.builder.program.global_block().parameters.append(variable)
@@ -144,7 +146,7 @@ class Inputs:
         else:
             spell = self.guards.constant(_exact_spelling)
             condition = f"{spell}({source}) == {_exact_spelling(value)!r}"
-        self.guards.require(condition, f"{source.path} is {value!r}")
+        self.guards.require_same(condition, source, aspects.VALUE, value)
         return value
 
     def number(self, value: Any, source: Source, constant: bool) -> Any:
@@ -156,7 +158,8 @@ class Inputs:
         if not varies and (constant or type(value) is int):
             return self.fix(source, value)
         if type(value) is int:
-            self.guards.require(f"{-(2**63)} <= {source} < {2**63}", f"{source.path} fits 64 bits")
+            fits = f"{-(2**63)} <= {source} < {2**63}"
+            self.guards.require_same(fits, source, aspects.VALUE, value, "an int of up to 64 bits")
         variable = self.variable(Type(np.asarray(value).dtype), source.path)
         self._make_optional(self.add(variable, source.local), source, value)
         if not varies:
@@ -173,6 +176,7 @@ class Inputs:
         """Guard the shape and dtype of an array or a sparse matrix, and give its sizes."""
         shape: list[Index] = []
         wanted: list[str] = []
+        shown = [*map(str, real.shape)]
         for axis, size in enumerate(real.shape):
             declared = spec is not None and spec.shape[axis] is None
             varies = self.history.varies((source.path, real.ndim, axis), size)
@@ -182,24 +186,28 @@ class Inputs:
                 continue
             # Sizes that vary together are most often one size, and knowing that saves checks.
             if declared or size not in self._sizes:
-                self.guards.require(f"{source}.ndim == {real.ndim}", f"{source.path} has that rank")
+                self.guards.require_same(
+                    f"{source}.ndim == {real.ndim}", source, aspects.RANK, real
+                )
                 found = self.guards.source(
                     f"{source}.shape[{axis}]", f"{source.path}.shape[{axis}]"
                 )
-                entry = (self.integer(found, size), found.local)
+                entry, shown[axis] = (self.integer(found, size), found), "?"
                 if not declared:
                     self._sizes[size] = entry
             else:
                 entry = self._sizes[size]
+                shown[axis] = entry[1].path
             shape.append(entry[0])
-            wanted.append(entry[1])
+            wanted.append(entry[1].local)
         dtype = self.guards.constant(real.dtype)
-        self.guards.require(
+        condition = (
             f"{self._unless_alike(real, source, shape)}"
             f"{source}.shape == ({''.join(f'{size}, ' for size in wanted)}) "
-            f"and ({source}.dtype is {dtype} or {source}.dtype == {dtype})",
-            f"{source.path} is {Type(real.dtype, tuple(shape))}",
+            f"and ({source}.dtype is {dtype} or {source}.dtype == {dtype})"
         )
+        expected = f"{real.dtype}[{', '.join(shown)}]"
+        self.guards.require_same(condition, source, aspects.VALUE, real, expected)
         return tuple(shape)
 
     def _unless_alike(self, real: Any, source: Source, shape: Sequence[Index]) -> str:
@@ -271,7 +279,8 @@ class Inputs:
         constant = self.guards.constant
         pack = f"{constant(packed_numbers)}({source}, {constant(kind)})"
         packed = self.guards.source(pack, source.path)
-        self.guards.require(f"{packed} is not None", f"{source.path} holds numbers of one type")
+        expected = f"a list whose items all have type {type(items[0]).__name__}"
+        self.guards.require_same(f"{packed} is not None", source, aspects.VALUE, items, expected)
         length = self.guards.source(f"len({packed})", f"len({source.path})")
         self.has_lists = True
         return self.run_of_numbers(real, packed, self.integer(length, len(items)), kind)
@@ -299,14 +308,14 @@ class Inputs:
         else:
             is_dense = self.guards.constant(arrays.is_dense)
             condition = f"{is_dense}({dense}) and not {source}.flags.writeable"
-        self.guards.require(condition, f"{source.path} has the same layout and writeability")
+        self.guards.require_same(condition, source, aspects.LAYOUT, real)
 
     def _fix_strides(self, real: Any, source: Source) -> tuple[int, ...] | None:
-        self.guards.require(
-            f"{source}.strides == {real.strides} and "
-            f"{self.guards.constant(memory.is_writeable)}({source}) is {memory.is_writeable(real)}",
-            f"{source.path} has strides {real.strides} and the same writeability",
+        writeable = f"{self.guards.constant(memory.is_writeable)}({source})"
+        condition = (
+            f"{source}.strides == {real.strides} and {writeable} is {memory.is_writeable(real)}"
         )
+        self.guards.require_same(condition, source, aspects.LAYOUT, real)
         return _in_items(real)
 
     def require_separate_items(self, source: Source) -> None:

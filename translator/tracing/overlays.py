@@ -12,6 +12,7 @@ from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from . import places
+from .aspects import CODE
 from .deferred_writes import Write
 from .guards import Source
 from .markers import UNBOUND, UNREAD
@@ -59,7 +60,9 @@ class Overlays:
                 key = None if is_slot else name
             else:
                 read = f"{constant(places.own_attribute)}({source}, {name!r})"
-        path, store = f"{source.path}.{name}", places.set_own_attribute
+        # The Layers in a `LayerList` go by `layers[0]`, and not by `layers._layers[0]`.
+        is_items = name == "_layers" and hasattr(type(real), "__getitem__")
+        path, store = source.path if is_items else f"{source.path}.{name}", places.set_own_attribute
         return self._overlay(real, source, name, read, get, store, path, absence, key)
 
     def of_entry(self, real: dict[Any, Any], source: Source, key: Any) -> Overlay:
@@ -102,7 +105,7 @@ class Overlays:
         def load(appends: bool) -> Any:
             with trace.summaries.capturing():
                 if absence is not None and get() is UNBOUND:
-                    guards.require(absence, f"{path} is missing")
+                    guards.require_same(absence, Source(read, path), CODE, UNBOUND)
                     return UNBOUND
                 return trace.captures.take(get(), guards.source(read, path), appends=appends)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tostatic.kernels.index import Index, Shape, atoms, show
 from tostatic.runtime.ir.program import Variable
 
-from . import memory
+from . import aspects, memory
 from .guards import Source
 
 if TYPE_CHECKING:
@@ -81,11 +81,8 @@ def guard_strides(inputs: Inputs, real: Any, source: Source, shape: Shape) -> St
         )
     inputs.trace.evaluator.stride_factors.update(*map(atoms, strides))
     wanted = f"({''.join(f'{text(stride * itemsize)}, ' for stride in strides)})"
-    guards.require(
-        " and ".join(dict.fromkeys([f"{given} == {wanted}", *conditions, _flags(real, source)])),
-        f"{source.path} has strides {tuple(x * itemsize for x in strides)} "
-        "and the same writeability",
-    )
+    parts = dict.fromkeys([f"{given} == {wanted}", *conditions, _flags(real, source)])
+    guards.require_same(" and ".join(parts), source, aspects.LAYOUT, real)
     return Strides(tuple(strides), are_separate)
 
 

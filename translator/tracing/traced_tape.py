@@ -15,6 +15,7 @@ from tostatic.runtime.tensor.tape import graph
 from tostatic.runtime.tensor.tape.staged import Detached, StagedTape
 from tostatic.runtime.tensor.tensor import Tensor
 
+from .aspects import Aspect
 from .guards import Source
 from .places import Attribute, Overlay
 
@@ -107,6 +108,16 @@ def role_of(tensor: Tensor) -> int:
     return _DROPPABLE if track.is_droppable else _COMPUTED
 
 
+def _describe_role(tensor: Tensor) -> str:
+    role = role_of(tensor)
+    return (
+        "computed from a leaf" if role >= _COMPUTED else f"a Tensor with stop_gradient={not role}"
+    )
+
+
+_ROLE = Aspect("is", _describe_role, is_structural=True)
+
+
 def take_tensor(trace: Trace, real: Tensor, source: Source) -> Tensor:
     """Capture one of the caller's Tensors, and return its stand-in."""
     guards, tape = trace.guards, trace.tape
@@ -122,10 +133,7 @@ def take_tensor(trace: Trace, real: Tensor, source: Source) -> Tensor:
         return tensor
 
     role = role_of(real)
-    guards.require(
-        f"{guards.constant(role_of)}({source}) == {role}",
-        f"{source.path} has stop_gradient={not role}" + ", and is no leaf" * (role >= _COMPUTED),
-    )
+    guards.require_same(f"{guards.constant(role_of)}({source}) == {role}", source, _ROLE, real)
     if role == _NO_GRADIENT:
         tensor._data = Detached.of(array) if is_second else array
         return tensor

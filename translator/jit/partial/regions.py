@@ -16,6 +16,7 @@ from tostatic.runtime.base.errors import TranslationError
 from tostatic.translator.driver import FUNCTION, Call
 from tostatic.translator.jit.cache import FunctionCache
 from tostatic.translator.jit.compiled_call import Backends, Refusal
+from tostatic.translator.jit.recompiles import describe_change
 from tostatic.translator.syntax.splitting.body import FunctionBody, Statement
 from tostatic.translator.syntax.splitting.outlining import MISSING, Outlined
 from tostatic.translator.syntax.splitting.skeleton import Jump
@@ -168,12 +169,8 @@ class Region:
         with cache.lock, progress.activity(lambda: "compiling a region"):
             if built_meanwhile := cache.look_up(call.args, call.kwargs):
                 return built_meanwhile
-            if cache.entries:
-                failed = cache.entries[0].check(tuple(call.args), dict(call.kwargs))
-                needed = cache.entries[0].guards[failed]
-                self._note_setback(
-                    Refusal(f"it kept recompiling, last because it needed that {needed}")
-                )
+            if change := describe_change(cache.entries, call.args, call.kwargs):
+                self._note_setback(Refusal(f"it kept recompiling, last because {change}"))
             entry = self._trace(call)
             found = entry.check(tuple(call.args), dict(call.kwargs))
             if type(found) is tuple:
