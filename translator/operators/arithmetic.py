@@ -205,9 +205,10 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
             and python_type(other) is flag.python_type
         ):
             return truth(functions.binary("eq" if expected else "ne", flag, other))
+    trace = current_trace()
+    trace.summaries.note_identity_test(left, right)
     if left is right:
         return expected
-    trace = current_trace()
     one, other = (x.parts[0] if isinstance(x, facades.Facade) else x for x in (left, right))
     if isinstance(one, Array) and isinstance(other, Array) and other.storage in one.storage.aliases:
         raise AliasingError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections import OrderedDict
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -155,10 +156,10 @@ def _library_attribute(owner: Any, name: str) -> Any:
     if type(owner) is dataclasses.Field and name in ("default", "metadata"):
         return captures.fixed(getattr(owner, name), f"the {name} of {owner.name}", constant=True)
     found = captures.find(owner)
+    if found and type(owner) in (FunctionType, OrderedDict) and not hasattr(type(owner), name):
+        return bound(own_value(owner, name), AttributeError, _missing(owner, name))
     if found is None or isinstance(owner, MUTABLE_CONTAINERS):
         return adopt(getattr(owner, name))
-    if isinstance(owner, FunctionType) and not hasattr(FunctionType, name):
-        return bound(own_value(owner, name), AttributeError, _missing(owner, name))
     if callable(getattr(type(owner), name, None)):
         return getattr(owner, name)
     read = f"getattr({found.source}, {name!r}, {captures.guards.constant(UNBOUND)})"

@@ -1,5 +1,6 @@
 """A function is traced once for like calls, and the Program is as if each had been traced."""
 
+import collections
 import re
 import traceback
 import types
@@ -320,7 +321,46 @@ def changes_a_cell_of_a_property(x):
     return first, configured(x + 2, Settings(), [1]), amplified(x + 1), amplified(x + 2)
 
 
+def stores_one_selection_twice(x):
+    a, b, mask = x + 1, x + 2, x > 0
+    values = a[mask] * 2
+    store_chosen(a, mask, values)
+    store_chosen(b, mask, values)
+    return a, b, amplified(a + 1), amplified(b + 1)
+
+
+def passes_equal_values(x):
+    total, part = x.sum(), slice(1, 2)
+    scalars = by_identity(x + 1, total, total), by_identity(x + 2, total, x.sum())
+    return scalars, by_identity(x + 3, part, part), by_identity(x + 4, part, slice(1, 2))
+
+
+def with_a_sentinel(x):
+    return amplified(x), object()
+
+
+def makes_sentinels(x):
+    return with_a_sentinel(x + 1)[1] is with_a_sentinel(x + 2)[1]
+
+
+def ordered(gain):
+    made = collections.OrderedDict()
+    made.gain = gain
+    return made
+
+
+ORDERED = [ordered(2), ordered(3)]
+
+
+def passes_attributes_of_dicts(x):
+    return [configured(x + 1, each, [1]) for each in (ordered(4), ordered(5), *ORDERED, *ORDERED)]
+
+
 CASES = [
+    stores_one_selection_twice,
+    passes_equal_values,
+    makes_sentinels,
+    passes_attributes_of_dicts,
     changes_a_global,
     changes_a_cell,
     changes_a_captured_cell,
@@ -403,6 +443,27 @@ def fails_where_the_caller_had_checked(x):
     first = x * 0
     first[int(first.sum() * 2) + 1]
     return looked_up(first) + looked_up(x * 9)
+
+
+def raises_again(x):
+    if x.sum() > 7:
+        raise
+    return amplified(x)
+
+
+def handles_two_exceptions(x):
+    try:
+        int("a")
+    except ValueError:
+        x = raises_again(x + 1)
+    try:
+        return {}["key"]
+    except KeyError:
+        return raises_again(x + 2)
+
+
+def test_a_bare_raise_raises_what_its_own_caller_handles():
+    assert_agrees(handles_two_exceptions, np.ones(3), raises=KeyError)
 
 
 class State:

@@ -1,4 +1,4 @@
-"""Copies the ops and the result of one call for another, on that one's Variables and objects."""
+"""Copies a summary's ops and result for a new call, onto that call's Variables and objects."""
 
 from __future__ import annotations
 
@@ -59,9 +59,10 @@ class Copier:
                 new.lower, new.upper = self.indices((old.lower, old.upper))
         else:
             copy = self._copy(op)
-            nested = sum(1 for block in copy.blocks for _ in block.walk())
-            builder.budget.spend(OP, nested)
-            builder.appended += nested
+            nested = [each for block in copy.blocks for each in block.walk()]
+            builder.budget.spend(OP, len(nested))
+            builder.appended += len(nested)
+            self.trace.host_ops += sum(each.primitive is structure.host for each in nested)
             builder.effects += bool(copy.blocks and copy.has_effect)
             made = builder.append(op.primitive, copy.inputs, copy.outputs)
             vars(made).update(vars(copy))
@@ -169,8 +170,8 @@ class ResultPlanner:
                 raise Indescribable
             items = [*map(self.plan, value)]
             return lambda copier: trace.new([item(copier) for item in items])
-        if isinstance(value, type) and trace.birth(value) > self._start:
-            raise Indescribable
+        if kind is object or (isinstance(value, type) and trace.birth(value) > self._start):
+            raise Indescribable  # each call may make one of its own
         describe_constant(value)
         return lambda copier: value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import numbers
 from collections.abc import Iterable
 from types import (
     FunctionType,
@@ -41,6 +42,7 @@ Description = object
 _MOST_PARTS = 5_000
 """The most values in a description. With more, tracing the call might be faster."""
 _BY_EQUALITY = frozenset({type(None), bool, int, str, bytes})
+_BY_VALUE = (Scalar, numbers.Number, str, bytes, np.generic, np.dtype, range, slice, MethodType)
 _FUNCTIONS_OF = {
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
@@ -83,17 +85,22 @@ def describe_constant(value: Any) -> Description:
     is_inner = kind is FunctionType and is_converted(value.__code__)
     if is_inner or not is_fixed_by_identity(value):
         raise Indescribable
-    return _Identity(value)
+    return Identity(value)
 
 
-class _Identity:
+def hides_identity(value: Any) -> bool:
+    """Whether a value's description leaves out which object it is, so that `is` could differ."""
+    return type(value) is not bool and isinstance(value, _BY_VALUE)
+
+
+class Identity:
     """A description that is equal only for one and the same object, which it keeps alive."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _Identity and other.value is self.value
+        return type(other) is Identity and other.value is self.value
 
     def __hash__(self) -> int:
         return id(self.value)
@@ -113,6 +120,8 @@ class Describer:
         """The objects and Variables described so far, in the order of their numbers."""
         self.numbers: dict[int, int] = {}
         """The position of each thing, by its `id`."""
+        self.owners: dict[int, int] = {}
+        """The position of each of the caller's objects that has attributes, by its real `id`."""
         self.pinned: list[Variable] = []
         """The Variables that are described by identity, since their origin matters to tracing."""
         self.guarded: dict[str, int] = {}
@@ -142,7 +151,8 @@ class Describer:
         if kind is list:
             return self._mutable(value), self._each(value)
         if kind is dict or kind is collections.OrderedDict:
-            return self._mutable(value), self._each(value), self._each(value.values())
+            attributes = self._object(value) if places.has_dict(value) else self._mutable(value)
+            return attributes, self._each(value), self._each(value.values())
         if kind is slice:
             return kind, self._each((value.start, value.stop, value.step))
         if kind is MethodType and type(value.__func__) is FunctionType:
@@ -150,9 +160,9 @@ class Describer:
         if kind is functools.partial:
             return kind, self._each((value.func, value.args, value.keywords))
         if kind in _FUNCTIONS_OF:  # traced code may have defined those, with cells that change
-            return _Identity(value), self._each(getattr(value, x) for x in _FUNCTIONS_OF[kind])
+            return Identity(value), self._each(getattr(value, x) for x in _FUNCTIONS_OF[kind])
         if kind is FunctionType or isinstance(value, _BY_IDENTITY):
-            return self._function(value) if kind is FunctionType else _Identity(value)
+            return self._function(value) if kind is FunctionType else Identity(value)
         if _has_only_attributes(kind):
             return self._object(value)
         return describe_constant(value)
@@ -178,9 +188,11 @@ class Describer:
         self.things.append(thing)
         if found := self.trace.captures.find(thing):
             self.guarded[found.source.local] = position
+            if type(thing) is not dict:  # a dict's places are globals or entries
+                self.owners[id(found.real)] = position
 
     def _mutable(self, value: Any) -> Description:
-        """Number a container or an object. Tracing `is` depends on whose it is, and if frozen."""
+        """Number a container or an object. Whose it is, and if it is frozen, matter to `is`."""
         self._number(value)
         return type(value), self.trace.captures.find(value) is None, id(value) in self.trace.frozen
 
@@ -189,11 +201,11 @@ class Describer:
 
     def _function(self, function: FunctionType) -> Description:
         if not is_converted(function.__code__):
-            return _Identity(function)  # its closure is described when it is called
+            return Identity(function)  # its closure is described when it is called
         if vars(function) or self.trace.captures.find(function):
             raise Indescribable
         self._number(function)
-        code, namespace = _Identity(function.__code__), _Identity(function.__globals__)
+        code, namespace = Identity(function.__code__), Identity(function.__globals__)
         return code, namespace, self.describe_closure(function)
 
     def _object(self, value: Any) -> Description:
@@ -254,7 +266,7 @@ class Describer:
         if self._is_data(variable):
             return self._type(variable), op.type
         self.pinned.append(variable)
-        return self._type(variable), _Identity(variable)
+        return self._type(variable), Identity(variable)
 
     def _is_data(self, variable: Variable) -> bool:
         """Whether tracing can know nothing of a value but its type and the kind of op that made it.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Iterator
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +20,7 @@ from tostatic.runtime.staging.storage import Link, Storage
 from tostatic.translator.tracing.places import Overlay
 
 from .copying import Copier, Recipe, ResultPlanner, snapshot_of
-from .descriptions import Describer, Description, Indescribable, Unread
+from .descriptions import Describer, Description, Identity, Indescribable, Unread
 
 if TYPE_CHECKING:
     from tostatic.translator.tracing.trace import Trace
@@ -41,7 +42,8 @@ def settings_of(trace: Trace) -> Description:
     tape = trace.tape
     gradients = tape.is_live, bool(tape.sources), len(tape.differentiations)
     flags = tape.has_detached_arrays, mode.recording, trace.formats_early, bool(trace.loops)
-    return gradients, flags
+    # A bare `raise` raises the exception that is being handled, and any other has it as context.
+    return gradients, flags, Identity(sys.exception())
 
 
 def _side_effects(trace: Trace) -> tuple[Any, ...]:
@@ -53,7 +55,7 @@ def _side_effects(trace: Trace) -> tuple[Any, ...]:
 
 @dataclass(eq=False)
 class Summary:
-    """All that one call did, in a form that another call can repeat."""
+    """The reads, ops, writes and result of one call, in a form that another call can repeat."""
 
     describer: Describer
     reads: list[Read]
@@ -151,7 +153,7 @@ class Recording:
         """Note the read of a global, or of an attribute of one of the caller's objects."""
         if place in self._reads:
             return
-        position = self.describer.numbers.get(id(owner))
+        position = self.describer.owners.get(id(owner))
 
         def repeat(other: Describer) -> Description:
             if position is None:
@@ -209,9 +211,7 @@ class Recording:
             # A use of such a value might be of the one that it was given, or of its own.
             if op.primitive is not structure.constant and variables.keys() & op.outputs:
                 raise Indescribable
-        # Tracing may know how a pinned Variable follows from the inputs behind it.
-        behind = set[Variable]().union(*map(trace.evaluator.sources, describer.pinned))
-        fixed = {variables[x] for x in behind & variables.keys()}
+        fixed = {variables[x] for x in self._behind_pinned(variables)}
         reads = [*self._reads.values()]
         for local in describer.guarded.keys() & self._guards:
             if type(describer.things[describer.guarded[local]]) is not Variable:
@@ -222,6 +222,25 @@ class Recording:
         return Summary(
             describer, reads, ops, variables, fixed, guards, writes, recipe, planner, line
         )
+
+    def _behind_pinned(self, described: Collection[Variable]) -> set[Variable]:
+        """The described Variables from which a pinned one is computed.
+
+        Tracing may have used one in the pinned one's place, as it uses `a` for `a[mask]`.
+        """
+        pinned = self.describer.pinned
+        behind = set[Variable]().union(*map(self.trace.evaluator.sources, pinned))
+        # Those are the inputs. The search for the others need go no further back than the oldest.
+        computed = {x for x in described if x.producer is not None}.difference(pinned)
+        pending = [*pinned] if computed else []
+        oldest = min((x.order for x in computed), default=())
+        while pending:
+            variable = pending.pop()
+            if variable.producer is not None and variable.order > oldest:
+                uses = variable.producer.uses() - behind
+                behind |= uses
+                pending += uses
+        return behind.intersection(described)
 
     def _writes(self) -> dict[int, Variable]:
         writes = {}

@@ -13,7 +13,7 @@ from tostatic.runtime.ir.program import Operation
 from tostatic.translator.tracing.handlers import Cleanup
 from tostatic.translator.tracing.places import Overlay
 
-from .descriptions import Describer, Description, Indescribable
+from .descriptions import Describer, Description, Indescribable, hides_identity
 from .recording import Recording, Summary, settings_of
 
 if TYPE_CHECKING:
@@ -112,6 +112,11 @@ class Summaries:
     def note_guard(self, expression: str) -> None:
         if not self._is_capturing:
             self._tell(lambda each: each.note_guard(expression))
+
+    def note_identity_test(self, left: Any, right: Any) -> None:
+        """Note that `left is right` is traced, which equal descriptions may not settle."""
+        if type(left) is type(right) and hides_identity(left):
+            self.abandon()
 
     def note_reuse(self, earlier: Operation, wanted: Operation) -> None:
         self._tell(lambda each: each.note_reuse(earlier, wanted))
