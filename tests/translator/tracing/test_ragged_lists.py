@@ -28,6 +28,14 @@ def test_records_of_arrays_and_lists(x):
     return levels, np.array(history), np.vstack([level[0] for level in levels])
 
 
+@agrees()
+def test_a_counted_loop_adds_the_pieces(x):
+    pieces = []
+    for size in range(1, int(abs(x).sum()) % 3 + 3):
+        pieces.append(x[:size] * 2)
+    return np.concatenate(pieces)
+
+
 def overwritten(x):
     pieces, start = [], 0
     while start < len(x):
