@@ -10,7 +10,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from tostatic.runtime import functions
-from tostatic.translator.syntax import NoSource, convert, is_converted
+from tostatic.translator.syntax import NoSource, convert, is_converted, tail_calls
 from tostatic.translator.syntax.conversion import Conversion, inner_generator
 from tostatic.translator.tracing.branches import dispatch, unless_none
 from tostatic.translator.tracing.budget import CALL
@@ -189,7 +189,9 @@ def _convert(function: FunctionType) -> Callable[..., Any]:
         if conversion.is_tail_recursive:
             trace.calls.tail_recursive.add(code)
         if trace.strategy.loops_tails:
-            return instantiate(conversion.looping)
+            loop, limit = instantiate(conversion.looping), trace.recursion_limit()
+            loop.__kwdefaults__ = {**(loop.__kwdefaults__ or {}), tail_calls.LIMIT: limit}
+            return loop
     converted = instantiate(conversion)
     if conversion.pushing is not None:
         return _producer(converted, instantiate(conversion.pushing))

@@ -7,7 +7,8 @@ def gcd(a, b):                  def gcd(a, b):
                                         a, b = b, a % b
                                         continue
 
-The iterations are counted, so that an endless recursion still raises `RecursionError`.
+The iterations are counted, so that an endless recursion still raises `RecursionError`. The limit is
+an added keyword parameter, since conversions are cached and Python's limit may change.
 """
 
 from __future__ import annotations
@@ -16,14 +17,14 @@ import ast
 import copy
 from types import CodeType
 
-from tostatic.runtime.base.stack import recursion_limit
+LIMIT = "_ts_limit"
 
-_LOOP = """
+_LOOP = f"""
 _ts_depth = 0
 while True:
     _ts_depth += 1
-    if _ts_depth > {limit}:
-        raise RecursionError("the recursion is more than {limit} calls deep")
+    if _ts_depth > {LIMIT}:
+        raise RecursionError("the recursion is deeper than the recursion limit")
     return
 """
 
@@ -42,12 +43,14 @@ def looping(function: ast.AST, code: CodeType) -> ast.FunctionDef | None:
     body = jumping.block(function.body)
     if not jumping.has_jumps:
         return None
-    function.body = ast.parse(_LOOP.format(limit=recursion_limit())).body
+    function.body = ast.parse(_LOOP).body
     for node in (each for statement in function.body for each in ast.walk(statement)):
         ast.copy_location(node, function)
     loop = function.body[-1]
     assert isinstance(loop, ast.While)
     loop.body[-1:-1] = body
+    function.args.kwonlyargs.append(ast.copy_location(ast.arg(LIMIT), function))
+    function.args.kw_defaults.append(None)
     return function
 
 

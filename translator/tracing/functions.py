@@ -17,7 +17,6 @@ import numpy as np
 
 from tostatic.runtime import functions
 from tostatic.runtime.base.errors import TranslationError, user_location
-from tostatic.runtime.base.stack import recursion_limit
 from tostatic.runtime.ir.lifting import captured_by, lifted
 from tostatic.runtime.ir.program import BOOL, INT64, Block, Function, Type, Variable
 from tostatic.runtime.ops import elementwise, structure
@@ -109,9 +108,6 @@ class StagedFunction:
                 break
         else:
             raise self.refusal("the types of its arguments or its result never settle")
-        if not trace.exporting:
-            limit = f"{trace.guards.constant(recursion_limit)}() == {recursion_limit()}"
-            trace.guards.require(limit, "Python's recursion limit is the same")
         return self._call(given, trace.builder.index(self.frames))
 
     def call_again(self, args: Sequence[Any], kwargs: Mapping[str, Any], frames: int) -> Any:
@@ -129,7 +125,7 @@ class StagedFunction:
         changed = trace.journal.originals(self._mark)
         self._widen_places({x: x.resolve(x.get()) for x in changed if isinstance(x, PythonPlace)})
         depth = builder.index(self._depth + (frames - self.frames))
-        limit = builder.index(recursion_limit())
+        limit = builder.index(trace.recursion_limit())
         trace.check(trace.emit(elementwise.less, depth, limit), _TOO_DEEP)
         return self._call(given, depth)
 

@@ -16,6 +16,7 @@ import numpy as np
 from tostatic.kernels.index import Index
 from tostatic.kernels.ir import DType
 from tostatic.runtime.base.errors import Location, TraceSignal, TranslationError, user_location
+from tostatic.runtime.base.stack import recursion_limit
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
 from tostatic.runtime.ops import structure
@@ -83,7 +84,10 @@ class Strategy:
     pushes_inner: bool = False
     """A loop inlines a generator that the traced code defined, as it does any other."""
     loops_tails: bool = False
-    """A function that returns a call of itself is traced as a loop."""
+    """A function that returns a call of itself is traced as a loop.
+
+    Unlike a function of the Program, a loop has gradients and an ONNX form, and may be in a `try`.
+    """
     boxes_items: bool = False
     """The arrays in a list that grows with the data are boxed, so their sizes may differ."""
     splits_types: bool = True
@@ -188,8 +192,9 @@ class _WatchedBuilder(Builder):
         self.shared: set[Operation] = set()
         """The ops that were made by `emit`, and so may serve in place of equal ones."""
         self.on_reuse: Callable[[Operation, Operation], None] = lambda earlier, wanted: None
-        """Is told of each earlier op that serves in place of one that is wanted."""
+        """A callback for value numbering: it gets the earlier op, and the op that was asked for."""
         self.on_product: Callable[[DType], None] = lambda dtype: None
+        """A callback that gets the dtype of each matrix product."""
 
     def about_to_append(self) -> None:
         if self.probing:
@@ -336,6 +341,13 @@ class Trace(StagingContext):
     def count_python_step(self) -> None:
         self.budget.spend(STEP)
 
+    def recursion_limit(self) -> int:
+        """Python's recursion limit, with a guard that it stays the same."""
+        limit = recursion_limit()
+        condition = f"{self.guards.constant(recursion_limit)}() == {limit}"
+        self.guards.require(condition, "Python's recursion limit is the same")
+        return limit
+
     def prefer_specializing(self) -> None:
         """Start again with the sizes and numbers of this call as constants, if any are not."""
         if self.inputs.has_optional and not self.strategy.specialize:
@@ -410,6 +422,7 @@ class Trace(StagingContext):
         return TracePacker(self)
 
     def check(self, condition: Variable, error: Failure, *details: Variable) -> None:
+        """Stage a check, with the handlers and the deferred writes that its failure must run."""
         known = self.evaluator.known(condition)
         if known is not None and known:
             return
@@ -435,6 +448,7 @@ class Trace(StagingContext):
         self.unwinder.host(super().host, function, inputs, outputs)
 
     def _flush(self) -> None:
+        """Stage a host op that applies the deferred writes to the caller's objects."""
         packer = self.packer()
         replay = packer.pending_writes()
         run = functools.partial(_replay_now, replay)

@@ -368,6 +368,26 @@ def test_an_endless_tail_call_still_raises():
         tostatic.to_static(lambda x: countdown(x[0]), backend="reference")(np.array([0.5]))
 
 
+def test_tail_calls_follow_a_change_of_the_recursion_limit():
+    compiled = tostatic.to_static(lambda x: countdown(x[0]), backend="reference")
+    limit = sys.getrecursionlimit()
+    assert compiled(np.array([3])) == 0
+    sys.setrecursionlimit(limit + 200)
+    try:
+        assert compiled(np.array([limit + 10])) == 0
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def square_root(guess, x):
+    return guess if abs(guess * guess - x) < 1e-12 else square_root((guess + x / guess) / 2, x)
+
+
+def test_tail_calls_that_end_on_the_data_have_gradients():
+    slope = tostatic.to_static(tostatic.grad(lambda x: square_root(x, x)), backend="reference")
+    assert slope(np.float64(4)) == pytest.approx(0.25)
+
+
 def series(x):
     total, product = np.zeros_like(x), 1
     for n in range(1, 30):
