@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -124,17 +124,12 @@ def _unpickle(path: Path, engines: EngineOptions | None, backend: str | None) ->
     return found[1]
 
 
-def _with_program(model: Model, program: Program) -> Model:
-    parameters = {variable.name: variable for variable in program.global_block().parameters}
-    return replace(model, program=program, inputs=[parameters[x.name] for x in model.inputs])
-
-
 def prepare(
     model: Model, engines: EngineOptions | None, backend: str | None
 ) -> tuple[Program, ModelRunner]:
     """Optimise and partition a model. Return the Program with `engine` ops, and its runner."""
     program = optimize(model.program)
-    runnable = _with_program(model, program)
+    runnable = model.with_program(program)
     if engines is not None:
         runnable = _with_engines(runnable, engines)
         backend = "cuda" if engines.tensorrt else backend
@@ -160,7 +155,7 @@ def _with_engines(model: Model, options: EngineOptions) -> Model:
     verify(model.program)
     scope = Scope()
     scope.update(model.weights)
-    model = _with_program(model, with_engines_built(model.program, scope, provider))
+    model = model.with_program(with_engines_built(model.program, scope, provider))
     drop_unused_weights(model)
     return model
 

@@ -68,7 +68,7 @@ def _compute(tensors: Tensors, op: Operation) -> None:
     if op.primitive is structure.host:
         raise NotConvertible("it runs in Python")
     if op.primitive is structure.call:
-        raise NotConvertible(f"`{op.attributes['callee'].name}` is recursive, and no graph can be")
+        raise NotConvertible("it is recursive, and an ONNX graph cannot call itself")
     if converter is None:
         raise NotConvertible("ONNX has no such operator")
     if op.outputs[0].home is not None:
@@ -183,10 +183,13 @@ class _Converter:
 
 
 def _refusal(op: Operation, reason: NotConvertible) -> TranslationError:
-    name = getattr(op.attributes.get("function"), "name", op.type)
+    called = op.attributes.get("function") or op.attributes.get("callee")
+    name = op.type if called is None else called.name
     dtypes = ", ".join(dict.fromkeys(str(variable.dtype) for variable in op.inputs))
-    operands = f" on {dtypes}" if dtypes and op.primitive is not structure.host else ""
-    if any(output.home is not None for output in op.outputs):
+    operands = f" on {dtypes}" if dtypes and called is None else ""
+    if op.primitive is structure.call:
+        fix = "write it as a loop, or use `jit.save`, which keeps recursion"
+    elif any(output.home is not None for output in op.outputs):
         fix = "write to a copy, and return it"
     else:
         fix = (

@@ -14,9 +14,9 @@ from .conversion import convert
 
 def export_model(model: Model, path: Path) -> None:
     model = flattened(model)
-    block = optimize(model.program).global_block()
-    parameters = {variable.name: variable for variable in block.parameters}
-    inputs = {x.name: parameters[x.name] for each in model.inputs for x in (each, *each.lod)}
+    model = model.with_program(optimize(model.program))
+    block = model.program.global_block()
+    inputs = {x.name: x for each in model.inputs for x in (each, *each.lod)}
     outputs = {name: block.results[slot.position] for name, slot in model.result.items()}
     converted = convert(model.name, block.ops, inputs, outputs, model.weights)
     if not outputs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tostatic.runtime.ir.program import Program, Variable
@@ -22,6 +22,11 @@ class Model:
     """For each parameter of the function, a nest whose slots are positions in `inputs`."""
     result: Any
     """A portable nest whose slots are positions among the Program's outputs."""
+
+    def with_program(self, program: Program) -> Model:
+        """This model on a copy of its Program, in which the inputs have kept their names."""
+        parameters = {variable.name: variable for variable in program.global_block().parameters}
+        return replace(self, program=program, inputs=[parameters[x.name] for x in self.inputs])
 
 
 def drop_unused_weights(model: Model) -> None:

@@ -266,6 +266,8 @@ def split(x: Any, num_or_sections: int | Sequence[int], axis: int = 0) -> list[T
     rest = x.shape[axis] - given
     if builtins.sum(is_rest) > 1:
         raise ValueError(f"only one of the sections {num_or_sections} may be -1")
+    if builtins.any(type(size) is int and size < -1 for size in num_or_sections):
+        raise ValueError(f"a section's size is at least 0, or -1, unlike one of {num_or_sections}")
     message = "sections with a total of {} do not fit an axis of size {}"
     _require(rest >= 0 if True in is_rest else rest == 0, message, given, x.shape[axis])
     parts, start = [], 0

@@ -144,3 +144,16 @@ def test_what_has_no_form_is_refused_by_line(path, function, message):
     if "type depends" not in message:
         assert caught.value.location[:2] == (__file__, function.__code__.co_firstlineno)
     assert not path.exists()
+
+
+def test_a_result_may_be_an_argument_on_one_path_and_a_scalar_on_another(exported):
+    run = exported(lambda n: n if n < 2 else n - 1, [InputSpec([], "int64")])
+    assert [run(np.array(n)) for n in (1, 5)] == [[1], [4]]
+
+
+def test_recursion_is_refused_by_name(path):
+    def fib(n):
+        return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+    with pytest.raises(tostatic.TranslationError, match="fib` has no ONNX form: it is recursive"):
+        tostatic.onnx.export(fib, path, [InputSpec([], "int64")])

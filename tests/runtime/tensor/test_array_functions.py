@@ -214,6 +214,7 @@ def test_draws_repeat_under_a_seed_whether_or_not_they_are_compiled():
         (lambda x: paddle.split(x, [1, 1]), "total of 2 do not fit an axis of size 4"),
         (lambda x: paddle.split(x, [5, -1]), "total of 5 do not fit"),
         (lambda x: paddle.split(x, [-1, -1]), "only one"),
+        (lambda x: paddle.split(x, [-2, 6]), "at least 0"),
         (lambda x: paddle.topk(x, 5, axis=0), "cannot take 5 of 4"),
         (lambda x: paddle.flatten(x, 1, 0), "comes after"),
     ],
