@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import tostatic
 from support import old_pickles
-from tostatic import InputSpec, jit, nn
+from tostatic import InputSpec, jit, nn, optimizer
 
 
 def test_training_resumes_from_a_file(tmp_path):
@@ -22,6 +22,37 @@ def test_training_resumes_from_a_file(tmp_path):
         owner.set_state_dict(found[name])
     for _ in range(2):
         assert old_pickles.step(*resumed) == old_pickles.step(*wanted)
+
+
+class Halving(optimizer.lr.LRScheduler):
+    """A schedule whose rate follows from the one before, and not from the epoch alone."""
+
+    def get_lr(self):
+        return self.last_lr / 2 if self.last_epoch else self.base_lr
+
+
+@pytest.mark.parametrize("schedule_first", [True, False])
+def test_a_run_with_a_schedule_and_dropout_resumes_exactly(tmp_path, schedule_first):
+    def start():
+        model = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1D(4), nn.Dropout())
+        schedule = optimizer.lr.LinearWarmup(Halving(0.1), 1, 0, 0.1)
+        return model, optimizer.AdamW(schedule, parameters=model.parameters()), schedule
+
+    def train(model, adam, schedule):
+        tostatic.seed(schedule.last_epoch)
+        adam.minimize(model(tostatic.randn([3, 2])).square().sum())
+        adam.clear_grad()
+        schedule.step()
+        return schedule(), [x.tolist() for x in model.state_dict().values()]
+
+    running, resumed = start(), start()
+    for _ in range(3):
+        train(*running)
+    tostatic.save([each.state_dict() for each in running], tmp_path / "state")
+    pairs = [*zip(resumed, tostatic.load(tmp_path / "state"), strict=True)]
+    for owner, state in pairs[::-1] if schedule_first else pairs:
+        owner.set_state_dict(state)
+    assert [train(*resumed) for _ in range(2)] == [train(*running) for _ in range(2)]
 
 
 def test_other_programs_read_the_file_and_write_one(tmp_path):

@@ -334,3 +334,20 @@ def test_the_first_releases_arguments_keep_their_meaning():
     bias = nn.Layer().create_parameter([2], None, True)
     assert (bias.dtype, bias.tolist()) == (np.float64, [0, 0])
     assert nn.Linear(2, 3, bias_attr=0).bias.shape == (3,)
+
+
+def test_inserting_into_a_layer_list():
+    first, last, named = nn.ReLU(), nn.Tanh(), nn.Sigmoid()
+    layers = nn.LayerList([last])
+    layers.insert(0, first)
+    layers.add_sublayer("2", named)
+    assert layers.named_children() == [("0", first), ("1", last), ("2", named)]
+    with pytest.raises(ValueError, match="'2' is taken"):
+        layers.insert(-2, nn.ReLU())
+    assert len(layers) == 3
+
+
+def test_softmax_casts_to_its_dtype_first():
+    x = to_tensor([0, 0])
+    assert functional.softmax(x, -1, "float64", name="unused").tolist() == [0.5, 0.5]
+    assert functional.log_softmax(x, dtype="float32").dtype == "float32"

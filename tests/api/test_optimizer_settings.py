@@ -146,3 +146,19 @@ def test_a_warm_up_hands_over_to_a_schedule_in_one_program():
 def test_mistakes(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(nn.Parameter([1.0]))
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, to_static(backend="reference")])
+def test_gradients_that_are_cleared_to_zeros(wrap):
+    model, unused = Model("table"), nn.Parameter([1.0])
+    descent = optimizer.SGD(1.0, [*model.parameters(), unused])
+
+    @wrap
+    def step(ids):
+        model(ids).backward()
+        descent.clear_grad(set_to_zero=True)
+
+    step(to_tensor(IDS))
+    assert model.first.grad.tolist() == [0] and model.table.weight.grad is unused.grad is None
+    model.clear_gradients(set_to_zero=False)
+    assert model.first.grad is None

@@ -54,6 +54,15 @@ class LayerList(Layer):
         for sublayer in sublayers:
             self.append(sublayer)
 
+    def insert(self, index: int, sublayer: Any) -> None:
+        """Add a Layer before position `index`. Those after it that have no name are renumbered."""
+        _require_callable(self, sublayer)
+        layers = [*self._layers[:index], sublayer, *self._layers[index:]]
+        names = {x for x in layers if isinstance(x, str)}
+        if taken := [k for k, x in enumerate(layers) if str(k) in names and not isinstance(x, str)]:
+            raise ValueError(f"the name '{taken[0]}' is taken by another Layer")
+        self._layers = layers
+
     def _position(self, key: Any) -> Any:
         if not isinstance(key, str):
             return key

@@ -12,6 +12,7 @@ import numpy as np
 
 from tostatic.runtime.base.errors import user_location
 from tostatic.runtime.base.places import CPUPlace, CUDAPlace, require_place
+from tostatic.runtime.sparse.parameters import SparseParameter
 from tostatic.runtime.sparse.selected_rows import SelectedRows, require_same_rows
 from tostatic.runtime.staging.context import active_context, eagerly
 from tostatic.runtime.tensor.parameter import Parameter, move
@@ -213,10 +214,13 @@ class Layer:
             layer.training = False
         return self
 
-    def clear_gradients(self) -> None:
-        """Set the `grad` of each parameter to None."""
+    def clear_gradients(self, set_to_zero: bool = False) -> None:
+        """Set the `grad` of each parameter to None, or with `set_to_zero`, to zeros."""
         for parameter in self.parameters():
-            parameter.clear_grad()
+            if set_to_zero:
+                zero_gradient(parameter)
+            else:
+                parameter.clear_grad()
 
     def to(self, place: CPUPlace | CUDAPlace) -> Self:
         """Move the parameters and buffers. Do it before making an optimizer for them."""
@@ -234,6 +238,14 @@ class Layer:
             if isinstance(member, Layer | Parameter)
         ]
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def zero_gradient(parameter: Tensor) -> None:
+    """Replace a parameter's gradient, if it has one, by zeros. A sparse one is left no rows."""
+    if isinstance(parameter, SparseParameter):
+        parameter.clear_grad()
+    elif parameter.grad is not None:
+        parameter.grad = np.zeros_like(parameter.grad)
 
 
 def _is_parameter_in_paddle(layer: Layer, name: str, member: Any) -> bool:
@@ -294,7 +306,7 @@ def _is_dtype(value: Any) -> bool:
 def require_fitting(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     missing, unknown = [x for x in own if x not in given], [x for x in given if x not in own]
     if missing or unknown:
-        raise KeyError(f"the state does not fit: it lacks {missing}, and has {unknown} too many")
+        raise KeyError(f"the state does not fit: it lacks {missing}, and {unknown} are unknown")
     for name, value in own.items():
         if isinstance(value, SelectedRows):
             require_same_rows(given[name], value, repr(name))

@@ -10,13 +10,14 @@ import numpy as np
 
 from tostatic._autograd import no_grad
 from tostatic.nn.clip import GradientClip, sum_of_squares
-from tostatic.nn.layer import require_fitting
+from tostatic.nn.layer import require_fitting, zero_gradient
 from tostatic.regularizer import WeightDecayRegularizer
 from tostatic.runtime.sparse.parameters import SparseParameter
 from tostatic.runtime.staging.context import eagerly
 from tostatic.runtime.static import minimizing
 from tostatic.runtime.tensor.parameter import Tuning, tuning_of
 from tostatic.runtime.tensor.tensor import Tensor
+from tostatic.translator.tracing.distinct import first_of_each
 
 from . import sparse
 from .lr import LRScheduler
@@ -59,14 +60,12 @@ class Optimizer:
         rules: dict[int, Optimizer] = {}
         for number, group in enumerate(_groups(parameters)):
             rule = self._rule_of_group(number, group)
-            earlier = self._parameters[:]
-            for parameter in _checked(group["params"]):
-                if any(parameter is each for each in earlier):
-                    raise ValueError("a parameter is in more than one group")
-                if not any(parameter is each for each in self._parameters):
-                    if (tuned := rule._tuned(tuning_of(parameter), group)) is not self:
-                        rules[len(self._parameters)] = tuned
-                    self._parameters.append(parameter)
+            for parameter in _distinct(_checked(group["params"])):
+                if (tuned := rule._tuned(tuning_of(parameter), group)) is not self:
+                    rules[len(self._parameters)] = tuned
+                self._parameters.append(parameter)
+        if len(_distinct(self._parameters)) < len(self._parameters):
+            raise ValueError("a parameter is in more than one group")
         self._parameter_rules = rules
         with eagerly():
             self._state = [rule._state_for(each) for each, rule in self._with_rules()]
@@ -208,10 +207,13 @@ class Optimizer:
                 for old, new in zip(state, following, strict=True):
                     old[...] = new
 
-    def clear_grad(self) -> None:
-        """Set the `grad` of each parameter to None."""
+    def clear_grad(self, set_to_zero: bool = False) -> None:
+        """Set the `grad` of each parameter to None, or with `set_to_zero`, to zeros."""
         for parameter in self._parameters:
-            parameter.clear_grad()
+            if set_to_zero:
+                zero_gradient(parameter)
+            else:
+                parameter.clear_grad()
 
     def minimize(self, loss: Any) -> Any:
         """Run `backward` if needed, then `step`. Under `program_guard`, append both."""
@@ -236,8 +238,10 @@ class Optimizer:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in what `state_dict` gave. If a name or a shape does not fit, nothing changes."""
         require_fitting(state_dict, self.state_dict())
-        if isinstance(self._learning_rate, LRScheduler):
-            self._learning_rate.step(int(state_dict["last_epoch"]))
+        schedule = self._learning_rate
+        # A schedule that its own `set_state_dict` has restored must not compute its rate again.
+        if isinstance(schedule, LRScheduler) and schedule.last_epoch != state_dict["last_epoch"]:
+            schedule.step(int(state_dict["last_epoch"]))
         for position, state in enumerate(self._state):
             for slot, tensor in enumerate(state):
                 tensor.set_value(state_dict[f"{position}.{slot}"])
@@ -252,6 +256,10 @@ def _groups(parameters: Any) -> list[Mapping[str, Any]]:
     if not all(isinstance(each, dict) and "params" in each for each in given):
         raise TypeError('each group of `parameters` is a dict with its Tensors under "params"')
     return given
+
+
+def _distinct(parameters: list[Any]) -> list[Any]:
+    return [parameter for _, parameter in first_of_each([("", each) for each in parameters])]
 
 
 def _checked(parameters: Any) -> list[Any]:

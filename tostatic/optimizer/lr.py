@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 __all__ = ["CosineAnnealingDecay", "ExponentialDecay", "LRScheduler", "LinearWarmup", "StepDecay"]
 
@@ -28,6 +30,14 @@ class LRScheduler:
     def last_epoch(self) -> int:
         """The number of steps so far."""
         return int(self._epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The schedule's progress, as `last_epoch` and `last_lr`."""
+        return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from where the schedule was when `state_dict` was called."""
+        self._epoch, self.last_lr = float(state_dict["last_epoch"]), float(state_dict["last_lr"])
 
     def __call__(self) -> float:
         return self.last_lr
@@ -97,3 +107,16 @@ class LinearWarmup(LRScheduler):
             return self.learning_rate
         self.learning_rate.step(self.last_epoch - self.warmup_steps)
         return self.learning_rate()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The progress of the warm-up, and under "LinearWarmup_LR" that of its schedule."""
+        state = super().state_dict()
+        if isinstance(self.learning_rate, LRScheduler):
+            state["LinearWarmup_LR"] = self.learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore the progress of the warm-up and of its schedule."""
+        if isinstance(self.learning_rate, LRScheduler):
+            self.learning_rate.set_state_dict(state_dict["LinearWarmup_LR"])
+        super().set_state_dict(state_dict)

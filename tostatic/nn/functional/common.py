@@ -12,7 +12,7 @@ from tostatic.runtime.tensor import randomness
 from .precision import narrowed, widened
 
 
-def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+def linear(x: Any, weight: Any, bias: Any = None, name: str | None = None) -> Any:
     """`x @ weight + bias`, where `weight` is `[inputs, outputs]`."""
     return x @ weight if bias is None else x @ weight + bias
 
@@ -31,6 +31,7 @@ def dropout(
     *,
     axis: int | Sequence[int] | None = None,
     mode: str = "upscale_in_train",
+    name: str | None = None,
 ) -> Any:
     """Zeroes each element with probability `p`, and scales up the others to keep the mean.
 

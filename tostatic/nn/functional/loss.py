@@ -18,18 +18,20 @@ def _reduced(losses: Any, reduction: str) -> Any:
     return losses.mean() if reduction == "mean" else losses.sum()
 
 
-def mse_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+def mse_loss(input: Any, label: Any, reduction: str = "mean", name: str | None = None) -> Any:
     """The squared-error loss, `(input - label) ** 2`."""
     difference = input - label
     return narrowed(_reduced(np.square(widened(difference)), reduction), difference)
 
 
-def l1_loss(input: Any, label: Any, reduction: str = "mean") -> Any:
+def l1_loss(input: Any, label: Any, reduction: str = "mean", name: str | None = None) -> Any:
     """The absolute-error loss. `reduction` is "mean", "sum" or "none", as for every loss."""
     return _reduced(np.abs(input - label), reduction)
 
 
-def binary_cross_entropy_with_logits(logit: Any, label: Any, reduction: str = "mean") -> Any:
+def binary_cross_entropy_with_logits(
+    logit: Any, label: Any, reduction: str = "mean", *, name: str | None = None
+) -> Any:
     """The cross entropy of `sigmoid(logit)` against labels between 0 and 1."""
     if np.ndim(label) not in (0, np.ndim(logit)):
         raise ValueError(f"labels of shape {label.shape} do not fit logits of shape {logit.shape}")
@@ -47,6 +49,7 @@ def cross_entropy(
     axis: int = -1,
     use_softmax: bool = True,
     label_smoothing: float = 0.0,
+    name: str | None = None,
 ) -> Any:
     """Softmax cross entropy.
 

@@ -13,7 +13,12 @@ from .precision import narrowed, widened
 
 
 def layer_norm(
-    x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5
+    x: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
 ) -> Any:
     """Gives the last axes, of `normalized_shape`, mean 0 and variance 1, then scales and shifts."""
     shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
@@ -38,6 +43,7 @@ def batch_norm(
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
+    name: str | None = None,
 ) -> Any:
     """Gives each channel mean 0 and variance 1, then scales and shifts.
 
