@@ -7,9 +7,10 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 
-from tostatic.runtime.backends.selection import require_known
-from tostatic.runtime.engines.predictor import EngineOptions, Predictor, TensorRTOptions
-from tostatic.runtime.saving.files import as_path
+from tostatic.runtime.backends.selection import require_known as _require_known
+from tostatic.runtime.engines import predictor as _predictor
+from tostatic.runtime.engines.predictor import Predictor
+from tostatic.runtime.saving.files import as_path as _as_path
 
 __all__ = ["Config", "Predictor", "create_predictor"]
 
@@ -24,13 +25,13 @@ class Config:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, backend: str | None = None) -> None:
-        require_known(backend)
-        self._path, self._backend = as_path(path).absolute(), backend
-        self._engines: EngineOptions | None = None
+        _require_known(backend)
+        self._path, self._backend = _as_path(path).absolute(), backend
+        self._engines: _predictor.EngineOptions | None = None
 
     def enable_onnxruntime(self, min_subgraph_size: int = 3) -> None:
         """Run each group of at least that many convertible ops on ONNX Runtime, on the CPU."""
-        self._engines = EngineOptions(_positive("min_subgraph_size", min_subgraph_size))
+        self._engines = _predictor.EngineOptions(_positive("min_subgraph_size", min_subgraph_size))
 
     def enable_tensorrt_engine(
         self,
@@ -67,10 +68,12 @@ class Config:
             {name: [_positive("a size", size) for size in shape] for name, shape in each.items()}
             for each in given
         )
-        folder = None if engine_cache is None else str(as_path(engine_cache).absolute())
-        self._engines = EngineOptions(
+        folder = None if engine_cache is None else str(_as_path(engine_cache).absolute())
+        self._engines = _predictor.EngineOptions(
             _positive("min_subgraph_size", min_subgraph_size),
-            TensorRTOptions(_positive("workspace_size", workspace_size), precision, shapes, folder),
+            _predictor.TensorRTOptions(
+                _positive("workspace_size", workspace_size), precision, shapes, folder
+            ),
         )
 
 

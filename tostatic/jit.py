@@ -6,7 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tostatic.runtime.base.errors import TranslationError, hide_own_frames
+from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.errors import hide_own_frames as _hide_own_frames
 from tostatic.translator.input_spec import InputSpec
 from tostatic.translator.jit.markings import not_to_static, py_func
 from tostatic.translator.jit.program_translator import ProgramTranslator, to_static
@@ -46,7 +47,7 @@ def save(
         path = as_path(path)
         save_model(package(fn_or_layer, input_spec), path)
     except Exception as error:
-        hide_own_frames(error)
+        _hide_own_frames(error)
         raise
 
 
@@ -61,5 +62,5 @@ def load(path: str | os.PathLike[str], *, backend: str | None = None) -> LoadedF
     try:
         return LoadedFunction(load_model(as_path(path)), backend)
     except Exception as error:
-        hide_own_frames(error)
+        _hide_own_frames(error)
         raise

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tostatic.runtime.base.errors import hide_own_frames
+from tostatic.runtime.base.errors import hide_own_frames as _hide_own_frames
 
 __all__ = ["export"]
 
@@ -31,5 +31,5 @@ def export(
         path = as_path(path)
         export_model(package(fn_or_layer, input_spec), path)
     except Exception as error:
-        hide_own_frames(error)
+        _hide_own_frames(error)
         raise

@@ -2,7 +2,7 @@
 
 from tostatic.runtime.ir.program import VarType
 from tostatic.runtime.sparse.selected_rows import SelectedRows
-from tostatic.runtime.static.building import set_context_factory
+from tostatic.runtime.static.building import set_context_factory as _set_context_factory
 from tostatic.runtime.static.executor import Executor
 from tostatic.runtime.static.feeding import DataFeeder
 from tostatic.runtime.static.lookups import lookup_sparse_table
@@ -18,11 +18,11 @@ from tostatic.runtime.static.scope import Scope, global_scope
 from tostatic.runtime.static.variables import data
 from tostatic.runtime.tensor.lod_tensor import LoDTensor, create_lod_tensor
 from tostatic.runtime.tensor.metrics import accuracy
-from tostatic.translator.export import trace_by_hand
+from tostatic.translator.export import trace_by_hand as _trace_by_hand
 from tostatic.translator.input_spec import InputSpec
 
 # The one place where the runtime is given a part of the translator.
-set_context_factory(trace_by_hand)
+_set_context_factory(_trace_by_hand)
 
 __all__ = [
     "DataFeeder",

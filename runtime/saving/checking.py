@@ -19,6 +19,7 @@ from tostatic.runtime.ir.program import (
 from tostatic.runtime.ir.verifier import verify
 from tostatic.runtime.ops import structure
 from tostatic.runtime.passes.rewriter import made_by
+from tostatic.runtime.sparse.selected_rows import SelectedRows
 
 from . import portable
 from .model import Model
@@ -74,7 +75,8 @@ def _check_interface(model: Model, block: Block) -> None:
 
 
 def _check_weight(variable: Variable, value: Any) -> None:
-    expect(hasattr(value, "to_arrays") == bool(variable.table), f"{variable} is of another kind")
+    is_table = isinstance(value, SelectedRows)
+    expect(is_table == bool(variable.table), f"{variable} is of another kind")
     if variable.table is None:
         found = (value.dtype, value.shape)
         stored = f"{value.dtype}{list(value.shape)}"

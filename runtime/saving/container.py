@@ -54,7 +54,10 @@ def checksum(graph: str, tensors: Mapping[str, Any]) -> str:
 
 def write(path: Path, graph: str, tensors: Mapping[str, Any]) -> None:
     metadata = {"format": FORMAT, "version": str(VERSION), "graph": graph}
-    metadata["sha256"] = checksum(graph, tensors)
+    write_safetensors(path, tensors, {**metadata, "sha256": checksum(graph, tensors)})
+
+
+def write_safetensors(path: Path, tensors: Mapping[str, Any], metadata: dict[str, str]) -> None:
     with replacing(path) as partial:
         try:
             save_file(dict(tensors), partial, metadata)

@@ -17,6 +17,9 @@ from tostatic.runtime.tensor.lod_tensor import LoDTensor, data_of, require_match
 from .model import Model
 from .strided_inputs import Layouts, run_time_strides, signs_of
 
+_ACCEPTED = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+"""For each kind of dtype, the kinds of Python numbers that an input of that kind takes."""
+
 
 class ModelRunner:
     """Checks a model's inputs and runs it, with its weights moved to the back end's device.
@@ -49,7 +52,7 @@ class ModelRunner:
     def _place(self, variable: Variable, on_device: bool) -> Any:
         weights, name = self._model.weights, variable.name
         if variable.table is not None:
-            return weights[name].handle
+            return weights[name]._handle
         if not variable.shape:
             return weights[name][()]
         # There is one copy, since the Program may write to it.
@@ -133,9 +136,8 @@ def _checked(variable: Variable, value: Any) -> Any:
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"`{variable}` is a masked array, whose mask would be lost")
         array = np.asarray(value)
-        kinds = "biufc".partition(variable.dtype.kind.replace("i", "u"))
         # Python numbers have no dtype of their own, and take any that is of their kind or wider.
-        if not is_typed and (array.dtype.kind in kinds[0] + kinds[1] or not array.size):
+        if not is_typed and (array.dtype.kind in _ACCEPTED[variable.dtype.kind] or not array.size):
             array = np.asarray(value, variable.dtype)
         value = array
     if value.dtype != variable.dtype:

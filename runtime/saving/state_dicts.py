@@ -14,14 +14,13 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from tostatic.runtime.base import transfers
 from tostatic.runtime.sparse.parameters import TableParameter
 from tostatic.runtime.sparse.selected_rows import SelectedRows
 from tostatic.runtime.tensor.tensor import Tensor
 
-from .container import checksum, replacing
+from .container import checksum, write_safetensors
 from .vocabulary import FORMAT
 
 _STRUCTURE = "tostatic.state_dict.1"
@@ -34,11 +33,7 @@ def write(state: Any, path: Path) -> None:
     arrays: dict[str, Any] = {}
     structure = json.dumps(_encoded(state, "", arrays))
     metadata = {_STRUCTURE: structure, "sha256": checksum(structure, arrays)}
-    with replacing(path) as partial:
-        try:
-            save_file(arrays, partial, metadata)
-        except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from None
+    write_safetensors(path, arrays, metadata)
 
 
 def _encoded(value: Any, name: str, arrays: dict[str, Any]) -> list[Any]:
@@ -58,7 +53,7 @@ def _encoded(value: Any, name: str, arrays: dict[str, Any]) -> list[Any]:
     if type(value) in _SEQUENCES.values():
         return [type(value).__name__, [part(*each) for each in enumerate(value)]]
     if isinstance(value, SelectedRows):
-        return ["rows", _encoded(value.to_arrays(), name, arrays)]
+        return ["rows", _encoded(value._to_arrays(), name, arrays)]
     data = value._untracked() if isinstance(value, Tensor) else value
     if not (isinstance(data, np.ndarray) or transfers.is_on_device(data)):
         raise TypeError(

@@ -71,7 +71,7 @@ class _Writer:
         key = f"weights/{self.names[variable]}"
         if variable.table is None:
             return self.store(value, key)
-        return {"table": {k: self.store(x, f"{key}/{k}") for k, x in value.to_arrays().items()}}
+        return {"table": {k: self.store(x, f"{key}/{k}") for k, x in value._to_arrays().items()}}
 
     def index(self, index: Index) -> Any:
         if isinstance(index, int):

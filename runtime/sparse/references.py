@@ -105,7 +105,7 @@ def reference_to(table: Any) -> TableReference:
             "a SelectedRows that is made in compiled code cannot be looked up",
             "make it outside the function, and pass it in",
         )
-    return TableReference(table.handle, table._table.width, table.dtype)
+    return TableReference(table._handle, table._table.width, table.dtype)
 
 
 def id_vector(ids: Any, staged: bool) -> Any:

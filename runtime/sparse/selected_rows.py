@@ -46,8 +46,8 @@ class SelectedRows:
         return made
 
     @property
-    def handle(self) -> np.float64:
-        """The scalar that a compiled Program takes in place of the table. Internal."""
+    def _handle(self) -> np.float64:
+        """The scalar that a compiled Program takes in place of the table."""
         return np.float64(self._table.handle)
 
     @property
@@ -88,14 +88,14 @@ class SelectedRows:
         dense[ids] = transfers.to_host(self._table.values())
         return dense
 
-    def to_arrays(self) -> dict[str, Any]:
+    def _to_arrays(self) -> dict[str, Any]:
         """The whole state as host arrays, for saving. The keys are part of saved files."""
         with self._table.lock:
             return {"ids": self.rows(), "values": self.numpy(), "height": np.array([self.height()])}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> SelectedRows:
-        """The inverse of `to_arrays`."""
+        """The inverse of `_to_arrays`. It is internal, but pickles record this name."""
         try:
             (height,) = arrays["height"]
             made = cls(arrays["ids"], arrays["values"], height)
@@ -106,7 +106,7 @@ class SelectedRows:
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SelectedRows.from_arrays, (self.to_arrays(),)
+        return SelectedRows.from_arrays, (self._to_arrays(),)
 
     def __repr__(self) -> str:
         row = f"{self.dtype}[{self._table.width}]"

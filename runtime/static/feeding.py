@@ -93,7 +93,7 @@ def _handle(variable: Variable, given: Any) -> Any:
             f"{variable.name!r} is {_described(variable)}, but the Scope holds {found}: "
             "run this Program's startup Program, or use another Scope"
         )
-    return given.handle
+    return given._handle
 
 
 def _array(variable: Variable, value: Any) -> Any:

@@ -162,13 +162,9 @@ def _matmul(
     return product if alpha == 1 else product * alpha
 
 
-_add(
-    "matmul_v2",
-    "X Y",
-    lambda x, y, *, trans_x=False, trans_y=False: (
-        (x.mT if trans_x else x) @ (y.mT if trans_y else y)
-    ),
-)
+@_op("matmul_v2", "X Y")
+def _matmul_v2(x: Any, y: Any, *, trans_x: bool = False, trans_y: bool = False) -> Any:
+    return _matmul(x, y, transpose_X=trans_x, transpose_Y=trans_y)
 
 
 @_op("mul", "X Y")

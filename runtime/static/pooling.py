@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.kernels.arrays import is_dense
 from tostatic.runtime import functions
 from tostatic.runtime.base.transfers import is_on_device, moved
 from tostatic.runtime.functions.checks import require_equal
@@ -85,10 +86,7 @@ def _pooled(values: Any, offsets: Any, kind: str) -> Any:
 def _as_matrix(values: Any) -> Any:
     if values.ndim != 2:
         values = values.reshape(values.shape[0], math.prod(values.shape[1:]))
-    if isinstance(values, Staged):
-        return values
-    is_dense = values.flags.c_contiguous and getattr(values.flags, "aligned", True)
-    return values if is_dense else values.copy()
+    return values if isinstance(values, Staged) or is_dense(values) else values.copy()
 
 
 def _runs(offsets: Any, kind: str) -> tuple[Any, Any]:

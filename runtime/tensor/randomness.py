@@ -34,10 +34,6 @@ def seed(seed: int) -> None:
             _restart(seed)
 
 
-def generator() -> np.random.Generator:
-    return _generator
-
-
 def _restart(seed: int) -> None:
     global _generator
     _generator = np.random.default_rng(operator.index(seed))

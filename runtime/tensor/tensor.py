@@ -22,6 +22,7 @@ from tostatic.runtime.staging.gradient_mode import Recording, mode
 from tostatic.runtime.staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
 from tostatic.runtime.staging.wrapper import Wrapper
 
+from . import paddle_spellings
 from .tape import conversions, graph
 from .tape.memory import exposed
 
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 NOT_ONE_NUMBER = "only a Tensor with one element can be converted to a Python number"
 
 _DESCRIPTIONS = frozenset("shape ndim size dtype itemsize nbytes strides device".split())
-_REDUCTIONS = frozenset("all any max mean min prod std sum var".split())
 _CONVERSIONS = frozenset("item tolist tobytes".split())
 # These would hand out the memory, or change the array's shape, behind the back of the tape.
 _HIDDEN = frozenset("base ctypes flags flat resize setflags".split())
@@ -128,7 +128,7 @@ class Tensor(Wrapper):
             return
         edge = self._edge()
         if edge is None:
-            raise untracked_error()
+            raise graph.untracked_error()
         mode.conversion = None
         graph.propagate(
             edge, np.ones_like(self._data) if seed is None else seed._data, retain_graph
@@ -319,22 +319,17 @@ class Tensor(Wrapper):
             return apply(function, self)
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            if _is_paddles_spelling(name, args, kwargs):
+            if paddle_spellings.needs_paddles_function(name, args, kwargs):
                 from . import array_functions
 
                 return getattr(array_functions, name)(self, *args, **kwargs)
-            if "keepdim" in kwargs:
-                kwargs["keepdims"] = kwargs.pop("keepdim")
-            if type(kwargs.get("axis")) is list:
-                kwargs["axis"] = tuple(kwargs["axis"])
-            if name in _REDUCTIONS and args and type(args[0]) is list:
-                args = (tuple(args[0]), *args[1:])
+            args, kwargs = paddle_spellings.as_numpy_arguments(name, args, kwargs)
             return apply(function, self, *args, **kwargs)
 
         return method
 
     def __getitem__(self, key: Any) -> Any:
-        return apply(_item, self, key) if _picks_one(key, self._data) else _index(self, key)
+        return apply(_item if _picks_one(key, self._data) else operator.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         apply(operator.setitem, self, key, value)
@@ -427,17 +422,6 @@ def _type_of(tensor: Tensor) -> str:
     return f"a Tensor of {tensor.dtype}{list(tensor.shape)}"
 
 
-def _is_paddles_spelling(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Whether NumPy's method would refuse arguments that Paddle's method of this name takes."""
-    first = args[0] if args else None
-    if name == "flatten":
-        return type(first) is int or "start_axis" in kwargs or "stop_axis" in kwargs
-    if name == "reshape":
-        sizes = [x for x in first if type(x) is int] if type(first) is list else []
-        return "shape" in kwargs or (0 in sizes and -1 in sizes)
-    return (name == "squeeze" and type(first) is list) or (name == "transpose" and "perm" in kwargs)
-
-
 def _only_element(data: Any) -> Any:
     """The element of an array that has one, whatever its rank. NumPy converts only 0-d arrays."""
     if not data.ndim or isinstance(data, Array):
@@ -455,17 +439,6 @@ def _picks_one(key: Any, data: Any) -> bool:
 
 def _item(array: Any, key: Any) -> Any:
     return array[key].copy()
-
-
-def _index(tensor: Tensor, key: Any) -> Any:
-    return apply(operator.getitem, tensor, key)
-
-
-def untracked_error() -> RuntimeError:
-    return RuntimeError(
-        "this Tensor was not computed from any with `stop_gradient=False`, or was computed under "
-        "`no_grad`, so `backward` has nowhere to go"
-    )
 
 
 def staged_tape() -> StagedTape:

@@ -33,3 +33,16 @@ def test_a_star_import_gives_the_public_names(name):
     exec(f"from {name} import *", namespace)
     del namespace["__builtins__"]
     assert sorted(namespace) == sorted(importlib.import_module(name).__all__)
+
+
+def test_a_public_module_shows_no_internal_function_or_class():
+    modules = [*map(importlib.import_module, GENERATOR["MODULES"])]
+    public = {id(getattr(module, name)) for module in modules for name in module.__all__}
+    shown = [
+        f"{module.__name__}.{name}"
+        for module in modules
+        for name, value in vars(module).items()
+        if name[0] != "_" and id(value) not in public
+        if getattr(value, "__module__", "").startswith("tostatic")
+    ]
+    assert shown == []

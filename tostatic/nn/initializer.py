@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.staging.context import eagerly
-from tostatic.runtime.tensor import randomness
+from tostatic.runtime.staging.context import eagerly as _eagerly
+from tostatic.runtime.tensor import randomness as _randomness
 from tostatic.runtime.tensor.tensor import Tensor
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
     "calculate_gain",
 ]
 
-Shape = tuple[int, ...]
+_Shape = tuple[int, ...]
 
 
 class Initializer:
@@ -36,13 +36,13 @@ class Initializer:
     """
 
     def __call__(self, param: Any, block: Any = None) -> Any:
-        with eagerly():
+        with _eagerly():
             if not isinstance(param, Tensor):
                 return self._values(tuple(param), np.dtype(block or "float32"))
             param.set_value(self._values(param.shape, param.dtype))
         return None
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no `__call__`")
 
 
@@ -52,7 +52,7 @@ class Constant(Initializer):
     def __init__(self, value: float = 0.0) -> None:
         self._value = value
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         return np.full(shape, self._value, dtype)
 
 
@@ -62,7 +62,7 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = value.numpy() if isinstance(value, Tensor) else np.array(value)
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         return self._value.astype(dtype)
 
 
@@ -74,8 +74,8 @@ class Uniform(Initializer):
             raise ValueError(f"low={low} lies above high={high}")
         self._low, self._high = low, high
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
-        return randomness.uniform(shape, dtype) * float(self._high - self._low) + float(self._low)
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
+        return _randomness.uniform(shape, dtype) * float(self._high - self._low) + float(self._low)
 
 
 class Normal(Initializer):
@@ -86,8 +86,8 @@ class Normal(Initializer):
             raise ValueError(f"std is at least 0, not {std}")
         self._mean, self._std = float(mean), float(std)
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
-        return randomness.normal(shape, dtype) * self._std + self._mean
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
+        return _randomness.normal(shape, dtype) * self._std + self._mean
 
 
 class TruncatedNormal(Normal):
@@ -106,17 +106,17 @@ class TruncatedNormal(Normal):
         super().__init__(mean, std)
         self._a, self._b = a, b
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         from scipy.special import ndtr, ndtri
 
         # The distribution function is precise only below the mean, so an upper tail is mirrored.
         std = -self._std if self._a > self._mean else self._std
         first, last = ndtr((self._a - self._mean) / std), ndtr((self._b - self._mean) / std)
-        standard = ndtri(first + randomness.uniform(shape, "float64") * (last - first))
+        standard = ndtri(first + _randomness.uniform(shape, "float64") * (last - first))
         return np.clip(self._mean + std * standard, self._a, self._b).astype(dtype)
 
 
-def _fans(shape: Shape) -> tuple[int, int]:
+def _fans(shape: _Shape) -> tuple[int, int]:
     """The inputs and outputs of a unit, for a Linear's matrix or a convolution's filters."""
     if len(shape) <= 2:
         return (shape[0], shape[-1]) if shape else (1, 1)
@@ -136,19 +136,19 @@ class XavierNormal(Initializer):
     ) -> None:
         self._fan_in, self._fan_out, self._gain = fan_in, fan_out, gain
 
-    def _total_fan(self, shape: Shape) -> float:
+    def _total_fan(self, shape: _Shape) -> float:
         fan_in, fan_out = _fans(shape)
         inputs = fan_in if self._fan_in is None else self._fan_in
         return (inputs + (fan_out if self._fan_out is None else self._fan_out)) or 1
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         return Normal(0, self._gain * math.sqrt(2 / self._total_fan(shape)))._values(shape, dtype)
 
 
 class XavierUniform(XavierNormal):
     """Draws uniformly, with the variance of `XavierNormal`."""
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         bound = self._gain * math.sqrt(6 / self._total_fan(shape))
         return Uniform(-bound, bound)._values(shape, dtype)
 
@@ -170,18 +170,18 @@ class KaimingNormal(Initializer):
         self._fan_in, self._mode = fan_in, mode
         self._gain = calculate_gain(nonlinearity, negative_slope)
 
-    def _deviation(self, shape: Shape) -> float:
+    def _deviation(self, shape: _Shape) -> float:
         fan = _fans(shape)[self._mode == "fan_out"] if self._fan_in is None else self._fan_in
         return self._gain / math.sqrt(fan or 1)
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         return Normal(0, self._deviation(shape))._values(shape, dtype)
 
 
 class KaimingUniform(KaimingNormal):
     """Draws uniformly, with the variance of `KaimingNormal`."""
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         bound = math.sqrt(3) * self._deviation(shape)
         return Uniform(-bound, bound)._values(shape, dtype)
 
@@ -192,11 +192,11 @@ class Orthogonal(Initializer):
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
         self._gain = gain
 
-    def _values(self, shape: Shape, dtype: Any) -> Any:
+    def _values(self, shape: _Shape, dtype: Any) -> Any:
         if len(shape) < 2:
             raise ValueError(f"an orthogonal matrix needs at least 2 axes, not the shape {shape}")
         rows, columns = shape[0], math.prod(shape[1:])
-        q, r = np.linalg.qr(randomness.normal([max(rows, columns), min(rows, columns)], "float64"))
+        q, r = np.linalg.qr(_randomness.normal([max(rows, columns), min(rows, columns)], "float64"))
         # Without these signs, the matrices would not be uniformly distributed.
         q = q * np.sign(np.diag(r)) * self._gain
         return (q.T if rows < columns else q).reshape(shape).astype(dtype)

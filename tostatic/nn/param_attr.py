@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tostatic.regularizer import WeightDecayRegularizer
+from tostatic.regularizer import _Regularizer
 from tostatic.runtime.staging.context import eagerly
 from tostatic.runtime.tensor.parameter import Parameter, TunedParameter
 
@@ -24,7 +24,7 @@ class ParamAttr:
         name: str | None = None,
         initializer: Initializer | None = None,
         learning_rate: float = 1.0,
-        regularizer: WeightDecayRegularizer | None = None,
+        regularizer: _Regularizer | None = None,
         trainable: bool = True,
         do_model_average: bool = True,
         need_clip: bool = True,
@@ -33,7 +33,7 @@ class ParamAttr:
             raise TypeError(f"`name` is a string, not {name!r}: give an `initializer` by keyword")
         if not (initializer is None or isinstance(initializer, Initializer)):
             raise TypeError(f"`initializer` is one from `nn.initializer`, not {initializer!r}")
-        if not (regularizer is None or isinstance(regularizer, WeightDecayRegularizer)):
+        if not (regularizer is None or isinstance(regularizer, _Regularizer)):
             raise TypeError(f"`regularizer` is an L1Decay or an L2Decay, not {regularizer!r}")
         if not learning_rate >= 0:
             raise ValueError(f"a learning rate is at least 0, not {learning_rate}")
@@ -41,7 +41,7 @@ class ParamAttr:
         self.regularizer, self.trainable, self.need_clip = regularizer, trainable, need_clip
 
 
-AttrLike = ParamAttr | Initializer | WeightDecayRegularizer | str | bool | None
+AttrLike = ParamAttr | Initializer | _Regularizer | str | bool | None
 """A ParamAttr or one of its fields. None and True give the defaults, and False no parameter."""
 
 
@@ -50,7 +50,7 @@ def as_attr(attr: AttrLike) -> ParamAttr:
         return attr
     if isinstance(attr, Initializer):
         return ParamAttr(initializer=attr)
-    if isinstance(attr, WeightDecayRegularizer):
+    if isinstance(attr, _Regularizer):
         return ParamAttr(regularizer=attr)
     if attr is None or (isinstance(attr, str | int) and attr is not False):
         return ParamAttr()

@@ -11,7 +11,7 @@ import numpy as np
 from tostatic._autograd import no_grad
 from tostatic.nn.clip import GradientClip, sum_of_squares
 from tostatic.nn.layer import require_fitting, zero_gradient
-from tostatic.regularizer import WeightDecayRegularizer
+from tostatic.regularizer import _Regularizer
 from tostatic.runtime.sparse.parameters import SparseParameter
 from tostatic.runtime.staging.context import eagerly
 from tostatic.runtime.static import minimizing
@@ -24,7 +24,7 @@ from .lr import LRScheduler
 
 State = tuple[Any, ...]
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
-Decay = float | WeightDecayRegularizer | None
+Decay = float | _Regularizer | None
 Totals = dict[int, Any]
 """The sum of the squares of the gradients, for each group that is clipped by its global norm."""
 
@@ -75,7 +75,7 @@ class Optimizer:
         if not (grad_clip is None or isinstance(grad_clip, GradientClip)):
             raise TypeError(f"grad_clip is such as `nn.ClipGradByGlobalNorm(1.0)`, not {grad_clip}")
         self._gradient_clipper = grad_clip
-        if isinstance(weight_decay, WeightDecayRegularizer):
+        if isinstance(weight_decay, _Regularizer):
             self._set_decay(weight_decay._l1, weight_decay._l2)
         else:
             self._set_decay(0, weight_decay)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.nn.clip import GradientClip
-from tostatic.regularizer import WeightDecayRegularizer
+from tostatic.regularizer import _Regularizer
 
 from .base import Decay, Optimizer, Parameters, State
 from .lr import LRScheduler
@@ -171,7 +171,7 @@ class AdamW(Adam):
         super().__init__(learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip)
 
     def _apply_settings(self, weight_decay: Any, grad_clip: Any, **own: Any) -> None:
-        if isinstance(weight_decay, WeightDecayRegularizer):
+        if isinstance(weight_decay, _Regularizer):
             raise TypeError("AdamW's weight_decay is a number: give a regularizer to `Adam`")
         super()._apply_settings(None, grad_clip, **own)
         self._decay = float(weight_decay)

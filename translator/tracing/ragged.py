@@ -61,7 +61,7 @@ class TracedTable:
             f"the rows of {source.path} are {dtype}[{width}]",
         )
         # A number has no place. It is by the array that an exporting trace knows the table.
-        handle, read = (real._table.handle, "") if trace.exporting else (real.handle, "[()]")
+        handle, read = (real._table.handle, "") if trace.exporting else (real._handle, "[()]")
         taken = trace.captures.take(
             handle, trace.guards.source(f"{table}.handle{read}", source.path)
         )
@@ -76,4 +76,4 @@ class TracedTable:
             "do this before or after the call",
         )
 
-    __len__ = rows = height = numpy = get_tensor = to_dense = to_arrays = _refuse
+    __len__ = rows = height = numpy = get_tensor = to_dense = _to_arrays = _refuse

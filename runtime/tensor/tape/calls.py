@@ -29,9 +29,7 @@ class Call:
             function = _times_csr
             args = args[0], matrix.data, matrix.indices, matrix.indptr, *matrix.shape
         # For other functions, a number may be an axis or a size, which the trace has to know.
-        self._takes_numbers = (
-            type(function) is np.ufunc or getattr(function, "__module__", None) == "_operator"
-        )
+        self._takes_numbers = is_ufunc_or_operator(function)
         keywords = [(name, self._describe(x)) for name, x in kwargs.items()] if kwargs else ()
         self.description = (function, tuple(map(self._describe, args)), tuple(keywords))
 
@@ -61,6 +59,10 @@ class Call:
 
 class _Unhashable:
     """The tag, in a description, of an operand that is neither an array nor a constant."""
+
+
+def is_ufunc_or_operator(function: Callable[..., Any]) -> bool:
+    return type(function) is np.ufunc or getattr(function, "__module__", None) == "_operator"
 
 
 def _is_sparse_matrix(value: Any) -> bool:

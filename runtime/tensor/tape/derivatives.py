@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.kernels.arrays import is_dense
 from tostatic.runtime import functions, gradients
 from tostatic.runtime.backends.selection import Runner, compile_program
 from tostatic.runtime.base.transfers import is_on_device, moved
@@ -58,8 +59,7 @@ def as_program_input(value: Any) -> Any:
         return np.asarray(value)[()]
     if not value.ndim:
         return moved(value, on_device=False)[()]
-    is_dense = value.flags.c_contiguous and getattr(value.flags, "aligned", True)
-    return value if is_dense else value.copy(order="C")
+    return value if is_dense(value) else value.copy(order="C")
 
 
 def as_cotangent(output: Any, on_device: bool) -> Any:

@@ -12,6 +12,8 @@ import numpy as np
 from tostatic.runtime.base.transfers import is_on_device
 from tostatic.runtime.base.trees import flatten
 
+from .calls import is_ufunc_or_operator
+
 _REDUCTIONS: dict[Any, str] = {
     np.maximum.reduce: "max",
     np.minimum.reduce: "min",
@@ -30,13 +32,9 @@ def call_on_device(function: Callable[..., Any], args: Any, kwargs: dict[str, An
         return sys.modules["cupy"].array(_stacked(args[0]), *args[1:], **kwargs)
     if function is operator.setitem:
         args = (*args[:2], _operand(args[2]))
-    elif function is not operator.getitem and _is_ufunc_or_operator(function):
+    elif function is not operator.getitem and is_ufunc_or_operator(function):
         args = map(_operand, args)
     return function(*args, **kwargs)
-
-
-def _is_ufunc_or_operator(function: Callable[..., Any]) -> bool:
-    return type(function) is np.ufunc or getattr(function, "__module__", None) == "_operator"
 
 
 def _operand(value: Any) -> Any:

@@ -29,6 +29,13 @@ def spent_error() -> RuntimeError:
     )
 
 
+def untracked_error() -> RuntimeError:
+    return RuntimeError(
+        "this Tensor was not computed from any with `stop_gradient=False`, or was computed under "
+        "`no_grad`, so `backward` has nowhere to go"
+    )
+
+
 def leaf_write_error() -> RuntimeError:
     return RuntimeError(
         "a Tensor with `stop_gradient=False` can be changed in place only under `no_grad`"

@@ -262,7 +262,7 @@ class StagedTape:
         dependence, stand_ins = self._dependence()
         active = dependence.active([result])
         if not active:
-            raise tensors.untracked_error()
+            raise graph.untracked_error()
         self._require_whole_graph(active, stand_ins)
         self.warn_of_conversions(dependence, [result])
         self.context.builder.constant(0.0)  # a speculative trace stops at its first op

@@ -303,7 +303,7 @@ def test_a_failed_run_leaves_the_scope_as_it_was(each_session):
 
     def contents():
         values = each_session.scope.items()
-        return {k: v.to_arrays() if isinstance(v, static.SelectedRows) else v for k, v in values}
+        return {k: v._to_arrays() if isinstance(v, static.SelectedRows) else v for k, v in values}
 
     before = copy.deepcopy(contents())
     with pytest.raises(IndexError):

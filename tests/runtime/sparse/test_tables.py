@@ -171,7 +171,7 @@ def test_selected_rows_sums_duplicates_and_round_trips():
     assert rows.to_dense().tolist() == [[3, 4], [0, 0], [0, 0], [6, 8]]
     assert np.array(rows.get_tensor()).tolist() == rows.numpy().tolist() == [[6, 8], [3, 4]]
     for other in (
-        static.SelectedRows.from_arrays(rows.to_arrays()),
+        static.SelectedRows.from_arrays(rows._to_arrays()),
         pickle.loads(pickle.dumps(rows)),
         copy.deepcopy(rows),
     ):
@@ -240,4 +240,4 @@ def test_tables_train_with_no_c_compiler(monkeypatch):
     monkeypatch.setattr(row_kernels, "_loaded", row_kernels._loaded.__wrapped__)
     found = trained()
     assert type(found._table.index) is not type(expected._table.index)
-    np.testing.assert_equal(found.to_arrays(), expected.to_arrays())
+    np.testing.assert_equal(found._to_arrays(), expected._to_arrays())
