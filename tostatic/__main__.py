@@ -1,3 +1,5 @@
+"""Runs the command, as `python -m tostatic`."""
+
 import sys
 
 from tostatic.cli import main

@@ -33,7 +33,10 @@ def _without_gradients(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def copied_tree(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of a tree, with `change` of each leaf. Control flow may have merged its parts."""
+    """Copies nested lists, tuples, dicts and dataclasses, with `change` applied to each leaf.
+
+    If control flow has merged several such trees into one value, each is copied on its own path.
+    """
     return one_option_at_a_time(lambda option: _copied_option(option, change), value=tree)
 
 
@@ -66,6 +69,10 @@ def positions_in(argnums: Any, name: str = "argnums") -> tuple[int, ...]:
 def _differentiated(
     fn: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
+    """Implements `grad` and, with `with_value`, `value_and_grad`.
+
+    The function that it returns works on a trace. Called from plain Python, that compiles itself.
+    """
     if not callable(fn):
         raise TypeError(
             f"a gradient is taken of a function, not of a {type(fn).__name__}: "

@@ -36,6 +36,7 @@ def _require_function(fun: Any, name: str) -> None:
 
 
 def _result(value: Any, has_aux: bool) -> Any:
+    """Copies the containers of a function's result, other than its auxiliary part."""
     if has_aux and isinstance(value, (tuple, list)) and len(value) == 2:
         return _copied(value[0]), value[1]
     return _copied(value)
@@ -77,6 +78,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def _linearized(fun: Function, has_aux: bool, /, *primals: Any) -> Any:
+    """Traces `fun` for `vjp`. Gives its value, its reverse function, the residuals and `aux`."""
     return transforms.vjp(
         function=lambda args: _result(fun(*args), has_aux),
         primals=_copied(primals),
@@ -110,6 +112,7 @@ def jacobian(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = Fa
 def _jacobian(
     fun: Function, positions: Any, is_single: bool, has_aux: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """Computes the Jacobian of one call, with respect to the arguments at `positions`."""
     if not is_tracing():
         return run_alone(_jacobian, fun, positions, is_single, has_aux, *args, **kwargs)
     for position in positions:
@@ -170,6 +173,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
 
 def _vmap(fun: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs one call of a function that `vmap` returned."""
     if not is_tracing():
         return run_alone(_vmap, fun, in_axes, out_axes, *args, **kwargs)
     axes = in_axes if isinstance(in_axes, (tuple, list)) else (in_axes,) * len(args)
@@ -221,6 +225,7 @@ def custom_vjp(fun: Function, nondiff_argnums: Sequence[int] = ()) -> Any:
 
 
 def _with_rule(fun: Function, rule: Any, fixed: Any, /, *args: Any) -> Any:
+    """Traces a `custom_vjp` call: by its rule if it may be differentiated, or else as `fun`."""
     fwd, bwd = rule
 
     def forward(given: Any) -> Any:

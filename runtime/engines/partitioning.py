@@ -76,6 +76,7 @@ class _Partition:
                 floor = self._levels[op]  # a check makes the ops after it safe
 
     def _is_free(self, op: Operation | None) -> bool:
+        """Whether an op computes nothing, so that each of its readers can have a copy of it."""
         if op is None or op.primitive not in _FREE:
             return False
         if op not in self._free:
@@ -85,6 +86,7 @@ class _Partition:
         return self._free[op]
 
     def _is_member(self, op: Operation) -> bool:
+        """Whether an op goes to an engine."""
         if self._is_free(op) or not self._accepts(op):
             return False
         if any(variable.shape for variable in (*op.inputs, *op.outputs)):
@@ -102,6 +104,7 @@ class _Partition:
                 yield variable
 
     def apply(self, min_subgraph_size: int) -> None:
+        """Reorders the block by level, and makes an `engine` op of each large enough group."""
         by_level = collections.defaultdict(list)
         for op in self._block.ops:
             by_level[self._levels[op]].append(op)
@@ -141,6 +144,7 @@ class _Partition:
         return ops
 
     def _engine(self, group: Sequence[Operation], needed: set[Variable]) -> Operation:
+        """The `engine` op for a group. Its outputs are the group's values that are `needed`."""
         outputs = [output for op in group for output in op.outputs if output in needed]
         inner = {output: self._names.variable(output.type, output.name) for output in outputs}
         block = Block([], self._with_own_free_ops(group, inner), [inner[x] for x in outputs])

@@ -89,6 +89,7 @@ class Predictor:
         return [np.array(value) if isinstance(value, np.generic) else value for value in found]
 
     def _require_in_range(self, inputs: Sequence[Any]) -> None:
+        """Refuses inputs whose sizes lie outside the range that TensorRT's engines cover."""
         least, _, greatest = self._size_ranges
         for variable, value in zip(self._inputs, inputs, strict=True):
             for axis, (size, found) in enumerate(
@@ -114,6 +115,7 @@ _MOST_UNPICKLED = 8
 
 
 def _unpickle(path: Path, engines: EngineOptions | None, backend: str | None) -> Predictor:
+    """A predictor that has no state, shared by all unpickled copies while its file is unchanged."""
     status, key = path.stat(), repr((path, engines, backend))
     version = status.st_ino, status.st_size, status.st_mtime_ns
     found = _unpickled.get(key)
@@ -161,6 +163,7 @@ def _with_engines(model: Model, options: EngineOptions) -> Model:
 
 
 def _size_ranges(inputs: Sequence[Variable], options: EngineOptions | None) -> list[dict[str, int]]:
+    """The minimum, optimal and maximum of each run-time size, by name; empty if none is given."""
     shapes = options.tensorrt.shapes if options and options.tensorrt else ()
     names = [variable.name for variable in inputs]
     ranges: list[dict[str, int]] = []

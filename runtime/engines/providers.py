@@ -33,6 +33,7 @@ class Provider:
     on_device = False
 
     def accepts(self, op: Operation) -> bool:
+        """Whether an engine of this provider should run the op."""
         # A step of a `Loop` costs more than a kernel of ours.
         return is_convertible(op, loops=False)
 
@@ -41,6 +42,7 @@ class Provider:
         return {"threads": str(cpu.thread_count())}
 
     def session(self, model: bytes, settings: Mapping[str, str], key: str) -> Any:
+        """Builds the ONNX Runtime session of a serialised model. `key` is the engine's hash."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = int(settings["threads"])
@@ -49,6 +51,7 @@ class Provider:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def wait_for_inputs(self) -> None:
+        """Waits until the inputs have been computed, which on the CPU they always have."""
         pass
 
 

@@ -62,6 +62,7 @@ CONVERTERS: dict[Primitive, Callable[[Tensors, Operation], Value | Compact]] = {
 
 
 def _compute(tensors: Tensors, op: Operation) -> None:
+    """Converts one op that has no blocks, and binds its result. May raise `NotConvertible`."""
     converter = (
         _elementwise if isinstance(op.primitive, Elementwise) else CONVERTERS.get(op.primitive)
     )
@@ -111,6 +112,7 @@ class _Converter:
         """The condition or loop counter that decides whether the current block runs."""
 
     def ops(self, ops: Sequence[Operation], results: Sequence[Variable]) -> None:
+        """Converts a block's ops. One with no ONNX form raises TranslationError at its line."""
         for op, form in with_native_forms(ops, results):
             file, line, _ = op.location or ("", 0, "")
             self.graph.label = f"{op.type} at {os.path.basename(file)}:{line}" if file else op.type
@@ -141,6 +143,7 @@ class _Converter:
         self.graph.integers([0]).apply("Gather", failed)
 
     def _subgraph(self, block: Block, inputs: Sequence[Any], decider: Value) -> Any:
+        """Converts a branch or a loop's body. `decider` is the condition or the loop's counter."""
         outer, self._decider = self._decider, decider
         with self.graph.subgraph() as nodes:
             self.ops(block.ops, block.results)
@@ -155,6 +158,7 @@ class _Converter:
         return helper.make_graph(nodes, self.graph.value(BOOL, "block").name, inputs, outputs)
 
     def _defined(self, variables: Sequence[Variable]) -> list[Value]:
+        """Declares and binds a new tensor for each Variable."""
         values = [self.graph.value(variable.dtype) for variable in variables]
         for variable, value in zip(variables, values, strict=True):
             self.tensors.bind(variable, value)
@@ -183,6 +187,7 @@ class _Converter:
 
 
 def _refusal(op: Operation, reason: NotConvertible) -> TranslationError:
+    """The error for an op that has no ONNX form, with the fix that suits it."""
     called = op.attributes.get("function") or op.attributes.get("callee")
     name = op.type if called is None else called.name
     dtypes = ", ".join(dict.fromkeys(str(variable.dtype) for variable in op.inputs))

@@ -68,6 +68,8 @@ def _define(names: str, kinds: str, converter: Callable[..., Value] | str) -> No
 
 
 def _converter(kinds: str) -> Callable[[Any], Any]:
+    """A decorator that registers a function as the converter of the op that it is named after."""
+
     def register(function: Any) -> Any:
         _define(function.__name__.lstrip("_"), kinds, function)
         return function
@@ -173,6 +175,7 @@ def _safe_divisor(y: Value) -> Value:
 
 
 def floor_quotient(x: Value, y: Value) -> Value:
+    """NumPy's `x // y` of integers, which is 0 where `y` is 0. ONNX's `Div` rounds to zero."""
     divisor = _safe_divisor(y)
     quotient = x / divisor
     inexact = ~(quotient * divisor).equals(x)

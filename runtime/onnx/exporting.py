@@ -13,6 +13,7 @@ from .conversion import convert
 
 
 def export_model(model: Model, path: Path) -> None:
+    """Optimises and converts a model, and replaces the file at `path` atomically."""
     model = flattened(model)
     model = model.with_program(optimize(model.program))
     block = model.program.global_block()

@@ -18,6 +18,7 @@ from tostatic.runtime.ir.program import BOOL, INT64
 OPSET = 18
 """The first opset with bitwise ops. The newest, which `onnx` would pick, loads in no runtime."""
 _MOST_BYTES = 2**31 - 2**24
+"""Protobuf's limit on one message, less some room for the nodes."""
 _LARGEST_SHARED_CONSTANT = 64
 
 
@@ -51,9 +52,11 @@ class Value:
     """The contents of a small constant."""
 
     def like(self, other: Any) -> Value:
+        """`other` as a Value: a number becomes a constant of this tensor's dtype."""
         return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
 
     def apply(self, op_type: str, *others: Any, **attributes: Any) -> Value:
+        """Appends a node whose first input is this tensor."""
         return self.graph.node(op_type, self, *map(self.like, others), **attributes)
 
     def cast(self, dtype: Any) -> Value:
@@ -90,12 +93,14 @@ def where(condition: Value, chosen: Any, other: Any) -> Value:
 
 
 def element_type(dtype: DType) -> int:
+    """ONNX's code for a dtype."""
     if dtype.kind == "c":
         raise NotConvertible("ONNX Runtime has no complex numbers")
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def declare(value: Value, shape: Sequence[int | str | None] | None) -> Any:
+    """The declaration of a graph's input or output. A `shape` of None leaves the rank open."""
     return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
 
 
@@ -143,6 +148,7 @@ class Graph:
         return output
 
     def constant(self, contents: Any, dtype: DType | None = None, name: str = "") -> Value:
+        """A constant tensor. Small ones with no name are shared."""
         array = np.asarray(contents, dtype)
         is_small = array.size <= _LARGEST_SHARED_CONSTANT
         key = (array.dtype, array.shape, array.tobytes()) if is_small and not name else object()
@@ -194,6 +200,7 @@ class Graph:
         return outputs
 
     def model(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        """The finished ONNX model, with the constants that its nodes use as initializers."""
         graph = helper.make_graph(self._nodes[0], name, inputs, outputs)
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(

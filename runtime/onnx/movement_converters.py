@@ -35,6 +35,7 @@ _SCATTER_REDUCTIONS = {"add": "add", "multiply": "mul", "maximum": "max", "minim
 
 
 def view(tensors: Tensors, op: Operation) -> Compact:
+    """Converts a view to slices, reshapes and a transpose if it can, or else to a Gather."""
     (base,), shape = op.inputs, op.attributes["shape"]
     value = tensors.full(base)
     units: Any = {axis: 0 for axis, size in zip(AXES, shape, strict=False) if size == 1}
@@ -85,6 +86,10 @@ class _Window:
         return False
 
     def _run(self, index: Index) -> tuple[Index, int, list[Symbol]] | None:
+        """Matches one base index as `start + step * position`, where `position` merges axes.
+
+        Gives the start, the step and those axes, outermost first, or None if it has another form.
+        """
         strides = {x: stride_of(index, x) for x in self._sizes if x in symbols_in([index])}
         step = min((x for x in strides.values() if isinstance(x, int)), default=1)
         axes: list[Symbol] = []
@@ -99,6 +104,7 @@ class _Window:
         return substitute(index, dict.fromkeys(axes, 0)), step, axes
 
     def take(self, tensors: Tensors, base: Value, base_shape: Shape) -> Compact:
+        """Appends the Slice, Reshape and Transpose nodes of a map that matched."""
         assert self.runs is not None
         counts = tuple(product(self._sizes[x] for x in axes) for _, _, axes in self.runs)
         slices = [
@@ -137,6 +143,7 @@ def _flat_positions(tensors: Tensors, base: Variable, indices: Sequence[Variable
 
 
 def gather(tensors: Tensors, op: Operation) -> Compact:
+    """Converts a gather: along one axis if it is an `np.take`, or else of the flattened base."""
     (base, *indices), shape = op.inputs, op.outputs[0].shape
     for axis, index in enumerate(indices):
         # Recognise `np.take`, in which every other axis of the base is traversed in order.
@@ -178,6 +185,7 @@ def scatter(tensors: Tensors, op: Operation) -> Value:
 def _store(
     tensors: Tensors, op: Operation, positions: Compact, shape: Shape, combine: str | None
 ) -> Value:
+    """Scatters the op's values to flat `positions` of its base, combining them if asked to."""
     base = op.inputs[0]
     target, places, items = (
         _flat(tensors, value)
@@ -195,6 +203,7 @@ def _store(
 
 
 def _combined(target: Value, places: Value, items: Value, combine: str) -> Value:
+    """A scatter with a reduction. ONNX leaves NaN open in a maximum, so it is tracked apart."""
     if combine == "subtract":
         combine, items = "add", -items
     if combine not in _SCATTER_REDUCTIONS:

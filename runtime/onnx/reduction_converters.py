@@ -36,6 +36,7 @@ def _any(x: Value, axes: tuple[int, ...]) -> Value:
 
 
 def reduce(tensors: Tensors, op: Operation) -> Value:
+    """Converts a reduction: to ONNX's operator where that is exact, or else to a `Loop`."""
     x, axes, combine = tensors.full(op.inputs[0]), op.attributes["axes"], op.attributes["combine"]
     if x.dtype == BOOL and combine.name in _ON_BOOLS:
         return _any(x, axes) if _ON_BOOLS[combine.name] == "any" else ~_any(~x, axes)
@@ -91,6 +92,7 @@ def _reduce_in_a_loop(tensors: Tensors, op: Operation) -> Value:
 
 
 def arg_reduce(tensors: Tensors, op: Operation) -> Value:
+    """Converts `argmax` or `argmin`, for which the first NaN wins, as in NumPy."""
     x, axis = widened(tensors.full(op.inputs[0])), op.attributes["axis"]
     op_type = "ArgMax" if op.attributes["combine"].name == "maximum" else "ArgMin"
     position = x.apply(op_type, dtype=INT64, axis=axis, keepdims=0)
@@ -101,6 +103,7 @@ def arg_reduce(tensors: Tensors, op: Operation) -> Value:
 
 
 def scan(tensors: Tensors, op: Operation) -> Value:
+    """Converts a running sum to `CumSum`, and any other scan to a `Loop`."""
     x, name = tensors.full(op.inputs[0]), op.attributes["combine"].name
     if name != "add" and not (x.dtype == BOOL and _ON_BOOLS.get(name) == "any"):
         return _scan_in_a_loop(tensors, op)
@@ -141,6 +144,7 @@ def matmul(tensors: Tensors, op: Operation) -> Value:
 
 
 def sort(tensors: Tensors, op: Operation) -> Value:
+    """Converts a sort to `TopK`. A second `TopK` moves NaNs behind the infinities."""
     (variable,), graph = op.inputs, tensors.graph
     x, count = tensors.full(variable), tensors.vector(variable.shape[-1:])
 

@@ -55,6 +55,7 @@ class Tensors:
         return self._bound[variable]
 
     def full(self, variable: Variable) -> Value:
+        """A Variable's tensor, broadcast to the Variable's whole shape."""
         make = functools.partial(self.expand, self.compact(variable), variable.shape)
         value: Value = self.graph.once(("full", variable), make)
         return value
@@ -65,6 +66,7 @@ class Tensors:
         return compact.value.apply("Expand", self.vector(shape))
 
     def vector(self, indices: Sequence[Index]) -> Value:
+        """Index expressions as one int64 vector, such as the shape for a Reshape."""
         known = [index for index in indices if isinstance(index, int)]
         if len(known) == len(indices):
             return self.graph.integers(known)
@@ -98,6 +100,7 @@ class Tensors:
         return Compact(value, frozenset(map(AXES.index, axes)))
 
     def _evaluate(self, index: Index, shape: Shape) -> Value:
+        """Appends the nodes that compute an index expression, broadcast only as far as needed."""
         if isinstance(index, int):
             return self.graph.constant(index, INT64)
         if isinstance(index, Variable):

@@ -15,6 +15,7 @@ from .graph import NotConvertible, Value
 from .tensors import Tensors
 
 _STEPS_OF_A_NORM = 5
+"""The most arithmetic ops that a bias and a batch norm put after a convolution."""
 
 
 def _images(tensors: Tensors, op: Operation) -> Value:
@@ -83,6 +84,7 @@ def _pooling_attributes(op: Operation, padding: _Padding) -> dict[str, Any]:
 
 
 def max_pool(tensors: Tensors, op: Operation) -> Value:
+    """Converts max pooling, which gives either the maxima or their positions."""
     padding = _Padding(tensors, op, op.attributes["window"])
     images = padding.applied(_images(tensors, op), -math.inf)
     if not op.attributes["positions"]:
@@ -97,6 +99,11 @@ def max_pool(tensors: Tensors, op: Operation) -> Value:
 
 
 def average_pool(tensors: Tensors, op: Operation) -> Value:
+    """Converts average pooling.
+
+    A runtime counts the zeros of a Pad node, so an exclusive mean is then divided by the share of
+    each window that lies in the image.
+    """
     images, lengths = _images(tensors, op), op.inputs[0].shape[2:]
     window, exclusive = op.attributes["window"], op.attributes["exclusive"]
     if (window, op.attributes["padding"], op.attributes["size"]) == (lengths, (0, 0), (1, 1)):

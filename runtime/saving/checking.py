@@ -34,6 +34,7 @@ _BLOCK_COUNTS = {structure.cond: 2, structure.while_loop: 1}
 
 
 def check_model(model: Model) -> None:
+    """Raises unless a decoded model is well formed, and so safe to compile."""
     block = model.program.global_block()
     _check_interface(model, block)
     bodies = [function.program.global_block() for function in functions_of(model.program)]
@@ -75,6 +76,7 @@ def _check_interface(model: Model, block: Block) -> None:
 
 
 def _check_weight(variable: Variable, value: Any) -> None:
+    """Check that a stored array or table has the type that the Program declares for it."""
     is_table = isinstance(value, SelectedRows)
     expect(is_table == bool(variable.table), f"{variable} is of another kind")
     if variable.table is None:
@@ -115,6 +117,7 @@ def _check_block(block: Block, visible: set[Variable]) -> None:
 
 
 def _check_bounds(variables: Sequence[Variable], visible: set[Variable]) -> None:
+    """Check that bounds name only Variables in scope, and that each `home` is an input."""
     for variable in variables:
         bounds = [bound for bound in (variable.lower, variable.upper) if bound is not None]
         symbols = symbols_in(bounds)
@@ -125,6 +128,7 @@ def _check_bounds(variables: Sequence[Variable], visible: set[Variable]) -> None
 
 
 def _check_typed_op(op: Operation) -> None:
+    """Check the attributes and sizes of an op whose types the verifier has accepted."""
     combine = op.attributes.get("combine")
     if combine is not None:
         dtype = op.inputs[0].dtype
@@ -158,7 +162,10 @@ def _check_typed_op(op: Operation) -> None:
 
 
 def _may_fit(index: Index, shape: Sequence[Index], size: Index) -> bool:
-    """False if a linear index with fixed sizes leaves its axis. The rest is for `check` ops."""
+    """Whether a view's index may stay below `size`.
+
+    Only a linear index over fixed sizes can be ruled out here. `check` ops guard the others.
+    """
     axes = AXES[: len(shape)]
     strides = [stride_of(index, axis) for axis in axes]
     start = substitute(index, dict.fromkeys(axes, 0))

@@ -21,6 +21,8 @@ from .vocabulary import FORMAT, VERSION
 
 
 class NewerFormatError(ValueError):
+    """Raised for a file of a later format version, which is not damaged but cannot be read."""
+
     pass
 
 
@@ -45,6 +47,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def checksum(graph: str, tensors: Mapping[str, Any]) -> str:
+    """The SHA-256 of the graph and of each tensor's name, dtype, shape and contents."""
     digest = hashlib.sha256(graph.encode())
     for name, array in sorted(tensors.items()):
         digest.update(f"\n{name}:{array.dtype.name}:{','.join(map(str, array.shape))}\n".encode())
@@ -53,6 +56,7 @@ def checksum(graph: str, tensors: Mapping[str, Any]) -> str:
 
 
 def write(path: Path, graph: str, tensors: Mapping[str, Any]) -> None:
+    """Write a model's graph and tensors, with the format's version and their checksum."""
     metadata = {"format": FORMAT, "version": str(VERSION), "graph": graph}
     write_safetensors(path, tensors, {**metadata, "sha256": checksum(graph, tensors)})
 

@@ -37,6 +37,7 @@ class SavedFailure(Failure):
 def saved_failure(
     base: str, name: str, arguments: tuple[Any, ...], location: Location | None
 ) -> SavedFailure:
+    """The failure of a loaded check, which raises a class called `name` under `base`."""
     expect(base in vocabulary.EXCEPTIONS, f"{base!r:.60} is not an exception that it may raise")
     kind = _exception_class(base, name)
 
@@ -64,6 +65,7 @@ def _exception(base: str, name: str, arguments: tuple[Any, ...]) -> BaseExceptio
 
 
 def describe_failure(check: Operation) -> SavedFailure:
+    """The saved form of a check's exception. Warns if its message cannot be kept as it is."""
     failure, details = check.attributes["error"], check.inputs[1:]
     if isinstance(failure, SavedFailure):
         return failure
@@ -179,6 +181,7 @@ def saved_call(
 
 
 def _result_check(name: str, op: Operation) -> ResultCheck:
+    """The check that a loaded host op's function returns the types that were saved for it."""
     # A size that only the call can tell is an output of the op, ahead of its array.
     found = {size for output in op.outputs for size in output.shape}.intersection(op.outputs)
     arrays = [output for output in op.outputs if output not in found]

@@ -19,6 +19,7 @@ def as_path(path: str | os.PathLike[str]) -> Path:
 
 
 def save_model(model: Model, path: Path) -> None:
+    """Write a model to `path`, after checking that it would load again."""
     graph, tensors = encode(model)
     try:
         # Nothing is written that would not load.
@@ -30,6 +31,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path) -> Model:
+    """Read and verify a model. A damaged, edited or newer file raises ValueError."""
     try:
         return decode(*container.read(path))
     except container.NewerFormatError as error:

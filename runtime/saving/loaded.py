@@ -36,7 +36,7 @@ _runners_lock = threading.Lock()
 
 
 class LoadedFunction:
-    """Takes the arguments that the saved function took, and gives its results."""
+    """A saved function, loaded again: it takes the same arguments and gives the same results."""
 
     def __init__(
         self, model: Model, backend: str | None = None, runner: ModelRunner | None = None
@@ -98,6 +98,7 @@ def _unpickle(graph: str, tensors: dict[str, Any], backend: str | None) -> Loade
 
 
 def _compile(model: Model, backend: str, layouts: Layouts) -> Runner:
+    """Compiles a model's Program, or reuses the code of an equal one with any weights."""
     graph, tensors = encode(model, with_weights=False)
     digest = hashlib.sha256(graph.encode())
     for array in tensors.values():
@@ -126,6 +127,7 @@ def _signature(arguments: Mapping[str, Any]) -> inspect.Signature:
 
 
 def _require_layout(value: Any, axes: tuple[int, ...], path: str) -> None:
+    """Refuses an array whose memory order differs from the one that the Program relies on."""
     array = exchange.as_native(data_of(value.values if isinstance(value, LoDTensor) else value))
     if getattr(array, "ndim", 0) == len(axes):
         if not array.transpose(np.argsort(axes).tolist()).flags.c_contiguous:

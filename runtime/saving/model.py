@@ -30,6 +30,7 @@ class Model:
 
 
 def drop_unused_weights(model: Model) -> None:
+    """Removes the weights that no op reads, from both the model and its Program's inputs."""
     block = model.program.global_block()
     used = set(block.results).union(*(op.uses() for op in block.ops))
     block.parameters = [x for x in block.parameters if x in used or not x.persistable]

@@ -87,6 +87,7 @@ class NestDecoder:
         self._fetch = fetch
 
     def decode(self, data: Any, depth: int = 0, in_list: bool = False) -> Any:
+        """The nest for JSON data. `in_list` says that it is a list's item, as an `Each` must be."""
         if data is None or type(data) in (bool, int, str):
             return data
         expect(depth < DEEPEST_NEST, f"values are nested more than {DEEPEST_NEST} deep")

@@ -59,6 +59,8 @@ def portable(nest: Nest, variables: Sequence[Variable] = (), exact: bool = False
 
 @dataclass(frozen=True)
 class _Converter:
+    """Rewrites a nest as a portable one, with each template's body put in place of its call."""
+
     exact: bool
     parameters: Sequence[Nest] | None
     """Inside a template, the portable nest that each slot stands for."""
@@ -150,6 +152,7 @@ class _Converter:
         return [replace(part, value=inner)]
 
     def _instance(self, nest: nests.Instance) -> Nest:
+        """An object of any class, as the nearest standard container or a SimpleNamespace."""
         kind = nest.kind
         is_standard = kind in (collections.OrderedDict, SimpleNamespace, list, dict)
         if self.exact and not is_standard:
@@ -258,6 +261,7 @@ def leaves(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def slots(nest: Any) -> list[tuple[str, Slot]]:
+    """The slots of a portable nest, each with its path."""
     return [(path, leaf) for path, leaf in leaves(nest) if isinstance(leaf, Slot)]
 
 

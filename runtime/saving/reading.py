@@ -108,6 +108,7 @@ class _Reader:
         return program
 
     def _array(self, data: Any) -> Any:
+        """The stored tensor that `data` refers to. A complex one is stored as pairs of floats."""
         tag, key = tagged(data)
         expect(tag in ("tensor", "complex_tensor"), f"{tag!r:.60} is not a kind of array")
         expect(of_type(key, str) in self._tensors, f"the tensor {key!r:.60} is missing")
@@ -176,6 +177,7 @@ class _Reader:
         return shape
 
     def _define(self, data: list[Any]) -> list[Variable]:
+        """Creates the Variables of a block's parameters or an op's outputs."""
         optional = dict.fromkeys(("lower", "upper", "home", "table"), (object, None))
         fields = [
             record(each, name=str, dtype=str, shape=list, **optional, lod=(list, []))
@@ -241,6 +243,7 @@ class _Reader:
         return op
 
     def _attribute(self, encoding: str, data: Any, op: Operation, rank: int) -> Any:
+        """Decodes an attribute by its encoding in `vocabulary.OPS`. `rank` is the op's own."""
         if data is None and encoding.startswith("optional "):
             return None
         match encoding.removeprefix("optional "):
@@ -275,6 +278,7 @@ class _Reader:
         return self._function(data, op)
 
     def _function(self, data: Any, op: Operation) -> Any:
+        """The function of a host op: a named op on tables, or an allowed library call."""
         tag, content = tagged(data)
         if tag == "named":
             name, settings = record(content, name=str, settings=dict)

@@ -50,6 +50,7 @@ class ModelRunner:
         return self._runners[key], current[1]
 
     def _place(self, variable: Variable, on_device: bool) -> Any:
+        """The value that the Program takes for a weight, which is moved to the device first."""
         weights, name = self._model.weights, variable.name
         if variable.table is not None:
             return weights[name]._handle
@@ -131,6 +132,7 @@ def _offsets(variable: Variable, value: Any) -> Sequence[Any]:
 
 
 def _checked(variable: Variable, value: Any) -> Any:
+    """An input as an array. Raises unless it has the dtype and the fixed sizes of `variable`."""
     if not transfers.is_on_device(value):
         is_typed = isinstance(value, np.ndarray | np.generic)
         if isinstance(value, np.ma.MaskedArray):
@@ -154,6 +156,7 @@ def _checked(variable: Variable, value: Any) -> Any:
 
 
 def _sizes(given: dict[Variable, Any]) -> dict[Any, Any]:
+    """The value of each run-time size. Inputs that share a size have to agree on it."""
     sizes: dict[Any, int] = {}
     for variable, value in given.items():
         for symbol, size in zip(variable.shape, value.shape, strict=True):

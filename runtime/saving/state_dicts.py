@@ -30,6 +30,7 @@ _PLAIN = (bool, int, float, str, type(None))
 
 
 def write(state: Any, path: Path) -> None:
+    """Write nested dicts, lists and tuples of arrays, tables and plain values to `path`."""
     arrays: dict[str, Any] = {}
     structure = json.dumps(_encoded(state, "", arrays))
     metadata = {_STRUCTURE: structure, "sha256": checksum(structure, arrays)}
@@ -70,7 +71,10 @@ def _encoded(value: Any, name: str, arrays: dict[str, Any]) -> list[Any]:
 
 
 def read(path: Path, wrap: Callable[[Any], Any]) -> Any:
-    """What `write` stored, or the flat dict of any other safetensors file. `wrap` gets arrays."""
+    """Read a state dict, or any other safetensors file as a flat dict.
+
+    `wrap` is applied to each array.
+    """
     path.open("rb").close()  # safetensors reports a file that it may not read as missing
     try:
         with safe_open(path, framework="numpy") as stored:

@@ -50,6 +50,7 @@ def record(data: Any, /, **fields: Any) -> list[Any]:
 
 
 def tagged(data: Any) -> tuple[str, Any]:
+    """The key and the value of a JSON object with one field, which encodes a tagged union."""
     expect(len(of_type(data, dict)) == 1, "expected an object with one field")
     ((tag, content),) = data.items()
     return tag, content

@@ -91,7 +91,10 @@ NAMED_OPS: dict[str, tuple[str, ...]] = {
 """The named host ops, each with the names of its settings."""
 
 NEVER_SAVED = frozenset({"engine", "create_sparse_table", "collect_sparse_gradient"})
-"""Ops that belong to one machine, to a startup Program or to the eager tape."""
+"""The ops that the lists above leave out on purpose. A test checks that there are no others.
+
+They belong to one machine, to a startup Program or to the eager tape.
+"""
 
 EXCEPTIONS: dict[str, type[BaseException]] = {
     **{

@@ -56,6 +56,7 @@ class _Writer:
         self._in_scope: set[Symbol] = set()
 
     def store(self, array: Any, key: str | None = None) -> Any:
+        """Adds an array to the file's tensors, and gives the JSON that refers to it."""
         key = f"constants/{len(self.tensors)}" if key is None else key
         array = np.asarray(transfers.to_host(array), order="C")
         if array.dtype.kind != "c":
@@ -84,6 +85,7 @@ class _Writer:
         return {"sum": [[factor, *map(self.index, atoms)] for atoms, factor in products]}
 
     def define(self, variables: list[Variable]) -> list[Any]:
+        """Gives new Variables names that are unique in the file, and encodes their definitions."""
         for variable in variables:
             name = variable.name
             while name in self._taken:
@@ -143,6 +145,7 @@ class _Writer:
         return data
 
     def _attribute(self, encoding: str, value: Any, op: Operation) -> Any:
+        """Encodes an attribute by its encoding in `vocabulary.OPS`."""
         if value is None:
             return None
         match encoding.removeprefix("optional "):
@@ -187,6 +190,7 @@ def _printable(text: str) -> str:
 
 
 def _refusal(op: Operation, reason: NoSavedForm) -> TranslationError:
+    """The error for an op that cannot be saved, with the fix that suits it."""
     name = getattr(op.attributes.get("function"), "name", "")
     fix = "move it out of the function that is saved, or write it with array operations"
     if any(

@@ -61,6 +61,7 @@ class IdIndex:
         return ordered, offsets[:-1]
 
     def _hashed(self) -> tuple[Integers, int]:
+        """The buckets and the mask of their positions, as the C functions take them."""
         return self._entries, len(self._entries) - 1
 
     def _reserve(self, size: int) -> None:
@@ -106,6 +107,7 @@ class _SortedIndex(IdIndex):
 
 
 def new_index(capacity: int = 0) -> IdIndex:
+    """An empty index: the hash table, or the sorted one if there is no C compiler."""
     return IdIndex(capacity) if _library() else _SortedIndex(capacity)
 
 
@@ -127,5 +129,6 @@ def _function(name: str, arity: int) -> Any:
 
 
 def _native(name: str, *arguments: Integers | int) -> int:
+    """Calls a function of `id_index.c`, passing each array by its address."""
     numbers = (x if isinstance(x, int) else x.ctypes.data for x in arguments)
     return int(_function(name, len(arguments))(*numbers))

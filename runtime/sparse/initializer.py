@@ -28,6 +28,7 @@ class Uniform:
     seed: int = 0
 
     def rows(self, ids: Integers, width: int, dtype: DType) -> Any:
+        """The initial row of each id, as a matrix on the host."""
         result = np.empty((len(ids), width), dtype)
         if self.low == self.high:
             result[...] = self.low

@@ -86,6 +86,7 @@ def _typed(inputs: Sequence[Type], rows: Sequence[Type] = (), **settings: Any) -
 
 
 def _table(handle: Any, width: int, dtype: str, **others: Any) -> Table:
+    """The table with this handle, checked to have the rows that the op was built for."""
     table = Table.of(handle)
     if table.width != width or table.dtype != dtype:
         raise ValueError(
@@ -134,6 +135,7 @@ def _look_up(handle: Any, ids: Any, *offsets: Any, **settings: Any) -> list[Any]
 
 
 def _pass_gradient(grad: Any, handle: Any, *positions: Any, **settings: Any) -> Follower:
+    """The op that follows a lookup in the backward pass, and sends `grad` to the table."""
     kept = {name: settings[name] for name in add_gradient.settings}
     return add_gradient.function(kept), [handle, grad, *positions]
 
@@ -167,6 +169,7 @@ collect_gradient = HostOp(
 
 
 def _add_gradient(handle: Any, grad: Any, ids: Any, *offsets: Any, **settings: Any) -> list[Any]:
+    """Adds rows to a table's gradient, skipping padding and, with `is_test`, unknown ids."""
     table, ids = _table(handle, **settings), transfers.to_host(ids)
     if offsets:
         lengths = np.diff(transfers.to_host(*offsets))

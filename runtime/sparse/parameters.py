@@ -28,7 +28,7 @@ from .table import Table
 
 
 class SparseParameter(Parameter):
-    """A dense matrix with a sparse gradient, which `_table` holds for the rows looked up."""
+    """A dense matrix whose gradient is sparse: `_table` holds it for the rows that were read."""
 
     __slots__ = ("_handle", "_table")
     _is_table = False
@@ -132,6 +132,7 @@ class SparseParameter(Parameter):
         self.detach()[ids] = rows
 
     def _at_place(self) -> contextlib.AbstractContextManager[Any]:
+        """Makes this parameter's device the current one, except while tracing."""
         return places.on(None if active_context() else self.place)
 
     def _placed(self, array: Any) -> Any:
@@ -229,6 +230,7 @@ class TableParameter(SparseParameter):
 
 
 _DENSE_GRADIENT: Any = vars(Tensor)["grad"]
+"""The `grad` property of plain Tensors, which `SparseParameter` overrides."""
 
 
 def _restore(kind: type[SparseParameter], data: Any, stored: SelectedRows, stops: bool) -> Any:
@@ -238,6 +240,7 @@ def _restore(kind: type[SparseParameter], data: Any, stored: SelectedRows, stops
 
 
 def _is_exporting() -> bool:
+    """Whether the Program being traced will be handed to the user or saved."""
     return bool(getattr(active_context(), "exporting", False))
 
 

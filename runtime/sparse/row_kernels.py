@@ -116,6 +116,7 @@ class _Picks:
         self._lines = range(0, min(self._bytes, 8 * CACHE_LINE) if on_host else 0, CACHE_LINE)
 
     def row(self, body: Body, position: Index) -> Index:
+        """Loads the row number at `position`, and prefetches the row of a later position."""
         row: Index = load(body, self._rows, position)
         if self._lines:
             ahead = minimum(position + _LINES_AHEAD // len(self._lines), self.count - 1)
@@ -131,6 +132,7 @@ class _Picks:
 
 
 def _taking(on_host: bool, dtype: ir.DType, width: int) -> ir.Schedule:
+    """The kernel of `take_rows`."""
     picks = _Picks(on_host, dtype, width)
     result = _output(dtype, picks.count, width)
 
@@ -175,6 +177,7 @@ def _putting(
 def _reducing(
     on_host: bool, dtype: ir.DType, width: int, combine: str, picked: bool
 ) -> ir.Schedule:
+    """The kernel of `reduce_rows`."""
     picks, count = _Picks(on_host, dtype, width), _size("segments")
     starts, ends = (ir.Buffer(name, INT64, "input") for name in ("starts", "ends"))
     result = _output(dtype, count, width)
@@ -186,6 +189,7 @@ def _reducing(
 
 
 def _spreading(on_host: bool, dtype: ir.DType, width: int) -> ir.Schedule:
+    """The kernel of `spread_rows`."""
     count, segments = _size("count"), _size("segments")
     starts, ends = (ir.Buffer(name, INT64, "input") for name in ("starts", "ends"))
     source = ir.Region(ir.Buffer("matrix", dtype, "input"), (segments, width))

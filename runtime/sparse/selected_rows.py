@@ -139,6 +139,7 @@ def require_id_dtype(dtype: np.dtype[Any], name: str) -> None:
 
 
 def require_same_rows(given: Any, own: SelectedRows, name: str) -> None:
+    """Raises unless `given` is a SelectedRows whose rows are as wide as those of `own`."""
     if not isinstance(given, SelectedRows):
         raise TypeError(f"{name} is a SelectedRows, not a {type(given).__name__}")
     if given._table.width != own._table.width:

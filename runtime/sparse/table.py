@@ -100,6 +100,7 @@ class Table:
         return self.rows[1 : len(self) + 1]
 
     def move(self, on_device: bool) -> None:
+        """Moves the rows to the GPU or to the host."""
         with self.lock:
             if on_device != self.on_device:
                 self.rows = transfers.moved(self.rows[: len(self) + 1], on_device)
@@ -148,6 +149,7 @@ class Table:
                 self.put(gradient.index.ids, gradient.values(), -learning_rate)
 
     def _slots_to_write(self, ids: Integers) -> Any:
+        """The slots of these ids, whose present rows are logged so that they can be restored."""
         slots = self.slots(ids, ZEROS)
         if self._is_journalled():
             _on_failure(self._restore, slots, take_rows(self.rows, slots))
@@ -176,6 +178,7 @@ class Table:
         return summed
 
     def _insert(self, ids: Integers, new_rows: Uniform) -> Integers:
+        """Adds ids with their initial rows, and gives their slots. If it fails, none is added."""
         size = len(self)
         try:
             slots = self.index.insert(ids)
@@ -193,6 +196,7 @@ class Table:
         return slots
 
     def _reserve(self, kept: int, size: int) -> None:
+        """Grows the matrix to hold `size` ids, keeping the rows of the first `kept`."""
         if size < len(self.rows):
             return
         shape = (max(size + 1, len(self.rows) * 3 // 2), self.width)
@@ -205,6 +209,7 @@ class Table:
         self.rows = grown
 
     def _is_journalled(self) -> bool:
+        """Whether changes must be undoable: a transaction is open, and the table predates it."""
         return _running.transaction not in (None, self._born_in)
 
     def _restore(self, slots: Integers, values: Any) -> None:

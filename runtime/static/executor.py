@@ -102,6 +102,7 @@ class Executor:
         ]
 
     def _plan(self, program: Program, fetches: tuple[Fetch, ...], with_offsets: bool) -> _Plan:
+        """The cached plan for these fetches: a copy of the Program, pruned and optimised."""
         plans = self._plans.setdefault(program._current_revision(), {})
         if (fetches, with_offsets) not in plans:
             pruned = _verified(program._ir).clone()
@@ -190,6 +191,7 @@ def _run(
 
 
 def _presented(variable: Variable, value: Any) -> Any:
+    """A run's output as an array or, for a table's handle, as its `SelectedRows`."""
     if variable.table is not None:
         return SelectedRows._of(Table.of(value))
     return value if transfers.is_on_device(value) else np.asarray(value)

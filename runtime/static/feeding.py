@@ -97,6 +97,7 @@ def _handle(variable: Variable, given: Any) -> Any:
 
 
 def _array(variable: Variable, value: Any) -> Any:
+    """A fed or stored value as an array, checked against the dtype and shape of `variable`."""
     start = f"{variable.name!r} is {_described(variable)}, but "
     start += "the Scope holds" if variable.persistable else "it is fed"
     if not (isinstance(value, np.ndarray | np.generic) or transfers.is_on_device(value)):
@@ -117,6 +118,7 @@ def _array(variable: Variable, value: Any) -> Any:
 
 
 def _from_python(value: Any, variable: Variable, start: str) -> Any:
+    """Numbers or lists as an array of the variable's dtype. `start` begins an error message."""
     if isinstance(value, Staged | SelectedRows):
         raise TypeError(f"{start} {value!r}: give it an array")
     try:
@@ -142,7 +144,10 @@ class DataFeeder:
         self._variables = [_input_for(each) for each in feed_list]
 
     def feed(self, rows: Iterable[Sequence[Any]]) -> dict[str, LoDTensor]:
-        """For a variable with a `lod_level`, an item is a list, nested that many levels deep."""
+        """The feed for a batch of rows, as a dict by name.
+
+        For a variable with a `lod_level`, an item is a list that is nested that many levels deep.
+        """
         batch = list(rows)
         names = [variable.name for variable in self._variables]
         for number, row in enumerate(batch):
@@ -156,6 +161,7 @@ class DataFeeder:
         }
 
     def _column(self, variable: Variable, items: list[Any]) -> LoDTensor:
+        """Joins one variable's items from all the rows of a batch."""
         start = f"{variable.name!r} is {_described(variable)}, but it is fed"
         lengths = []
         for _ in variable.lod:
@@ -176,6 +182,7 @@ class DataFeeder:
 
 
 def _input_for(given: Any) -> Variable:
+    """The Program's input that an item of `feed_list` stands for."""
     variable = undescribed(given)
     if not isinstance(variable, Variable):
         program = given.context.builder.program if isinstance(given, Staged) else current_main()

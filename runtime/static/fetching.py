@@ -28,6 +28,7 @@ class Fetch(NamedTuple):
 
     @staticmethod
     def of(given: Any) -> Fetch:
+        """The Fetch for a name, a variable, a view or a size."""
         given = data_of(undescribed(given))
         if isinstance(given, NamedTable) or isinstance(given, NamedArray) and not given._has_value:
             return Fetch(given.name)

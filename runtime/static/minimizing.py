@@ -88,11 +88,12 @@ def minimize(
 
 
 def _versions(parameter: Variable, ops: Sequence[Operation]) -> list[Variable]:
+    """A parameter's Variable, followed by the result of each op that writes to it."""
     return [parameter, *(x for op in ops for x in op.outputs if x.home is parameter)]
 
 
 def _trained(optimizer: Any, context: Any) -> dict[Variable, Any]:
-    """The variables to train, each with the optimizer, or its copy with that one's settings."""
+    """The variables to train, each with the optimizer whose settings apply to it."""
     program = context.builder.program
     trainable = [x for x in program.global_block().parameters if x.trainable]
     if not optimizer._parameters:
@@ -182,6 +183,7 @@ class _Step:
         return tuple(map(self._persistable, first))
 
     def _persistable(self, first: Any) -> Any:
+        """Adds one array or table of optimizer state, with `first` as its initial value."""
         program, stem = self._program, f"{self._parameter.name}.state"
         builders = [context_of(each).builder for each in (program, context_of(program).startup)]
         names = (f"{stem}_{number}" for number in itertools.count())

@@ -21,6 +21,7 @@ from .lookups import lookup_sparse_table
 from .pooling import sequence_pool
 
 _LIST = "[]"
+"""The suffix, in this table, of an input slot that takes any number of variables."""
 
 
 class SlottedOp(NamedTuple):

@@ -119,6 +119,7 @@ def _first_contents(
 
 
 def _first_value(name: str, shape: tuple[int, ...], dtype: DType, initializer: Any) -> Any:
+    """The array that an `initializer` gives, checked and broadcast to `shape`."""
     if initializer is None:
         initializer = _glorot(shape) if len(shape) > 1 and dtype.kind == "f" else 0
     elif callable(initializer):

@@ -57,6 +57,7 @@ def sequence_pool(x: Any, pool_type: str) -> Any:
 
 
 def _found_levels(x: Any) -> tuple[Any, ...]:
+    """The offsets of the ragged input that a staged array has the rows of, if there is one."""
     if not (isinstance(x, Array) and x.ndim):
         return ()
     levels = levels_of(x.sizes[0], x.context.builder.program.global_block())
@@ -64,6 +65,7 @@ def _found_levels(x: Any) -> tuple[Any, ...]:
 
 
 def _pooled(values: Any, offsets: Any, kind: str) -> Any:
+    """Pools the rows of a staged or a real array, between each two neighbouring offsets."""
     if isinstance(values, Staged) or isinstance(offsets, Staged):
         values, offsets = functions.as_array(values), functions.as_array(offsets)
         message = "`sequence_pool` is given {} rows, but their offsets cover {}: keep the number"
@@ -105,6 +107,7 @@ def _scaled(rows: Any, starts: Any, ends: Any, kind: str) -> Any:
 
 
 def _folded(matrix: Any, starts: Any, ends: Any, combine: str) -> Any:
+    """Reduces the rows from each start to its end, as an op or else at once."""
     if not isinstance(matrix, Staged):
         return reduce_rows(matrix, starts, ends, combine)
     operands = (matrix.read(), starts.read(), ends.read())

@@ -145,9 +145,10 @@ class Revision:
 
 
 class Program:
-    """A static function: its inputs are the global block's parameters, its outputs the results.
+    """A graph of ops, which is built by hand or traced from a function, for an Executor to run.
 
-    Each run-time dimension of an input is an int64 input of its own.
+    Its inputs are the parameters of its global block. Each run-time size of an input is an int64
+    input of its own.
     """
 
     __module__ = "tostatic.static"  # the stable path, which pickles record

@@ -17,7 +17,7 @@ class Scope(MutableMapping[str, Any]):
         self._values: dict[str, Any] = {}
 
     def find_var(self, name: str) -> Any:
-        """None, or as in Paddle, what has `get_tensor()` or `get_selected_rows()`."""
+        """A holder with `get_tensor()` and `get_selected_rows()`, or None for an unknown name."""
         return Holder(self[name]) if name in self else None
 
     def __getitem__(self, name: str) -> Any:

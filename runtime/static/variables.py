@@ -97,10 +97,12 @@ class NamedArray(Array):
             parameter.trainable = not stops and parameter.dtype.kind == "f"
 
     def _stand_for(self, array: Array) -> None:
+        """Makes this variable another name for `array`, on the same storage."""
         self.storage, self.window, self.writeable = array.storage, array.window, array.writeable
         self.dtype = array.dtype
 
     def _become_input(self) -> None:
+        """Turns a declared variable that has no value yet into an input of the Program."""
         declared, name = self._block.declared[self._name], self._name
         if declared.sizes is None:
             raise ValueError(
@@ -139,6 +141,7 @@ class NamedArray(Array):
         self.writeable = not self.persistable
 
     def _overwrite(self, value: Staged) -> None:
+        """Writes an op's result into the input that this variable is."""
         if self.storage.external.home is None:
             raise ValueError(f"the input {self._name!r} has no axes, so no op can write to it")
         misfit = value.ndim != self.ndim or any(

@@ -99,6 +99,7 @@ class LoDTensor:
         self._set_levels(lod)
 
     def _set_levels(self, lod: Levels) -> None:
+        """Checks the offsets of each level, and stores them as read-only arrays."""
         levels = _levels(lod, "offsets")
         for number, level in enumerate(levels):
             if not level.size or level[0] != 0 or (level[1:] < level[:-1]).any():
@@ -224,7 +225,7 @@ def _offsets_for(lengths: Levels) -> list[Any]:
 
 
 def _noted(made: LoDTensor) -> LoDTensor:
-    """Tells the trace of a new LoDTensor: it merges and returns only objects that it saw made."""
+    """Registers a new LoDTensor with the trace, which can return only objects that it knows of."""
     getattr(active_context(), "new", id)(made)
     return made
 
@@ -257,6 +258,7 @@ def _at(values: Any, place: CPUPlace | CUDAPlace | None) -> Any:
 
 
 def _levels(levels: Any, what: str) -> list[Any]:
+    """Offsets or lengths as an int64 vector for each level. `what` names them in an error."""
     arrays = [np.array(transfers.to_host(data_of(level))) for level in levels]
     if any(x.ndim != 1 or (x.size and x.dtype.kind not in "iu") for x in arrays):
         raise TypeError(

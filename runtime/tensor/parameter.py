@@ -74,6 +74,7 @@ class TunedParameter(Parameter):
 
 
 def tuning_of(parameter: Any) -> Tuning:
+    """The optimizer settings that a parameter got from its `ParamAttr`, or else the defaults."""
     return parameter._tuning if isinstance(parameter, TunedParameter) else DEFAULT_TUNING
 
 

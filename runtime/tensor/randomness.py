@@ -23,6 +23,7 @@ from .tensor import Tensor, apply, unwrapped
 
 _generator = np.random.default_rng()
 _MIXING = ((16, 0x7FEB352D), (15, 0x846CA68B))
+"""The shift and the multiplier of each round of the integer hash in `keep_mask`."""
 
 
 def seed(seed: int) -> None:

@@ -135,6 +135,7 @@ def _sizes(array: Any) -> Shape:
 
 
 def _as_images(x: Any, rank: int, channel_last: bool = False, name: str = "the input") -> Any:
+    """A view of `x` as `[batch, channels, height, width]`."""
     if x.ndim != rank + 2:
         raise ValueError(f"{name} must have {rank + 2} axes, but it has {x.ndim}")
     x = x.transpose(0, -1, *range(1, rank + 1)) if channel_last else x
@@ -142,6 +143,7 @@ def _as_images(x: Any, rank: int, channel_last: bool = False, name: str = "the i
 
 
 def _from_images(images: Any, rank: int, channel_last: bool, dtype: Any) -> Any:
+    """Undoes `_as_images`, and casts to the dtype of the result."""
     x = images[:, :, 0] if rank == 1 else images
     x = x.transpose(0, *range(2, rank + 2), 1) if channel_last else x
     return x if x is images and x.dtype == dtype else x.astype(dtype, order="C")
@@ -163,6 +165,7 @@ def _margins(
 def _window_counts(
     lengths: Shape, margins: Sequence[tuple[Index, Index]], spans: Shape, strides: Sequence[int]
 ) -> Shape:
+    """The number of windows along each axis, after checking that at least one fits."""
     padded = [length + sum(pair) for length, pair in zip(lengths, margins, strict=True)]
     for length, total, span in zip(lengths, padded, spans, strict=True):
         require_at_least(length, 1, ValueError, "a spatial axis of the input is empty")
@@ -185,6 +188,7 @@ def _convolve(
     groups: int,
     channel_last: bool,
 ) -> Any:
+    """Convolves the input with the weight and adds the bias, if there is one, as plain arrays."""
     rank, strides, dilations = len(strides), _for_images(strides), _for_images(dilations)
     (x, weight, *biases), dtype = _operands(*values)
     images, filters = _as_images(x, rank, channel_last), _as_images(weight, rank, name="the weight")
@@ -225,6 +229,7 @@ def _pool(
     divisor: float | None,
     channel_last: bool,
 ) -> Any:
+    """Pools a plain array. `result` is as for `pool`."""
     rank, window, strides = len(window), _for_images(window), _for_images(strides)
     (x,), dtype = _operands(value)
     images = _as_images(x, rank, channel_last)
@@ -253,6 +258,10 @@ def _pool(
 
 
 def _pool_adaptively(value: Any, *, size: tuple[int | None, ...], channel_last: bool) -> Any:
+    """Adaptive average pooling of a plain array.
+
+    An axis that its windows divide evenly is pooled as usual, and any other by `_uneven_means`.
+    """
     (x,), dtype = _operands(value)
     images = _as_images(x, len(size), channel_last)
     lengths = _sizes(images)[2:]

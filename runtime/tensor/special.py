@@ -17,6 +17,7 @@ from .tensor import Tensor, apply
 
 
 def _special(name: str, x: Any) -> Any:
+    """Calls the function of `scipy.special` with this name: as an op, on the host or on a GPU."""
     if isinstance(x, Staged) and not isinstance(x, Array) or not hasattr(x, "dtype"):
         return _special(name, np.asarray(x) if active_context() is None else as_array(x))[()]
     if x.dtype not in (np.float32, np.float64):

@@ -33,9 +33,11 @@ if TYPE_CHECKING:
 NOT_ONE_NUMBER = "only a Tensor with one element can be converted to a Python number"
 
 _DESCRIPTIONS = frozenset("shape ndim size dtype itemsize nbytes strides device".split())
+"""NumPy's attributes that describe an array, and are read straight from the data."""
 _CONVERSIONS = frozenset("item tolist tobytes".split())
-# These would hand out the memory, or change the array's shape, behind the back of the tape.
+"""NumPy's methods that give Python values, and so no gradient."""
 _HIDDEN = frozenset("base ctypes flags flat resize setflags".split())
+"""NumPy's members that would hand out the memory, or change the shape, unseen by the tape."""
 
 
 class Tensor(Wrapper):

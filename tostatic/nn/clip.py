@@ -1,4 +1,4 @@
-"""Gradient clipping, for an optimizer's `grad_clip`. It leaves each `grad` as it is."""
+"""Gradient clipping, for an optimizer's `grad_clip`. A parameter's `grad` is never changed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .functional.precision import widened
 
 
 class GradientClip:
-    """Base of the ways to clip."""
+    """Base of the clipping methods."""
 
     _is_global = False
 
@@ -53,4 +53,5 @@ class ClipGradByGlobalNorm(ClipGradByNorm):
 
 
 def sum_of_squares(gradient: Any) -> Any:
+    """A gradient's squared L2 norm, as float64, so that norms of any dtypes can be added."""
     return np.square(widened(gradient)).sum().astype(np.float64)

@@ -69,7 +69,7 @@ class Flatten(Layer):
 
 
 class Identity(Layer):
-    """Returns its input. It ignores its own arguments, so it can stand in for any Layer."""
+    """A Layer that returns its input. It accepts any arguments, so it can replace any Layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass

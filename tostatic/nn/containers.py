@@ -19,6 +19,7 @@ class LayerList(Layer):
         self.extend(() if sublayers is None else sublayers)
 
     def _held(self) -> list[Any]:
+        """The Layers in order, with each name replaced by the Layer that it refers to."""
         if not self._has_names:
             return self._layers
         return [getattr(self, x) if isinstance(x, str) else x for x in self._layers]
@@ -64,6 +65,7 @@ class LayerList(Layer):
         self._layers = layers
 
     def _position(self, key: Any) -> Any:
+        """The position of the Layer with this name. An int or a slice is returned unchanged."""
         if not isinstance(key, str):
             return key
         if key not in self._names():

@@ -109,6 +109,7 @@ class SparseEmbedding(_Lookup):
 
 
 def _as_sparse(dense: Parameter) -> SparseParameter:
+    """A parameter on the memory of `dense`, whose gradient is a `SelectedRows`."""
     if isinstance(dense, TunedParameter):
         raise ValueError(
             "a sparse weight takes no learning_rate, regularizer or need_clip from a ParamAttr: "

@@ -30,9 +30,10 @@ _Shape = tuple[int, ...]
 
 
 class Initializer:
-    """Base of the initializers. Calling one on a Tensor overwrites it; a subclass defines that.
+    """Base of the initializers. Calling one on a Tensor overwrites the Tensor's values.
 
-    Called on a shape and a dtype, as `static.create_parameter` does, it returns an array.
+    A subclass defines `__call__(param, block)`. The built-in ones also take a shape and a dtype, as
+    `static.create_parameter` gives them, and then return an array.
     """
 
     def __call__(self, param: Any, block: Any = None) -> Any:
@@ -117,7 +118,7 @@ class TruncatedNormal(Normal):
 
 
 def _fans(shape: _Shape) -> tuple[int, int]:
-    """The inputs and outputs of a unit, for a Linear's matrix or a convolution's filters."""
+    """The fan-in and the fan-out of a Linear's matrix or of a convolution's filters."""
     if len(shape) <= 2:
         return (shape[0], shape[-1]) if shape else (1, 1)
     window = math.prod(shape[2:])
@@ -203,7 +204,7 @@ class Orthogonal(Initializer):
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on the first weights that suits an activation. `param` is leaky_relu's slope."""
+    """The recommended scale of initial weights for an activation. `param` is leaky_relu's slope."""
     slope = 0.01 if param is None else param
     gains = {"tanh": 5 / 3, "relu": 2**0.5, "leaky_relu": (2 / (1 + slope**2)) ** 0.5, "selu": 0.75}
     if nonlinearity in gains:

@@ -107,10 +107,14 @@ class Layer:
         setattr(self, name, member)
 
     def _members(self) -> list[tuple[str, Any]]:
+        """The named values among which parameters, buffers and sublayers are looked for."""
         return list(vars(self).items())
 
     def _walk(self, prefix: str, owners: tuple[Layer, ...]) -> list[tuple[str, Layer]]:
-        """List this Layer and its sublayers by name prefix, skipping cycles via `owners`."""
+        """Lists this Layer and its sublayers, depth first, each with the prefix of its names.
+
+        `owners` are the Layers on the way to this one. A reference back to one of them is skipped.
+        """
         found: list[tuple[str, Layer]] = [(prefix, self)]
         owners = (*owners, self)
         for name, member in self._members():
@@ -120,6 +124,7 @@ class Layer:
         return found if prefix else first_of_each(found)
 
     def _named(self, is_wanted: Callable[[Layer, str, Any], bool]) -> list[tuple[str, Any]]:
+        """The wanted members of this Layer and its sublayers, each once, by dotted name."""
         found = [
             (prefix + name, member)
             for prefix, layer in self._walk("", ())
@@ -199,7 +204,7 @@ class Layer:
     load_dict = set_dict
 
     def _with_own_names(self, prefix: str, state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`state_dict`, in which any other names for this Layer's parameters are replaced."""
+        """Renames the keys that Paddle spells differently for this Layer's parameters."""
         return state_dict
 
     def train(self) -> Self:
@@ -277,6 +282,7 @@ def _warn_of_unregistered(model: Layer, registered: list[tuple[str, Parameter]])
 
 
 def _hides_parameter(container: Any, known: set[int], seen: set[int]) -> bool:
+    """Whether a plain container leads to a trainable parameter whose id is not in `known`."""
     pending = [container]
     while pending:
         value = _layer_of(pending.pop())
@@ -293,6 +299,7 @@ def _hides_parameter(container: Any, known: set[int], seen: set[int]) -> bool:
 
 
 def require_name(name: Any) -> None:
+    """Raises unless `name` can be one part of a dotted name in a `state_dict`."""
     if not isinstance(name, str):
         raise TypeError(f"a member's name is a string, not {name!r}")
     if not name or "." in name:
@@ -300,10 +307,12 @@ def require_name(name: Any) -> None:
 
 
 def _is_dtype(value: Any) -> bool:
+    """Whether `create_parameter` was given a dtype in the position of its `attr`."""
     return isinstance(value, (np.dtype, type)) or isinstance(value, str) and value in _DTYPE_NAMES
 
 
 def require_fitting(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """Raises unless a state dict has the keys of `own`, and values of the same shapes."""
     missing, unknown = [x for x in own if x not in given], [x for x in given if x not in own]
     if missing or unknown:
         raise KeyError(f"the state does not fit: it lacks {missing}, and {unknown} are unknown")

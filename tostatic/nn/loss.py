@@ -64,7 +64,7 @@ class CrossEntropyLoss(_Loss):
             "soft_label": soft_label,
             "axis": axis,
             "use_softmax": use_softmax,
-            # An int is a constant of compiled code, which then has no branch for the smoothing.
+            # Compiled code takes a float as an input, but folds the int 0 and so skips smoothing.
             "label_smoothing": label_smoothing or 0,
         }
 

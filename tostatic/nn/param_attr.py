@@ -46,6 +46,7 @@ AttrLike = ParamAttr | Initializer | _Regularizer | str | bool | None
 
 
 def as_attr(attr: AttrLike) -> ParamAttr:
+    """The ParamAttr that any form of a `weight_attr` or `bias_attr` argument stands for."""
     if isinstance(attr, ParamAttr):
         return attr
     if isinstance(attr, Initializer):

@@ -32,6 +32,7 @@ class _Recurrent(Layer):
         raise NotImplementedError
 
     def _create(self, suffix: str, input_size: int, attrs: Sequence[AttrLike]) -> None:
+        """Creates the two weights and two biases of one cell, under names that end in `suffix`."""
         size = self.hidden_size
         if size < 1:
             raise ValueError(f"hidden_size is at least 1, not {size}")
@@ -44,6 +45,7 @@ class _Recurrent(Layer):
             setattr(self, name + suffix, made)
 
     def _map(self, x: Any, suffix: str) -> Any:
+        """Applies the weight and the bias whose names end in `suffix`."""
         weight, bias = getattr(self, "weight" + suffix), getattr(self, "bias" + suffix)
         return functional.linear(x, weight.T, bias)
 
@@ -64,6 +66,8 @@ class _Recurrent(Layer):
 
 
 class _LongShortTermMemory(_Recurrent):
+    """The arithmetic of an LSTM's step."""
+
     _gates, _states = 4, 2
 
     def _step(self, from_input: Any, from_state: Any, state: State) -> State:
@@ -75,6 +79,8 @@ class _LongShortTermMemory(_Recurrent):
 
 
 class _GatedRecurrentUnit(_Recurrent):
+    """The arithmetic of a GRU's step."""
+
     _gates, _states = 3, 1
 
     def _step(self, from_input: Any, from_state: Any, state: State) -> State:
@@ -141,7 +147,7 @@ class _Stack(_Recurrent):
         check_dropout(dropout)
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.num_directions, self.time_major = 1 if direction == "forward" else 2, time_major
-        # An int is a constant of compiled code, which then has no branch for the dropout.
+        # Compiled code takes a float as an input, but folds the int 0 and so skips dropout.
         self.dropout = dropout or 0
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         for level in range(num_layers):
@@ -150,7 +156,7 @@ class _Stack(_Recurrent):
                 self._create(_suffix(level, way), size, attrs)
 
     def _with_own_names(self, prefix: str, state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Paddle lists each parameter a second time, as one of a cell."""
+        """Accepts Paddle's second name for each parameter, such as `0.cell.weight_ih`."""
         cells = ["cell"] if self.num_directions == 1 else ["cell_fw", "cell_bw"]
         own = {
             f"{prefix}{level}.{cell}.{name}": prefix + name + _suffix(level, way)

@@ -59,7 +59,7 @@ class MultiHeadAttention(Layer):
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim = embed_dim if kdim is None else kdim
         self.vdim = embed_dim if vdim is None else vdim
-        # An int is a constant of compiled code, which then has no branch for the dropout.
+        # Compiled code takes a float as an input, but folds the int 0 and so skips dropout.
         self.dropout, self.need_weights = dropout or 0, need_weights
         self.q_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
         self.k_proj = Linear(self.kdim, embed_dim, weight_attr, bias_attr)

@@ -85,6 +85,7 @@ class Optimizer:
         self._weight_decay = float(l2) if l2 else None
 
     def _rule_of_group(self, number: int, group: Mapping[str, Any]) -> Optimizer:
+        """The rule for a group: this optimizer, or a copy that has the group's own settings."""
         own = {key: value for key, value in group.items() if key not in ("params", "name")}
         if not own and not number:
             return self
@@ -99,7 +100,7 @@ class Optimizer:
         return rule
 
     def _tuned(self, tuning: Tuning, group: Mapping[str, Any]) -> Optimizer:
-        """This rule, changed by a parameter's `ParamAttr` in what its group leaves open."""
+        """This rule, or a copy with the `ParamAttr` settings that the group does not override."""
         factor, decay, is_clipped = tuning
         if factor == 1 and decay is None and is_clipped:
             return self
@@ -112,6 +113,7 @@ class Optimizer:
         return rule
 
     def _with_rules(self) -> list[tuple[Any, Optimizer]]:
+        """Each parameter, with the optimizer whose settings apply to it."""
         return [
             (each, self._parameter_rules.get(k, self)) for k, each in enumerate(self._parameters)
         ]
@@ -158,6 +160,7 @@ class Optimizer:
         return self._update(values, gradient, state, self._own_rate(rate))
 
     def _totals(self) -> Totals:
+        """Sums the squared gradients of each group that is clipped by its global norm."""
         totals: Totals = {}
         for parameter, rule in self._with_rules():
             if rule._clips_globally() and not parameter.stop_gradient:
@@ -248,6 +251,7 @@ class Optimizer:
 
 
 def _groups(parameters: Any) -> list[Mapping[str, Any]]:
+    """The `parameters` argument as a list of groups. A plain list of Tensors is one group."""
     if isinstance(parameters, Tensor):
         raise TypeError("`parameters` is a list of Tensors, not one Tensor")
     given = [*(parameters or ())]
@@ -263,6 +267,7 @@ def _distinct(parameters: list[Any]) -> list[Any]:
 
 
 def _checked(parameters: Any) -> list[Any]:
+    """A group's parameters as a list. Raises for one that an optimizer could not update."""
     if isinstance(parameters, set):
         raise TypeError("a group's parameters need an order, for `state_dict`: give a list")
     given = [parameters] if isinstance(parameters, Tensor) else [*parameters]

@@ -22,7 +22,7 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Move on by one step, or to `epoch`."""
-        # A compiled step takes a float as an input at once, but an int only once it has changed.
+        # A float is an input of a compiled step. An int would cost one more compilation.
         self._epoch: float = self._epoch + 1 if epoch is None else float(epoch)
         self.last_lr = float(self.get_lr())
 

@@ -40,6 +40,7 @@ class Call:
         return position
 
     def _describe(self, value: Any) -> Any:
+        """An argument's part of `description`. Arrays, and some numbers, become inputs."""
         kind = type(value)
         if kind is np.ndarray:
             return self._input(value)

@@ -42,6 +42,7 @@ def is_storing_an_item(caller: FrameType) -> bool:
 
 
 def warn(location: Location | None) -> None:
+    """Warns, once for each line, that the conversion at `location` has dropped a gradient."""
     file, line, _ = location or ("<unknown>", 0, "")
     message = (
         f"line {line} makes a plain NumPy array of a Tensor, and no gradient passes through that. "

@@ -24,6 +24,7 @@ _REDUCTIONS: dict[Any, str] = {
 
 
 def call_on_device(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, where at least one operand is a CuPy array."""
     if function in _REDUCTIONS and len(args) <= 2:
         array, *axis = args
         options = {"axis": axis[0] if axis else 0, **kwargs}

@@ -91,13 +91,13 @@ class Track:
         self.memory: Memory | None = None
         self.version = 0
         self.is_droppable = False
-        """Whether it depends on leaves only through results of `grad`.
+        """Whether the array depends on leaves only through results of `grad`.
 
         Such a gradient matters only to a penalty, so a write to a plain array may drop it.
         """
 
     def share(self) -> None:
-        """Starts to count writes to the memory, which an alias off this track can now change."""
+        """Starts to count writes to the memory, which a detached alias may now change."""
         if self.memory is None:
             self.memory = memory_of(self.root)
             self.version = self.memory.version
@@ -121,7 +121,10 @@ class Track:
         self.version = 0 if self.memory is None else self.memory.version
 
     def edge_before_write(self) -> Edge | None:
-        """The edge to the root's old contents. It discounts the write that `overwrite` records."""
+        """The edge to the root's contents before the write that `overwrite` is recording.
+
+        That write has been counted already, and must not make the old contents look stale.
+        """
         self.version += 1
         return self.edge(self.root)
 

@@ -23,6 +23,7 @@ class Memory:
         self.saved: dict[int, weakref.ref[Saved]] = {}
 
     def copy_saved(self) -> None:
+        """Gives each saved array a copy of its own, so that the memory is free to change."""
         readers, self.saved = self.saved, {}
         for reference in [*readers.values()]:
             if (saved := reference()) is not None:
@@ -57,6 +58,7 @@ def owner_of(array: Any) -> Any:
 
 
 def memory_of(array: Any) -> Memory:
+    """The record of an array's allocation, made on first use."""
     owner = owner_of(array)
     reference = Memory.table.get(id(owner))
     memory = None if reference is None else reference()

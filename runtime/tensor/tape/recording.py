@@ -206,6 +206,11 @@ class _Step:
         written: Sequence[tuple[int, tensors.Tensor]],
         leaves: int = 0,
     ) -> None:
+        """Adds this step to the graph, as the node of its new and its overwritten Tensors.
+
+        `leaves` is the number of leaves in the call's result, after which the written ones are
+        numbered.
+        """
         self._written = tuple([self._positions[key] for key, _ in written])
         self._results = [*fresh, *range(leaves, leaves + len(written))]
         node = Node(self._backward, self._edges, len(self._results))
@@ -225,6 +230,10 @@ class _Step:
 
 
 def _kept(value: Any, is_unread: bool) -> Any:
+    """The copy to keep of an operand that is not saved by copy-on-write.
+
+    Of an operand that the gradient never reads, only the dtype and the shape are kept.
+    """
     if is_unread:
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
     # A write to a plain array would go unseen.

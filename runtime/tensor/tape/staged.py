@@ -94,6 +94,7 @@ class StagedTape:
         return source.tensor if source and source.array is tensor._data else tensor
 
     def add_source(self, tensor: tensors.Tensor, is_leaf: bool) -> Source:
+        """Registers a Tensor at which gradients end."""
         array = tensor._data
         source = self.sources[array.storage] = Source(tensor, array, is_leaf)
         self.versions[array.storage.get()[0]] = source
@@ -120,7 +121,10 @@ class StagedTape:
         return Array(storage, array.window, array.writeable)
 
     def joined(self, run: Rows) -> Rows:
-        """Copies a staged list's rows for a function that joins them, so that all count as used."""
+        """Copies the rows of a staged list that a function such as `np.stack` joins.
+
+        Eager code gives every joined Tensor a gradient, and the copy makes each row count as used.
+        """
 
         def copied(column: Array) -> Array:
             return Array.new(self.context.emit(elementwise.copy, column.read()))
@@ -170,12 +174,14 @@ class StagedTape:
     def warn_of_conversions(
         self, dependence: gradients.Dependence, results: list[Variable]
     ) -> None:
+        """Warns of each conversion to a plain array that drops a gradient of `results`."""
         upstream = dependence.before(results) if self._conversions else ()
         for tracked, plain, location in self._conversions:
             if tracked in dependence.varied and tracked not in self.spent and plain in upstream:
                 conversions.warn(location)
 
     def set_stop_gradient(self, tensor: tensors.Tensor, stops: bool) -> None:
+        """Traces `tensor.stop_gradient = stops`, which detaches it or makes it a leaf."""
         tensor = self.canonical(tensor)
         array = tensor._data
         if stops != self.is_tracked(tensor) and not (stops and self._is_carried(array)):
@@ -193,6 +199,7 @@ class StagedTape:
         self.add_source(tensor, is_leaf=True)
 
     def _is_untouched(self, storage: Storage) -> bool:
+        """Whether this storage is an input of the Program that no op has read or written."""
         variable = storage.read()
         is_input = storage.external is not None and variable.producer is None
         return is_input and not any(variable in op.uses() for op in self._ops())
@@ -227,6 +234,7 @@ class StagedTape:
         return gradients.Dependence(ops, starts | self.droppable).after(starts)
 
     def _note_versions(self) -> None:
+        """Records the present Variable of each leaf, which an update may have replaced."""
         for storage, source in self.sources.items():
             if source.is_leaf and storage.clobbered.by is None:
                 self.versions[storage.version()] = source
@@ -307,6 +315,7 @@ class StagedTape:
         raise NotImplementedError
 
     def _require_whole_graph(self, active: set[Variable], stand_ins: set[Variable]) -> None:
+        """Refuses a `backward` whose graph reaches beyond the ops that can be reversed here."""
         if not active.isdisjoint(stand_ins):
             raise TranslationError(
                 "`backward`, in a loop, would go through values that were computed before the loop",
@@ -422,6 +431,7 @@ class _Application:
         self._twins: dict[Storage, Storage] = {}
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Stages the call on the Tensors' data, and wraps its results as Tensors."""
         tape = self._tape
         args = tensors.unwrapped(args, self._data_of)
         kwargs = {name: tensors.unwrapped(x, self._data_of) for name, x in kwargs.items()}
@@ -464,6 +474,7 @@ class _Application:
         return self._tape.converted(data)
 
     def _readable(self, array: Array) -> Array:
+        """The array itself, or a copy that passes no gradient if it must not get one."""
         stops = isinstance(array, Detached) or (self._tape.is_live and not mode.recording)
         if not stops or array.dtype.kind not in "fc":
             return array
@@ -472,6 +483,7 @@ class _Application:
         return Array(twin, array.window, array.writeable)
 
     def _wrapped(self, value: Any) -> Any:
+        """Wraps the arrays of a result as Tensors. An operand that is returned stays itself."""
         if id(value) in self._operands:
             return self._operands[id(value)][1]
         if isinstance(value, np.ndarray | np.generic):

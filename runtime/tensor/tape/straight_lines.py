@@ -20,6 +20,7 @@ from tostatic.runtime.ops import structure
 
 
 def runner_for(program: Program) -> Runner:
+    """A function that runs the Program. One with control flow or effects is interpreted."""
     block = program.global_block()
     if any(op.blocks or op.has_effect or op.symbols() for op in block.ops):
         return functools.partial(reference.run, program)
@@ -62,6 +63,7 @@ def _written_in_place(base: Any, value: Any, **attributes: Any) -> Any:
 
 
 def _function_of(op: Operation, reused: set[Variable]) -> Callable[..., Any]:
+    """The NumPy function that computes an op. A linear view becomes strides, with no copy."""
     is_reused = not reused.isdisjoint(op.inputs)
     is_in_place = is_reused and op.primitive is structure.write
     evaluate = _written_in_place if is_in_place else op.primitive.evaluate

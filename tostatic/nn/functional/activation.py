@@ -104,6 +104,7 @@ _BY_NAME: dict[str, Callable[[Any], Any]] = {
 
 
 def activation_named(name: str) -> Callable[[Any], Any]:
+    """The activation function that a Layer's argument names, such as "relu"."""
     if name not in _BY_NAME:
         raise ValueError(f"{name!r} is none of the activations {', '.join(_BY_NAME)}")
     return _BY_NAME[name]

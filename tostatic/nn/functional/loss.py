@@ -74,7 +74,7 @@ def cross_entropy(
         losses, counts = _hard_losses(scores, label, weight, label_smoothing, ignore_index)
     if reduction == "mean" and counts is not None:
         total = counts.sum().astype(losses.dtype)
-        # If every item is ignored the loss is 0, but with no items it is NaN, as any mean is.
+        # If every item is ignored, the loss is 0. With no items at all it is NaN, like any mean.
         loss = losses.sum() / np.where(total == 0, losses.size > 0, total)
     else:
         loss = _reduced(losses, reduction)

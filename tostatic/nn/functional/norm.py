@@ -78,7 +78,10 @@ def batch_norm(
 
 
 def _tracked(statistic: Any, running: Any, share: float) -> Any:
-    """Moves `running` towards a batch's statistic, and returns the one to normalise with."""
+    """Moves a running statistic towards the batch's, and returns the one to normalise with.
+
+    That is the batch's, unless the Program is cloned with `for_test`.
+    """
     running = running.detach() if isinstance(running, Tensor) else running
     used = randomness.unless_testing(statistic, running)
     running[...] = running + share * (special.without_gradient(used) - running)
@@ -86,6 +89,7 @@ def _tracked(statistic: Any, running: Any, share: float) -> Any:
 
 
 def has_channels_first(data_format: str) -> bool:
+    """Whether the channels are axis 1 in this layout. An unknown layout raises ValueError."""
     if data_format not in ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"):
         raise ValueError(f'data_format is a layout such as "NCHW" or "NHWC", not {data_format!r}')
     return data_format[1] == "C"

@@ -17,4 +17,5 @@ def widened(x: Any) -> Any:
 
 
 def narrowed(result: Any, like: Any) -> Any:
+    """Undoes `widened`: casts `result` back to float16 if `like` has that dtype."""
     return result.astype(np.float16) if is_half(like) else result
