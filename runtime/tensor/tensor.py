@@ -19,10 +19,10 @@ from tostatic.runtime.base.trees import flatten
 from tostatic.runtime.functions.written_arguments import member
 from tostatic.runtime.staging.context import StagingContext, active_context, current_context
 from tostatic.runtime.staging.gradient_mode import Recording, mode
-from tostatic.runtime.staging.values import BINARY, COMPARISONS, UNARY, Array, Rows, Staged
-from tostatic.runtime.staging.wrapper import Wrapper
+from tostatic.runtime.staging.values import Array, Rows, Staged
 
 from . import paddle_spellings
+from .operators import Operators
 from .tape import conversions, graph
 from .tape.memory import exposed
 
@@ -40,7 +40,7 @@ _HIDDEN = frozenset("base ctypes flags flat resize setflags".split())
 """NumPy's members that would hand out the memory, or change the shape, unseen by the tape."""
 
 
-class Tensor(Wrapper):
+class Tensor(Operators):
     """An array that follows NumPy's rules and can record gradients. Scalars are 0-d Tensors.
 
     Make one with `to_tensor`, `zeros`, `ones` and the like. While a function is traced, the data
@@ -156,7 +156,7 @@ class Tensor(Wrapper):
     def detach(self) -> Tensor:
         """A Tensor on the same memory, through which no gradient flows."""
         if active_context() is not None:
-            from .tape.staged import Detached
+            from .tape.staged_calls import Detached
 
             return Tensor._wrap(Detached.of(staged_tape().canonical(self)._data))
         return Tensor._wrap(self._untracked()[...])
@@ -383,35 +383,6 @@ class Tensor(Wrapper):
             tensor.stop_gradient = False
         return tensor
 
-    if TYPE_CHECKING:
-
-        def __add__(self, other: Any) -> Tensor: ...
-        def __radd__(self, other: Any) -> Tensor: ...
-        def __sub__(self, other: Any) -> Tensor: ...
-        def __rsub__(self, other: Any) -> Tensor: ...
-        def __mul__(self, other: Any) -> Tensor: ...
-        def __rmul__(self, other: Any) -> Tensor: ...
-        def __truediv__(self, other: Any) -> Tensor: ...
-        def __rtruediv__(self, other: Any) -> Tensor: ...
-        def __floordiv__(self, other: Any) -> Tensor: ...
-        def __mod__(self, other: Any) -> Tensor: ...
-        def __pow__(self, other: Any) -> Tensor: ...
-        def __rpow__(self, other: Any) -> Tensor: ...
-        def __matmul__(self, other: Any) -> Tensor: ...
-        def __rmatmul__(self, other: Any) -> Tensor: ...
-        def __and__(self, other: Any) -> Tensor: ...
-        def __or__(self, other: Any) -> Tensor: ...
-        def __xor__(self, other: Any) -> Tensor: ...
-        def __lt__(self, other: Any) -> Tensor: ...
-        def __le__(self, other: Any) -> Tensor: ...
-        def __gt__(self, other: Any) -> Tensor: ...
-        def __ge__(self, other: Any) -> Tensor: ...
-        def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
-        def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
-        def __neg__(self) -> Tensor: ...
-        def __abs__(self) -> Tensor: ...
-        def __invert__(self) -> Tensor: ...
-
 
 def _deliver(reference: weakref.ref[Tensor], gradient: Any) -> None:
     """Adds a gradient to a leaf's `grad`, if the leaf still exists."""
@@ -479,21 +450,6 @@ def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _holds_staged(value: Any) -> bool:
     return any(isinstance(x._data if isinstance(x, Tensor) else x, Staged) for x in flatten(value))
 
-
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    if reflected:
-        return lambda self, other: apply(function, other, self)
-    return lambda self, *others: apply(function, self, *others)
-
-
-for _name in BINARY:
-    _function, _word = getattr(operator, _name, divmod), _name.rstrip("_")
-    setattr(Tensor, f"__{_word}__", _operator(_function))
-    setattr(Tensor, f"__r{_word}__", _operator(_function, reflected=True))
-    if _function is not divmod:
-        setattr(Tensor, f"__i{_word}__", _operator(getattr(operator, f"i{_word}")))
-for _name in (*COMPARISONS, *UNARY):
-    setattr(Tensor, f"__{_name}__", _operator(getattr(operator, _name)))
 
 # Last, since `recording` needs the Tensor class.
 from .tape import recording  # noqa: E402
