@@ -70,7 +70,9 @@ def _chosen(choice: Choice, builder: Builder) -> Variable | None:
     if not all(isinstance(option, Slot) for option in choice.options.values()):
         return None
     tag = results[choice.tag.position]
-    (_, chosen), *others = ((k, results[slot.position]) for k, slot in choice.options.items())
+    options: list[tuple[int, Variable]]
+    options = [(k, results[slot.position]) for k, slot in choice.options.items()]
+    (_, chosen), *others = options
     if tag.shape not in ((), chosen.shape) or any(x.type != chosen.type for _, x in others):
         return None
     for number, option in others:
