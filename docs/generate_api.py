@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.nn import Layer
 from tostatic.runtime.static.programs import Block
 from tostatic.translator.jit.cache import ProgramCache
 from tostatic.translator.jit.profiling import Profile
@@ -38,9 +39,9 @@ _RETURNED = {StaticFunction: "compiled", Profile: "profile", ProgramCache: "cach
 
 _INTERNAL = {
     "Block": {"ops", "parameters", "results", "walk"},
-    "SelectedRows": {"from_arrays", "handle", "to_arrays"},
+    "SelectedRows": {"from_arrays"},
 }
-"""Members that other parts of the compiler call, which is why they have no underscore."""
+"""Members with no underscore that the table leaves out: the compiler's, or named by pickles."""
 
 _DATA_MEMBERS = {
     "CUDAPlace.device_id": "The number of the GPU.",
@@ -61,8 +62,8 @@ _INTRODUCTION = """\
 
 This page and the [command line](command-line.md) are the whole public surface. A program that uses
 only these names keeps working in later releases. Everything else is internal, including
-`tostatic.translator`, `tostatic.runtime`, `tostatic.kernels` and `tostatic.cli`. The text of dumps,
-explanations and error messages may change.
+`tostatic.translator`, `tostatic.runtime`, `tostatic.kernels`, `tostatic.cli` and any other
+submodule that has no section here. The text of dumps, explanations and error messages may change.
 
 `python docs/generate_api.py` writes this page from the code. `help()` has each full description.
 """
@@ -82,6 +83,7 @@ _ATTRIBUTES = """\
 | A variable | `name`, `shape`, `dtype`, `lod_level`, `persistable` |
 | A `Tensor` | The operators, attributes and methods of a NumPy array; `__dlpack__` and \
 `__cuda_array_interface__` |
+| A learning-rate schedule | `base_lr`, the first rate, and `last_lr`, the present one |
 | A `Scope` | The methods of a dict |
 | A `TranslationError` | `cause`, `fix` and `location` |
 | A Layer in `nn` | Its parameters, under the names in its `state_dict()` |
@@ -107,16 +109,22 @@ def _row(usage: str, described: Any) -> str:
     return f"| `{usage}` | {summary} |"
 
 
+def _is_documented_forward(forward: Any) -> bool:
+    return bool(forward.__doc__) and forward is not Layer.forward
+
+
 def _member_rows(owner: type, label: str) -> Iterator[str]:
-    is_layer = any(base.__name__ == "Layer" for base in owner.__mro__[1:])
-    for name, member in vars(owner).items():
+    is_layer = Layer in owner.__mro__[1:]
+    # A Layer's `forward` is listed if it is documented, even where a private base defines it.
+    members = {**vars(owner), "forward": owner.forward} if is_layer else vars(owner)
+    for name, member in members.items():
         if name.startswith("_") or name in _INTERNAL.get(owner.__name__, ()):
             continue
         if isinstance(member, classmethod | staticmethod):
             yield _row(f"{label}.{name}{_signature(getattr(owner, name))}", member.__func__)
         elif not inspect.isfunction(member):
             yield _row(f"{label}.{name}", member)
-        elif not (is_layer and name == "forward"):
+        elif not (is_layer and name == "forward") or _is_documented_forward(member):
             yield _row(f"{label}.{name}{_signature(member, is_method=True)}", member)
 
 

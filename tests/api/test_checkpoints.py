@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,3 +121,12 @@ def test_the_names_of_the_dtypes():
     compiled = tostatic.to_static(convert, backend="reference")
     assert compiled(tostatic.ones([1])).dtype == tostatic.bool
     assert compiled(tostatic.ones([1], tostatic.int32)).dtype == "int32"
+
+
+def test_a_checkpoint_of_layout_1_loads_whole():
+    """Never write this file again: it stands for those that users have saved."""
+    state = tostatic.load(Path(__file__).with_name("fixtures") / "checkpoint_1.safetensors")
+    assert state["plain"] == {3: [None, True, "text"], "pair": (2**70, 0.5)}
+    assert state["weight"].dtype == "float16" and state["weight"].tolist() == [[1, 2]]
+    assert (state["table"].rows().tolist(), state["table"].height()) == ([7, -1], 9)
+    assert state["table"].numpy().tolist() == [[1], [2]]

@@ -108,6 +108,7 @@ class _Cell(_Recurrent):
         self._create("", input_size, (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr))
 
     def forward(self, inputs: Any, states: Any = None) -> Any:
+        """Take one step. Gives the output and the new states, which are zero by default."""
         from_input = self._map(inputs, "_ih")
         state = self._zeros(from_input) if states is None else self._unpacked(states)
         state = self._step(from_input, self._map(state[0], "_hh"), state)
@@ -167,6 +168,7 @@ class _Stack(_Recurrent):
         return {own.get(name, name): value for name, value in state_dict.items()}
 
     def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None) -> Any:
+        """Run over a batch of sequences. Gives the outputs of all steps, and the final states."""
         if inputs.ndim != 3 or inputs.shape[2] != self.input_size:
             raise ValueError(f"expected 3 axes and {self.input_size} features, not {inputs.shape}")
         x = inputs if self.time_major else inputs.transpose((1, 0, 2))

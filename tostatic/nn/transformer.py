@@ -95,6 +95,7 @@ class MultiHeadAttention(Layer):
         attn_mask: Any = None,
         cache: Any = None,
     ) -> Any:
+        """Attend from `query` to `key` and `value`, each of which is `query` by default."""
         q = self._heads(self.q_proj(query) * self.head_dim**-0.5)
         if isinstance(cache, StaticCache):
             k, v = cache
@@ -172,6 +173,7 @@ class TransformerEncoderLayer(Layer):
         return self.self_attn.gen_cache(src)
 
     def forward(self, src: Any, src_mask: Any = None, cache: Any = None) -> Any:
+        """Encode `src`. With a `cache`, the result is followed by the new cache."""
         before = self.normalize_before
         attended = self.self_attn(self.norm1(src) if before else src, None, None, src_mask, cache)
         if cache is not None:
@@ -212,6 +214,7 @@ class TransformerEncoder(Layer):
         return [layer.gen_cache(src) for layer in self.layers]
 
     def forward(self, src: Any, src_mask: Any = None, cache: Any = None) -> Any:
+        """Encode `src`. With a `cache` for each layer, the result is followed by the new ones."""
         caches = []
         for position, layer in enumerate(self.layers):
             if cache is None:
