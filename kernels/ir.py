@@ -248,6 +248,7 @@ class Nonzero:
     mask: Buffer
     size: Index
     count: Index
+    lines: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(eq=False)

@@ -37,7 +37,7 @@ from .kernel import define_kernel, outputs_of
 from .liveness import live_across_calls
 from .passes.polling import STATEMENT_WORK
 from .tasks import define_task, parameters_of
-from .writer import Writer
+from .writer import Definitions, Writer
 
 _NEGLIGIBLE_WORK = 2000
 """Work up to this is not counted towards the next check for signals."""
@@ -58,7 +58,7 @@ class RunWriter(Writer):
 
     _SPEND = "SPEND"
 
-    def __init__(self, definitions: dict[str, str], functions: Sequence[Schedule]) -> None:
+    def __init__(self, definitions: Definitions, functions: Sequence[Schedule]) -> None:
         super().__init__(definitions)
         self.functions = functions
         self.pinned: dict[Buffer, str] = {}

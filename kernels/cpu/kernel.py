@@ -7,13 +7,13 @@ from tostatic.kernels.cost import WORK_WORTH_SHARING
 from tostatic.kernels.index import at_least
 from tostatic.kernels.ir import Deferral, KernelFunction, Local, ParallelRegion
 
-from .writer import Writer
+from .writer import Definitions, Writer
 
 _INLINED_WORK = 1000
 """A kernel with more work than this is kept out of its caller."""
 
 
-def define_kernel(function: KernelFunction, definitions: dict[str, str]) -> str:
+def define_kernel(function: KernelFunction, definitions: Definitions) -> str:
     """Adds a kernel's C functions to `definitions`, and returns the name of the one to call.
 
     Its arguments are the buffers, the scalars, and the addresses of `outputs_of(function)`. It
@@ -25,7 +25,7 @@ def define_kernel(function: KernelFunction, definitions: dict[str, str]) -> str:
     writer = Writer(definitions)
     parameters = _parameters(function, writer, bounds, outputs)
     writer.statements(function.body)
-    name = writer.define("kernel", _finish(function, writer, parameters, outputs))
+    name = writer.define("kernel", _finish(function, writer, parameters, outputs), function.lines)
     return _define_launcher(function, region, name, definitions) if region else name
 
 
@@ -72,7 +72,7 @@ def _deferring(deferral: Deferral, writer: Writer) -> str:
 
 
 def _define_launcher(
-    function: KernelFunction, region: ParallelRegion, part: str, definitions: dict[str, str]
+    function: KernelFunction, region: ParallelRegion, part: str, definitions: Definitions
 ) -> str:
     """Defines the function that gives the C function `part` to the thread pool."""
     writer = Writer(definitions)
@@ -112,4 +112,5 @@ def _define_launcher(
         f"    return {part}({', '.join(arguments)});\n"
         "}\n\n"
     )
-    return writer.define("parallel", task + _finish(function, writer, parameters, function.results))
+    launcher = _finish(function, writer, parameters, function.results)
+    return writer.define("parallel", task + launcher, function.lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Iterable, Sequence
 
 from tostatic.kernels import scalar
@@ -25,8 +24,8 @@ from tostatic.kernels.outline import line_comment
 
 from .control import FunctionWriter, RunWriter
 from .entries import variable_of
-from .kernel import define_kernel
 from .units import arrange
+from .writer import Definitions
 
 _LONG_MAIN_LINES = 400
 """A main function of this length takes the C compiler longer than a second process costs."""
@@ -37,7 +36,8 @@ def c_source(schedule: Schedule, with_lines: bool = False) -> str:
 
     `with_lines` adds comments for a reader. They would make an edit above a function recompile it.
     """
-    writer = RunWriter({}, schedule.functions)
+    defined = Definitions()
+    writer = RunWriter(defined, schedule.functions)
     writer.schedule(schedule)
     if schedule.functions:
         frames, functions, entry = _with_functions(writer, schedule.functions)
@@ -45,10 +45,10 @@ def c_source(schedule: Schedule, with_lines: bool = False) -> str:
         frames, functions, entry = [], [], [writer.function("static int run(Call *call)")]
     counts = f"{len(schedule.inputs)}, {len(schedule.outputs)}, {schedule.slots}"
     entry.append(f"EXPORT const Program program = {{run, &support, {counts}}};\n")
-    definitions = [text.replace("NAME", name) for text, name in writer.definitions.items()]
-    if with_lines:
-        comments = _line_comments(schedule, writer.definitions)
-        definitions = [*map(operator.add, comments, definitions)]
+    definitions = [
+        line_comment(defined.source_lines[name] if with_lines else ()) + text.replace("NAME", name)
+        for text, name in defined.names.items()
+    ]
     main_level = None
     if len(writer.lines) >= _LONG_MAIN_LINES and _only_starts_work(schedule):
         # Passing hundreds of weights on to functions would keep a register allocator busy for long.
@@ -58,19 +58,6 @@ def c_source(schedule: Schedule, with_lines: bool = False) -> str:
         ['#include "folds.h"\n#include "support.h"', *_for_libraries(schedule), *parts]
     )
     return f"{scalar.prelude(code)}\n{code}"
-
-
-def _line_comments(schedule: Schedule, definitions: dict[str, str]) -> list[str]:
-    """For each definition, a comment with the source lines of the kernels that run it."""
-    lines: dict[str, list[tuple[str, int]]] = {text: [] for text in definitions}
-    for each in (schedule, *schedule.functions):
-        for kernel in walk(each.body):
-            if isinstance(kernel, KernelFunction):
-                own: dict[str, str] = {}
-                define_kernel(kernel, own)
-                for text in own.keys() & lines.keys():
-                    lines[text] += kernel.lines
-    return [*map(line_comment, lines.values())]
 
 
 def library_calls(schedule: Schedule) -> list[LibraryCall]:

@@ -30,7 +30,7 @@ class TimedFunction:
         self, schedule: Schedule, handlers: Sequence[Callable[..., Any]], sites: Sites
     ) -> None:
         optimized = optimize(schedule)
-        insertion = TimerInsertion(sites, optimized.functions)
+        insertion = TimerInsertion(sites, optimized)
         passes = [Pass("insert_timers", insertion)]
         functions = [run_passes(function, passes) for function in optimized.functions]
         timed = replace(run_passes(optimized, passes), functions=functions)
@@ -54,6 +54,7 @@ class TimedFunction:
     def take_timings(self) -> Timings:
         sites = self._timers[_HEADER:].reshape(-1, _SITE_ITEMS).tolist()
         totals = [Total(*site[:3]) for site in sites]
+        # A pool's time is divided in proportion to the time that threads spent in its members.
         for pool, members in self._pools.items():
             if on_threads := sum(sites[member][3] for member in members):
                 for member in members:
@@ -62,7 +63,7 @@ class TimedFunction:
         count = (self._timers[_NEXT_EVENT] - self._events.ctypes.data) // self._events[0].nbytes
         offset = time.perf_counter_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         if "CLOCK_MONOTONIC" in time.get_clock_info("perf_counter").implementation:
-            offset = 0
+            offset = 0  # exactly, so that the events nest in Python's spans
         events = [
             Event(start + offset, end + offset, self._steps[site])
             for site, start, end in self._events[:count].tolist()

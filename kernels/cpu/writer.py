@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from tostatic.kernels import scalar
 from tostatic.kernels.analysis import assigned_in, exit_test_of, has_loops
@@ -37,12 +38,21 @@ _STACK_BYTES = 32 * 1024
 """The stack for one function's private buffers. Some platforms give a thread only 128 KiB."""
 
 
+@dataclass
+class Definitions:
+    """The definitions at the top level of one C file."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    """The name of each, by its text with NAME in place of that name."""
+    source_lines: dict[str, set[tuple[str, int]]] = field(default_factory=dict)
+    """By name, the user's lines that each was made for."""
+
+
 class Writer:
     """Prints the body of one C function. Names are numbered in order of appearance."""
 
-    def __init__(self, definitions: dict[str, str]) -> None:
+    def __init__(self, definitions: Definitions) -> None:
         self.definitions = definitions
-        """The names of the file's definitions, by their text with NAME in place of the name."""
         self.lines: list[str] = []
         self.depth = 1
         self.names: dict[Symbol | Buffer, str] = {}
@@ -65,9 +75,12 @@ class Writer:
     def function(self, heading: str) -> str:
         return "\n".join([f"{heading} {{", *self.lines, "    return 0;", "}"])
 
-    def define(self, prefix: str, text: str) -> str:
+    def define(self, prefix: str, text: str, source_lines: Iterable[tuple[str, int]] = ()) -> str:
         """Adds a definition at file level, and returns its name. Equal texts share one."""
-        return self.definitions.setdefault(text, f"{prefix}_{len(self.definitions)}")
+        names = self.definitions.names
+        name = names.setdefault(text, f"{prefix}_{len(names)}")
+        self.definitions.source_lines.setdefault(name, set()).update(source_lines)
+        return name
 
     def fresh(self, prefix: str) -> str:
         self.counts[prefix] += 1

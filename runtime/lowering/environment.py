@@ -168,9 +168,11 @@ class Environment:
 
     def emit(self, *statements: ir.Statement, guard: bool = False) -> None:
         """Appends finished statements as one `Opaque` step."""
-        for each in ir.walk(statements) if self.location else ():
-            if isinstance(each, ir.MatrixProduct | ir.Sort | ir.HostCall | ir.LibraryCall):
-                each.lines = each.lines or (self.location[:2],)  # type: ignore[index]
+        calls = (ir.MatrixProduct, ir.Sort, ir.Nonzero, ir.HostCall, ir.LibraryCall)
+        if self.location is not None:
+            for each in ir.walk(statements):
+                if isinstance(each, calls):
+                    each.lines = each.lines or (self.location[:2],)
         self.frame.steps.append(Opaque(list(statements), guard))
 
     def plan(

@@ -279,7 +279,7 @@ class _Distribution:
         for buffer, size in sizes.items():
             buffer.shape = (longest * size,)
             result.append(ir.Allocate(buffer, longest * size))
-        return [*result, ir.While(strip, strips, None, body)]
+        return [*result, ir.While(strip, strips, None, body, lines=self.loop.lines)]
 
     def _over_a_strip(
         self,
@@ -293,7 +293,7 @@ class _Distribution:
         counter, step = self.loop.counter, ir.Local("step", INT64, 0, length - 1)
         shift = Shift({counter: begin + step}, {x: step * size for x, size in sizes.items()})
         body = [ir.Let(counter, ir.IndexValue(begin + step)), *shift.block(stage)]
-        inner = copied(ir.While(step, length, None, body))
+        inner = copied(ir.While(step, length, None, body, lines=self.loop.lines))
         return as_kernel(inner, location) or inner
 
 

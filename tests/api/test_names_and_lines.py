@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from tostatic import InputSpec, to_static
-from tostatic.kernels import cpu, cuda
+from tostatic.kernels import cpu, cuda, ir
+from tostatic.kernels.cpu import pipeline as cpu_pipeline
+from tostatic.kernels.cuda import pipeline as cuda_pipeline
 from tostatic.runtime.backends.selection import schedule_of
 
 SPEC = InputSpec([None, 300], "float64")
@@ -41,3 +43,23 @@ def test_kernels_have_line_numbers_and_no_names(backend, render):
     first = smooth.__code__.co_firstlineno
     assert {first + 1, first + 4} <= numbers
     assert "centred" not in source and "test_names" not in source
+
+
+def tally(x, labels):
+    return x[x > 0], np.bincount(labels), np.bincount(labels, x)
+
+
+def steps_of(statements):
+    for statement in statements:
+        if isinstance(statement, ir.If | ir.While):
+            for nested in ir.nested_lists(statement):
+                yield from steps_of(nested)
+        elif isinstance(statement, ir.Loop | ir.KernelFunction | ir.Sort | ir.Nonzero):
+            yield statement
+
+
+@pytest.mark.parametrize(("backend", "pipeline"), [("cpu", cpu_pipeline), ("cuda", cuda_pipeline)])
+def test_steps_that_passes_make_have_source_lines(backend, pipeline):
+    program = to_static(tally).get_program(InputSpec([10**6]), InputSpec([10**6], "int64"))
+    steps = [*steps_of(pipeline.optimize(schedule_of(program._ir, backend)).body)]
+    assert len(steps) > 5 and all(step.lines for step in steps)

@@ -120,6 +120,25 @@ def test_a_long_loop_is_counted_whole_and_traced_in_part(tmp_path):
     assert len(profile._events) == MOST_EVENTS
 
 
+def two_scans(x, sizes):
+    total = 0.0
+    for step in range(sizes[0]):
+        for first in range(sizes[1]):
+            total = total * 0.5 + x[first]
+        for second in range(sizes[1] * step):
+            total = total * 0.25 + x[second % 7]
+    return total
+
+
+def test_inner_loops_have_rows_only_while_they_are_long():
+    compiled, x = to_static(two_scans), X.ravel()
+    profile = compiled.profile(x, np.array([5, 2000]))
+    assert profile.result == two_scans(x, [5, 2000])
+    calls = {source_line(*x.lines[0]).split()[2]: x.calls for x in profile.rows if x.kind == "loop"}
+    assert calls == {"step": 1, "first": 5, "second": 4}
+    assert row_at(compiled.profile(x, np.array([5, 2])), "loop", "for second").calls == 1
+
+
 def heat(u, steps):
     for _ in range(steps):
         v = u.copy()
@@ -177,6 +196,7 @@ def test_functions_are_timed_inside_unless_they_are_brief():
     (inside,) = (row for row in profile.rows if "scalar code of function" in row.description)
     (whole,) = (row for row in profile.rows if "timed as a whole" in row.description)
     assert (inside.calls, whole.calls) == (15, 1)
+    assert any("halves(x + 1" in source_line(*line) for line in inside.lines)
     assert any("fibonacci(n - 1)" in source_line(*line) for line in whole.lines)
 
 

@@ -37,7 +37,7 @@ def with_small_writes_apart(
             inner = with_small_writes_apart(statement.body, is_large)
             inner = [
                 part
-                for each in _with_stores_outlined(inner)
+                for each in _with_stores_outlined(inner, statement.lines)
                 for part in _with_row_stores_split_off(each)
             ]
             statement = replace(statement, body=inner)
@@ -45,7 +45,7 @@ def with_small_writes_apart(
     return body
 
 
-def _with_stores_outlined(body: Body) -> Body:
+def _with_stores_outlined(body: Body, lines: tuple[tuple[str, int], ...]) -> Body:
     """Outlines scalar stores, with the loads that they depend on, into kernels that can wait.
 
     A wave simulation has such stores where it adds a source or records a probe at one point.
@@ -63,7 +63,10 @@ def _with_stores_outlined(body: Body) -> Body:
                 inside.append(statement)
                 loaded.update(found.defines)
         if inside and loaded.isdisjoint(mentioned_in([x for x in body if x not in inside])):
-            run = [*(x for x in run if x not in inside), *outline_kernel(Loop([], inside))]
+            run = [
+                *(x for x in run if x not in inside),
+                *outline_kernel(Loop([], inside, lines=lines)),
+            ]
         result += run
     return result
 

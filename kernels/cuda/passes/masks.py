@@ -46,10 +46,10 @@ def _append_search(call: ir.Nonzero, into: list[ir.Statement], temporaries: Temp
         along, lets, item, arithmetic("add", INT64), ir.Constant.of(0, INT64), rank, [store]
     )
     if ALONG_MEMORY.is_needless(1, call.size):
-        into.append(ir.Loop([], scan.whole()))
+        into.append(ir.Loop([], scan.whole(), lines=call.lines))
         return
     counting = _counting_loop(call, into)
-    rows = ir.Loop([], [], lines=counting[0].lines if counting else ())
+    rows = ir.Loop([], [], lines=counting[0].lines if counting else call.lines)
     chunks = Chunks(rows, scan, ALONG_MEMORY, temporaries)
     if counting is None:
         into += [*chunks.setup, chunks.summing_kernel()]

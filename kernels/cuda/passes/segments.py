@@ -68,7 +68,7 @@ def sort_places(updates: Updates, temporaries: Temporaries) -> tuple[list[ir.Sta
     body = needed_for(updates.lets, locals_in([updates.key]))
     body.append(ir.Store(keys, position_in(updates.axes), let(body, ir.IndexValue(updates.key))))
     result.append(replace(bind(ir.Loop(updates.axes, body), {}), lines=updates.lines))
-    result.append(ir.Sort(order, keys, 1, size, positions=True))
+    result.append(ir.Sort(order, keys, 1, size, positions=True, lines=updates.lines))
 
     along, lets = new_axis(size), list[ir.Statement]()
     key, previous = (

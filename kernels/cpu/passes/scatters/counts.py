@@ -33,7 +33,7 @@ from tostatic.kernels.ir import (
     While,
     walk,
 )
-from tostatic.kernels.transforms import bind, map_branches
+from tostatic.kernels.transforms import bind, inherit_lines, map_branches
 
 from .updates import FEWEST_UPDATES, updated_offset
 
@@ -141,5 +141,6 @@ def _privatized(
 
         into.append(loop(size, add_bin))
 
-    counting = replace(loop(parts, count), lines=scatter.lines)
-    return [*body, counting, loop(parts - first, add_part, ordered=True)]
+    body += loop(parts, count), loop(parts - first, add_part, ordered=True)
+    inherit_lines(body, scatter.lines)
+    return body
