@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 
 from tostatic.kernels.outline import byte_size, counted, duration, source_line
 from tostatic.kernels.profiling import MOST_EVENTS, Step, Total
+from tostatic.runtime.base import display
 
 from .recorder import Recorder
 
 COMPILING = Step("compiling")
 _MOST_ROWS, _MOST_LINES, _MOST_NUMBERS = 12, 3, 4
-_LONGEST_SOURCE = 70
+_LONGEST_SOURCE = 80
 _HEADINGS = ("time", "share", "calls", "bytes", "GB/s", "step")
+_NUMBER_STYLE = "text-align:right;vertical-align:top;white-space:nowrap;padding:0.2em 0.6em"
+_STEP_STYLE = "text-align:left;padding:0.2em 0.6em"
+_SOURCE_STYLE = "margin:0;opacity:0.7;white-space:pre-wrap"
 
 
 class Row(NamedTuple):
@@ -70,20 +74,12 @@ class Profile:
         for cells, sources in table:
             numbers = "  ".join(map(str.rjust, cells, widths))
             lines.append(f"{numbers}  {cells[-1]}")
-            lines += (f"{'':{len(numbers)}}    {source}" for source in sources)
+            lines += (f"{'':{len(numbers)}}    {_shortened(source)}" for source in sources)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        number = "text-align:right;vertical-align:top;white-space:nowrap;padding:0.2em 0.6em"
-        text = "text-align:left;padding:0.2em 0.6em"
-        source = "margin:0;opacity:0.7;background:none;white-space:pre-wrap"
-        rows = []
-        for tag, (cells, sources) in [("th", (_HEADINGS, []))] + [("td", x) for x in self._table()]:
-            *numbers, step = map(html.escape, cells)
-            step += "".join(f'<pre style="{source}">{html.escape(x)}</pre>' for x in sources)
-            row = "".join(f'<{tag} style="{number}">{cell}</{tag}>' for cell in numbers)
-            rows.append(f'<tr>{row}<{tag} style="{text}">{step}</{tag}></tr>')
-        return f"<div><b>{html.escape(self._heading())}</b></div><table>{''.join(rows)}</table>"
+        rows = [_html_row("th", _HEADINGS, []), *(_html_row("td", *x) for x in self._table())]
+        return f"<div>{display.title(self._heading())}</div><table>{''.join(rows)}</table>"
 
     def _heading(self) -> str:
         compiling = f" Compiling took another {duration(self.compile_seconds)}."
@@ -128,6 +124,7 @@ def _folded(totals: dict[Step, Total]) -> list[Row]:
 
 
 def _description(step: Step) -> str:
+    """The text in a row's last column, such as `kernels 1, 5: over [256, 128]`."""
     numbers = ", ".join(map(str, step.kernels[:_MOST_NUMBERS]))
     if len(step.kernels) > _MOST_NUMBERS:
         numbers += f" and {len(step.kernels) - _MOST_NUMBERS} more"
@@ -142,5 +139,15 @@ def _description(step: Step) -> str:
 def _sources(lines: Sequence[tuple[str, int]]) -> list[str]:
     count = _MOST_LINES + (len(lines) == _MOST_LINES + 1)
     texts = [source_line(*line) for line in lines[:count]]
-    texts = [x if len(x) <= _LONGEST_SOURCE else f"{x[: _LONGEST_SOURCE - 3]}..." for x in texts]
     return texts + [f"and {counted(len(lines) - count, 'more line')}"] * (len(lines) > count)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_SOURCE else f"{text[: _LONGEST_SOURCE - 3]}..."
+
+
+def _html_row(tag: str, cells: Sequence[str], sources: Sequence[str]) -> str:
+    *numbers, step = map(html.escape, cells)
+    step += "".join(display.preformatted(source, _SOURCE_STYLE) for source in sources)
+    row = "".join(f'<{tag} style="{_NUMBER_STYLE}">{cell}</{tag}>' for cell in numbers)
+    return f'<tr>{row}<{tag} style="{_STEP_STYLE}">{step}</{tag}></tr>'
