@@ -18,11 +18,11 @@ MOST_EVENTS = 100_000
 PROGRAM = 0
 """The site of the time that a Program spends outside its steps."""
 _NUMBER = "<kernel>"
-"""The file of an entry in `Loop.lines` whose line is a kernel's number."""
+"""A stand-in file name. An entry `(_NUMBER, n)` in `Loop.lines` marks a part of kernel `n`."""
 
 
 class Step(NamedTuple):
-    """Something that is timed, as the user is told of it."""
+    """Something that a profile times, such as a kernel, with the words that name it."""
 
     kind: str
     detail: str = ""
@@ -74,7 +74,7 @@ class Sites:
     """The timed places of a schedule, by number. Generated code holds only those numbers."""
 
     host_names: Sequence[str]
-    """What each handler does."""
+    """The name of each host op, by the number of its handler."""
     steps: list[Step] = field(default_factory=lambda: [Step("Program")])
     kernels: dict[int, ir.Loop] = field(default_factory=dict)
     """The kernels as they were lowered, by their numbers."""
@@ -103,7 +103,7 @@ class Sites:
         if isinstance(statement, ir.HostCall):
             return Step("host op", self.host_names[statement.handler], statement.lines)
         kind, _, detail = describe(statement).partition(": ")
-        return Step(kind, detail, getattr(statement, "lines", ()))
+        return self.step_over(kind, [statement], detail)
 
     def step_over(self, kind: str, statements: Sequence[ir.Statement], detail: str = "") -> Step:
         """One step for all the statements, with the source lines and the kernels in them."""
@@ -115,6 +115,7 @@ class Sites:
 
 
 def _unless_raising(statements: Sequence[ir.Statement]) -> Iterator[ir.Statement]:
+    """The statements and those inside them, without the host calls of failed checks."""
     return (x for x in ir.walk(statements) if not (isinstance(x, ir.HostCall) and x.raises))
 
 
@@ -138,9 +139,8 @@ def bytes_moved(statement: ir.Statement, known: Collection[Symbol]) -> Index:
             parts = [(x.buffer, _if_known(product(x.shape), known)) for x in regions]
             parts = [part for part in parts if part[1] is not None]
         case _:
-            found = footprint(statement)
-            buffers = {*found.buffers} if isinstance(statement, ir.LibraryCall) else found.buffers
-            parts = [(buffer, product(buffer.shape)) for buffer in buffers]
+            touched = dict.fromkeys(footprint(statement).buffers)
+            parts = [(buffer, product(buffer.shape)) for buffer in touched]
     total: Index = 0
     for buffer, items in parts:
         if items is None or _if_known(items, known) is None:

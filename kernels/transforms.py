@@ -39,7 +39,7 @@ def map_branches(
 def rewritten(schedule: ir.Schedule, rule: Rule, skip: tuple[type, ...] = ()) -> ir.Schedule:
     """Applies `rule` to each statement outside the kernels, except inside the types in `skip`.
 
-    A new kernel that has no source lines gets those of the statement that it replaces.
+    A new statement that has no source lines gets those of the statement that it replaces.
     """
     temporaries = Temporaries(schedule.slots)
 
@@ -64,11 +64,11 @@ def rewritten(schedule: ir.Schedule, rule: Rule, skip: tuple[type, ...] = ()) ->
 
 
 def inherit_lines(statements: Sequence[ir.Statement], lines: tuple[tuple[str, int], ...]) -> None:
-    """Gives source lines to those of a pass's new kernels and sorts that have none."""
+    """Gives source lines to those of the statements outside the kernels that have none."""
     for each in statements:
-        if isinstance(each, ir.Loop | ir.Sort):
-            each.lines = each.lines or lines
-        elif isinstance(each, ir.If | ir.While):
+        if hasattr(each, "lines") and not each.lines:
+            each.lines = lines
+        if isinstance(each, ir.If | ir.While):
             for nested in ir.nested_lists(each):
                 inherit_lines(nested, lines)
 

@@ -39,9 +39,7 @@ def lower_convolution(environment: Environment, op: Operation) -> None:
     padding = environment.indices(op.attributes["padding"])
     convolution = _Convolution(regions, padding, op, environment.target)
     if environment.target.is_gpu or at_least(_TINY, convolution.work):
-        kernel = convolution.kernel(wanted)
-        kernel.lines = (op.location[:2],) if op.location else ()
-        environment.emit(kernel)
+        environment.emit(convolution.kernel(wanted))
     else:
         environment.emit(convolution.library_call(wanted))
     environment.frame.products.add(result.buffer)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tostatic.kernels import ir
 from tostatic.kernels.cost import Target, estimate_size
 from tostatic.kernels.index import Index, Shape, Symbol, minimum, substitute, symbols_in
+from tostatic.kernels.transforms import inherit_lines
 from tostatic.runtime.base.errors import Location
 from tostatic.runtime.ir.program import AXES, INT64, Block, Function, Operation, Variable
 
@@ -168,11 +169,8 @@ class Environment:
 
     def emit(self, *statements: ir.Statement, guard: bool = False) -> None:
         """Appends finished statements as one `Opaque` step."""
-        calls = (ir.MatrixProduct, ir.Sort, ir.Nonzero, ir.HostCall, ir.LibraryCall)
         if self.location is not None:
-            for each in ir.walk(statements):
-                if isinstance(each, calls):
-                    each.lines = each.lines or (self.location[:2],)
+            inherit_lines(statements, (self.location[:2],))
         self.frame.steps.append(Opaque(list(statements), guard))
 
     def plan(

@@ -67,10 +67,6 @@ def _writer(environment: Environment, order: Index) -> StatementWriter:
     return StatementWriter(order if environment.target.is_gpu else None)
 
 
-def _lines(environment: Environment) -> tuple[tuple[str, int], ...]:
-    return (environment.location[:2],) if environment.location else ()
-
-
 def _factorize(
     environment: Environment,
     stack: ir.Region,
@@ -90,7 +86,7 @@ def _factorize(
     either = elementwise.logical_or.scalar_function(BOOL, BOOL)
     reduction = ir.Reduction(is_doubtful, either, _FALSE, code.snapshot(doubt))
     axes = [ir.Axis(number, product(batch))]
-    environment.emit(ir.Loop(axes, code.statements, [reduction], lines=_lines(environment)))
+    environment.emit(ir.Loop(axes, code.statements, [reduction]))
     return is_doubtful
 
 
@@ -221,7 +217,7 @@ def lower_solve(environment: Environment, op: Operation) -> None:
         )
         x[row, column] = code.apply("divide", rest, a[row, row])
     axes = [ir.Axis(number, product(batch)), ir.Axis(column, columns)]
-    environment.emit(ir.Loop(axes, code.statements, lines=_lines(environment)))
+    environment.emit(ir.Loop(axes, code.statements))
     _defer_to_numpy(environment, op, is_doubtful, solution)
     environment.bind(output, whole(solution))
 
@@ -270,9 +266,7 @@ def lower_determinant(environment: Environment, op: Operation) -> None:
     if op.primitive is linear_algebra.det:
         result = code.apply("multiply", sign, code.cast(code.apply("exp", result), sign.dtype))
     code.store(results.buffer, number, result)
-    environment.emit(
-        ir.Loop([ir.Axis(number, product(batch))], code.statements, lines=_lines(environment))
-    )
+    environment.emit(ir.Loop([ir.Axis(number, product(batch))], code.statements))
     _defer_to_numpy(environment, op, is_doubtful, results)
     define(environment, output, whole(results) if batch else Element(results, (0,)))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tostatic.runtime.ir.program import Operation
 from tostatic.runtime.ops.segments import segment_reduce
 
-from .environment import Environment, lines_of
+from .environment import Environment
 from .expressions import whole
 from .segment_loops import segment_loop, spreading_loops
 
@@ -18,7 +18,5 @@ def lower_segments(environment: Environment, op: Operation) -> None:
         loops = [segment_loop(result, source.buffer, *bounds, op.attributes["combine"].name)]
     else:
         loops = spreading_loops(result, source, starts.buffer, ends.buffer)
-    for loop in loops:
-        loop.lines = lines_of(op)
     environment.emit(*loops)
     environment.bind(output, whole(result))

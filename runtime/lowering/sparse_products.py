@@ -35,8 +35,6 @@ def lower_sparse_product(environment: Environment, op: Operation) -> None:
         loops = product.by_items()
     else:
         loops = product.by_rows()
-    for each in loops:
-        each.lines = (op.location[:2],) if op.location else ()
     environment.emit(*loops)
     environment.bind(output, whole(result))
 

@@ -46,7 +46,12 @@ def test_kernels_have_line_numbers_and_no_names(backend, render):
 
 
 def tally(x, labels):
-    return x[x > 0], np.bincount(labels), np.bincount(labels, x)
+    return (
+        np.linalg.solve(x[:4].reshape(2, 2), x[:2]),
+        x[x > 0],
+        np.bincount(labels),
+        np.bincount(labels, x),
+    )
 
 
 def steps_of(statements):

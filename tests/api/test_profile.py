@@ -325,6 +325,14 @@ def test_a_small_call_on_the_device():
     assert row_at(profile, "kernel", "x * 2")[3::2] == (1, 2 * X.nbytes)
 
 
+@pytest.mark.slow
+def test_a_sort_within_a_kernel_has_only_real_source_lines():
+    with emulated_gpu() as gpu:
+        places, weights = map(gpu.cupy.asarray, (np.arange(50_000) % 9000, np.ones(50_000)))
+        profile = to_static(lambda i, w: np.bincount(i, w)).profile(places, weights)
+    assert [file for file, _ in row_at(profile, "sort", "np.bincount").lines] == [__file__]
+
+
 SCRIPT = """
     def scale(x, factor):
         print("called")

@@ -41,6 +41,10 @@ def version_small_loops(schedule: ir.Schedule) -> ir.Schedule:
     return replace(schedule, body=_Versioner(schedule).visit(schedule.body, inputs, None))
 
 
+def _in_one_block(loop: ir.While, body: list[ir.Statement]) -> OneBlockWhile:
+    return OneBlockWhile(loop.counter, loop.count, loop.proceed, body, lines=loop.lines)
+
+
 class _Versioner:
     """Walks a schedule, and gives each loop that may prove small a version for one block."""
 
@@ -73,7 +77,7 @@ class _Versioner:
     ) -> list[ir.Statement]:
         body, margin = self._one_block_body(loop, set())
         if at_least(margin, 1):
-            return [OneBlockWhile(loop.counter, loop.count, loop.proceed, body)]
+            return [_in_one_block(loop, body)]
         body, margin = self._one_block_body(loop, visible.difference(analysis.assigned_in([loop])))
         general = replace(loop, body=self.visit(loop.body, {*visible, loop.counter}, margin))
         if margin == failed or at_least(0, margin):
@@ -83,7 +87,7 @@ class _Versioner:
         carried = [x for x in analysis.assignments_in([loop]) if x not in inside]
         own = {local: ir.Local(local.name, local.dtype) for local in carried}
         small: list[ir.Statement] = [ir.Let(new, old, mutable=True) for old, new in own.items()]
-        small.append(copied(OneBlockWhile(loop.counter, loop.count, loop.proceed, body), own))
+        small.append(copied(_in_one_block(loop, body), own))
         small += [ReadBack(x, new) for x, new in own.items() if self._mentions[x] > mentions[x]]
         return if_positive(margin, small, [general])
 
