@@ -20,7 +20,7 @@ from tostatic.kernels.ir import (
     While,
     walk,
 )
-from tostatic.kernels.outline import line_comment
+from tostatic.kernels.wording import line_comment
 
 from .control import FunctionWriter, RunWriter
 from .entries import variable_of

@@ -16,8 +16,8 @@ from support.host_device.emulation import emulated_gpu
 from support.processes import write_script
 from tostatic import InputSpec, nn, to_static
 from tostatic.cli import main
-from tostatic.kernels.outline import source_line
 from tostatic.kernels.profiling import MOST_EVENTS
+from tostatic.kernels.wording import source_line
 
 X = np.linspace(0, 1, 60 * 40).reshape(60, 40)
 W = np.linspace(-1, 1, 40 * 40).reshape(40, 40)

@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from tostatic.kernels.outline import duration
+from tostatic.kernels.wording import duration
 
 from .inputs import add_input_arguments, make_arguments
 from .messages import CommandError, UsageError

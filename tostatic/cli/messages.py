@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 
 class CommandError(Exception):
@@ -13,6 +14,6 @@ class UsageError(CommandError):
     """An error in the command line itself."""
 
 
-def show_warning(message: Warning | str, category: type[Warning], *place: object) -> None:
+def show_warning(message: object, category: type[Warning], *place: Any, **options: Any) -> None:
     """A `warnings.showwarning` that leaves out the calling line, which is the command's own."""
     print(f"tostatic: {category.__name__}: {message}", file=sys.stderr)

@@ -7,13 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from tostatic.kernels import ir
 from tostatic.kernels.cost import target_for
-from tostatic.kernels.outline import (
-    counted,
-    host_calls_in_loops,
-    outline,
-    planned_memory,
-    source_line,
-)
+from tostatic.kernels.outline import host_calls_in_loops, outline, planned_memory
+from tostatic.kernels.wording import counted, source_line
 from tostatic.runtime.base import display
 from tostatic.runtime.ir.program import Operation, functions_of
 from tostatic.runtime.lowering import lower, prepare

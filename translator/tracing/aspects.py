@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tostatic.kernels.outline import counted
+from tostatic.kernels.wording import counted
 
 from .markers import UNBOUND
 from .places import contents_of

@@ -14,7 +14,7 @@ from importlib import resources
 from tostatic.kernels import ir, scalar
 from tostatic.kernels.cuda.mapping.teams import Team, lone_team
 from tostatic.kernels.index import Index
-from tostatic.kernels.outline import line_comment
+from tostatic.kernels.wording import line_comment
 
 from .reductions import Accumulator
 from .scope import Argument, Scope, Word

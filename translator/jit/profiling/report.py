@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tostatic.kernels.outline import byte_size, counted, duration, source_line
 from tostatic.kernels.profiling import MOST_EVENTS, Step, Total
+from tostatic.kernels.wording import byte_size, counted, duration, source_line
 from tostatic.runtime.base import display
 
 from .recorder import Recorder
