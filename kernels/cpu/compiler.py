@@ -40,6 +40,12 @@ _ADVICE = (
 _ZIG_ARGUMENTS = ("cc", "-g0", "-fno-sanitize=undefined", "-rtlib=none")
 """Zig's run-time library would put its own `sin` and `memcpy` in place of those NumPy uses."""
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
+_CLANG_EDITS = "# +-mllvm +-addr-sink-combine-scaled-reg=false"
+"""Flags that clang takes from the environment, where gcc, which would reject them, does not look.
+
+LLVM merges a choice among the addresses `p`, `p + i` and `p + 4 * j` into one address with a single
+scale, and so reads the wrong item. These flags turn that merge off.
+"""
 
 
 class NoCompilerError(RuntimeError):
@@ -67,8 +73,8 @@ def compile_library(source: str, flags: Sequence[str], units: Sequence[Sequence[
             raise NoCompilerError(f"{command[0]} does not work; {_ADVICE}. It said:\n{basic}")
         raise RuntimeError(f"{command[0]} rejected the generated code:\n{complaint}")
 
-    key = [source, _support_text(), identity, _processor(), *command, *map(shlex.join, units)]
-    return cached_file(key, ".so", build)
+    options = [*command, _CLANG_EDITS, *map(shlex.join, units)]
+    return cached_file([source, _support_text(), identity, _processor(), *options], ".so", build)
 
 
 def find_compiler() -> list[str]:
@@ -98,7 +104,8 @@ def compiler_version() -> str:
 
 def _environment(folder: Path) -> dict[str, str]:
     # Zig would keep a copy of every library in the home folder, which may not even be writable.
-    return {**os.environ, **dict.fromkeys(_ZIG_CACHES, str(folder / "zig"))}
+    caches = dict.fromkeys(_ZIG_CACHES, str(folder / "zig"))
+    return {**os.environ, **caches, "CCC_OVERRIDE_OPTIONS": _CLANG_EDITS}
 
 
 def _run_compiler(

@@ -37,6 +37,26 @@ def test_with_only_zig_the_code_is_native_and_the_home_folder_is_left_alone(tmp_
     assert not (tmp_path / "home/.cache/zig").exists()
 
 
+def test_clang_reads_the_right_one_of_several_strided_items(tmp_path):
+    script = """
+        import numpy as np, tostatic
+
+        @tostatic.to_static
+        def highest(balls):
+            best = balls[0]
+            for ball in balls:
+                if ball["height"] > best["height"]:
+                    best = ball
+            return best.copy()
+
+        heights = [3.0, 0.2, 7, -1, 4, 0.5, 2]
+        fields = [("height", "f8"), ("speed", "f8"), ("number", "i4")]
+        balls = np.array([(height, 0, i) for i, height in enumerate(heights)], fields)
+        print(highest(balls)["number"], highest(balls[::-1])["number"])
+    """
+    assert output_of(tmp_path, script, PATH=tmp_path, CC=None) == "2 2\n"
+
+
 def test_where_no_file_can_be_written_there_is_a_warning_and_the_right_result(tmp_path):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
     script = write_script(tmp_path, f"\n    {full}{DOUBLE}".replace("INFO", "ERROR"))
