@@ -20,8 +20,10 @@ from tostatic.translator.jit.static_function import StaticFunction
 PAGE = Path(__file__).with_name("api.md")
 
 MODULES = {
-    "tostatic": "See the [tutorial](tutorial.md), [training](training.md) and "
-    "[exchanging tensors](exchange.md).",
+    "tostatic": "To compile NumPy code you need only `to_static`, and at times `InputSpec` and "
+    "`py_func`: see the [tutorial](tutorial.md). The array functions, such as `add` and `zeros`, "
+    "are Paddle's, and give Tensors for [training](training.md). See also "
+    "[derivatives](derivatives.md) and [exchanging tensors](exchange.md).",
     "tostatic.jit": "See [deploying](deploying.md).",
     "tostatic.static": "See [Programs by hand](programs.md).",
     "tostatic.nn": "See [training](training.md).",
@@ -38,7 +40,7 @@ _RETURNED = {StaticFunction: "compiled", Profile: "profile", ProgramCache: "cach
 """Classes whose instances users are handed, and whose names they never need."""
 
 _INTERNAL = {
-    "Block": {"ops", "parameters", "results", "walk"},
+    "Block": {"defined", "ops", "parameters", "results", "walk"},
     "SelectedRows": {"from_arrays"},
 }
 """Members with no underscore that the table leaves out: the compiler's, or named by pickles."""
@@ -69,12 +71,15 @@ submodule that has no section here. The text of dumps, explanations and error me
 """
 
 _ATTRIBUTES = """\
+These members are public too:
+
 | Object | Also has |
 |---|---|
 | `tostatic` | `bool`, the dtype, which a star import leaves out |
 | A compiled function | `__wrapped__`, the plain function |
-| What `cache_info()` returns | `hits`, `misses`, `maxsize`, `currsize` |
-| A profile | `result`, `seconds`, `compile_seconds` and `rows` |
+| What `cache_info()` returns | `hits`, `misses`, `maxsize` and `currsize`, as for `functools.lru_cache` |
+| A profile | `result`, `seconds`, `compile_seconds` and `rows`. See \
+[profiling](debugging.md#where-the-time-goes) |
 | A row of a profile | `kind`, `description`, `lines`, `calls`, `seconds` and `bytes` |
 | The cache | `len()` and iteration |
 | An entry of the cache | `program` and `input_specs` |
@@ -85,7 +90,7 @@ _ATTRIBUTES = """\
 `__cuda_array_interface__` |
 | A learning-rate schedule | `base_lr`, the first rate, and `last_lr`, the present one |
 | A `Scope` | The methods of a dict |
-| A `TranslationError` | `cause`, `fix` and `location` |
+| A `TranslationError` | `cause`, `fix` and `location`, which has `file`, `line` and `function` |
 | A Layer in `nn` | Its parameters, under the names in its `state_dict()` |
 """
 

@@ -189,7 +189,7 @@ def _vmap(fun: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: A
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy of `x` that every derivative takes for a constant. Containers keep their form."""
+    """A copy of `x` that every derivative treats as a constant. `x` may be a container."""
     return copied_tree(x, transforms.stopped)
 
 
@@ -244,7 +244,7 @@ def _with_rule(fun: Function, rule: Any, fixed: Any, /, *args: Any) -> Any:
 
 
 def checkpoint(fun: Function, *, static_argnums: int | Sequence[int] = ()) -> Function:
-    """`fun`, but a reverse sweep computes its intermediate values again, and does not keep them.
+    """`fun`, with its intermediate values recomputed in the backward pass to save memory.
 
     `static_argnums` is accepted as in JAX. It is not needed, since any argument may steer a branch.
     """

@@ -14,7 +14,7 @@ from .transfers import is_on_device
 
 @dataclass(frozen=True)
 class CPUPlace:
-    """The host."""
+    """The CPU and its memory, as a place for Tensors and Programs."""
 
     __module__ = "tostatic"  # the stable path, which pickles record
 

@@ -73,7 +73,7 @@ class Predictor:
         return [*self._outputs]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """Compute an array for each output from one for each input. CuPy in gives CuPy out."""
+        """Run on a list of inputs, and give a list of outputs: CuPy arrays for CuPy arrays."""
         if not isinstance(inputs, list | tuple) or len(inputs) != len(self._inputs):
             raise TypeError(
                 f"`run` takes a list with one array for each of {self.get_input_names()}"

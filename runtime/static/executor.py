@@ -41,7 +41,7 @@ class _Plan(NamedTuple):
 
 
 class Executor:
-    """Compiles a Program, together with its clones, once for each list of fetches.
+    """Runs Programs. It compiles each, with its clones, once for each list of fetches.
 
     It runs on `cuda` for a `CUDAPlace`, or with no place if an input is on a GPU, and otherwise on
     `cpu`. `backend="reference"` runs the ops one by one on NumPy.
@@ -67,7 +67,7 @@ class Executor:
         scope: Scope | None = None,
         return_numpy: bool = True,
     ) -> list[Any]:
-        """The fetched variables, given as such or by name, as they are at the end of the run.
+        """Run `program`, and give the final values of the variables or names in `fetch_list`.
 
         They are NumPy arrays, or else Tensors and LoDTensors; a table is its `SelectedRows`. A
         Program that writes to an input writes to the array that is fed. If the run fails, the

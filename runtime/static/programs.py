@@ -49,7 +49,7 @@ class Block:
 
     @property
     def defined(self) -> dict[str, Variable]:
-        """The compiler's own records of this block's variables, by name. Prefer `vars`."""
+        """The compiler's own records of this block's variables, by name. Users have `vars`."""
         return self._ir.defined
 
     @property
@@ -183,7 +183,7 @@ class Program:
         return (*block.parameters, *block.ops, *(x.name for op in block.ops for x in op.outputs))
 
     def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares no Variable or op with this Program, under the same names.
+        """An independent copy, whose variables have the same names.
 
         With `for_test`, it lacks what `minimize` added, drops nothing out, and adds no rows.
         """
@@ -226,7 +226,7 @@ def default_startup_program() -> Program:
 
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Inside, these are the default Programs, and array functions append ops to the main one."""
+    """Make these the default Programs in a `with` block, where ops go to the main one."""
     for program in (main_program, startup_program or main_program):
         if not isinstance(program, Program):
             raise TypeError(f"program_guard takes Programs, not {type(program).__name__}")

@@ -211,7 +211,7 @@ def squeeze(x: Any, axis: Axes = None) -> Tensor:
 
 
 def unsqueeze(x: Any, axis: int | Sequence[int]) -> Tensor:
-    """Adds an axis of size 1. Of several, each is counted in the result of adding those before."""
+    """Adds an axis of size 1. Given several axes, it adds them one after another."""
     for each in axis if isinstance(axis, list | tuple) else [axis]:
         x = computed(np.expand_dims, x, each)
     return _tensor(x)

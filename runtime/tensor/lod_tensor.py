@@ -79,7 +79,7 @@ class LoDTensor:
         return made
 
     def set(self, array: Any, place: CPUPlace | CUDAPlace | None = None) -> None:
-        """Copy `array` in: into the same memory, if it has the present shape, dtype and place."""
+        """Copy `array` into `values`, in place if the shape, dtype and place are unchanged."""
         _refuse_while_tracing()
         source, target = data_of(_at(LoDTensor(array)._values, place)), data_of(self._values)
         kinds = [(x.shape, x.dtype, transfers.is_on_device(x)) for x in (source, target)]
@@ -122,7 +122,7 @@ class LoDTensor:
         return [(level[1:] - level[:-1]).tolist() for level in self._offsets]
 
     def set_recursive_sequence_lengths(self, lengths: Levels) -> None:
-        """`set_lod`, given lengths."""
+        """Replace the offsets by those of sequences with these lengths."""
         self.set_lod(_offsets_for(lengths))
 
     def has_valid_recursive_sequence_lengths(self) -> bool:

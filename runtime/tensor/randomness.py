@@ -27,7 +27,7 @@ _MIXING = ((16, 0x7FEB352D), (15, 0x846CA68B))
 
 
 def seed(seed: int) -> None:
-    """Restart the stream, so that what is drawn from it repeats."""
+    """Seed the random numbers of `randn`, dropout, the initializers and the like."""
     with eagerly():
         if active_context() is not None:
             call_on_host("seed", _restart, (seed,), {})

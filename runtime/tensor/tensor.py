@@ -260,7 +260,7 @@ class Tensor(Operators):
     # Exchange
 
     def value(self) -> Holder:
-        """`value().get_tensor()` is the `LoDTensor` on the same memory."""
+        """Paddle's accessor, whose `get_tensor()` gives a `LoDTensor` on the same memory."""
         from .lod_tensor import Holder
 
         self._real("`value()`")

@@ -55,7 +55,7 @@ class SGD(Optimizer):
 
 
 class Momentum(SGD):
-    """`SGD`, with the arguments in the order that Paddle has."""
+    """Stochastic gradient descent with momentum."""
 
     def __init__(
         self,
