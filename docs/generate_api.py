@@ -27,11 +27,13 @@ MODULES = {
     "tostatic.jit": "See [deploying](deploying.md).",
     "tostatic.static": "See [Programs by hand](programs.md).",
     "tostatic.nn": "See [training](training.md).",
-    "tostatic.nn.functional": "These take Tensors and plain arrays.",
-    "tostatic.nn.initializer": "Give one in a `ParamAttr`, or call it on a Tensor.",
+    "tostatic.nn.functional": "The layers as functions. They take Tensors and plain arrays.",
+    "tostatic.nn.initializer": "An initializer gives a parameter its first values. Pass one to "
+    "`ParamAttr`, or call it on a Tensor.",
     "tostatic.regularizer": "See [training](training.md).",
     "tostatic.optimizer": "See [training](training.md).",
-    "tostatic.optimizer.lr": "A new rate recompiles nothing.",
+    "tostatic.optimizer.lr": "Pass a schedule as an optimizer's `learning_rate`, and call its "
+    "`step()` to advance it. A compiled step is not recompiled when the rate changes.",
     "tostatic.inference": "See [deploying](deploying.md).",
     "tostatic.onnx": "See [deploying](deploying.md).",
 }
@@ -65,7 +67,9 @@ _INTRODUCTION = """\
 This page and the [command line](command-line.md) are the whole public surface. A program that uses
 only these names keeps working in later releases. Everything else is internal, including
 `tostatic.translator`, `tostatic.runtime`, `tostatic.kernels`, `tostatic.cli` and any other
-submodule that has no section here. The text of dumps, explanations and error messages may change.
+submodule that has no section here. So is any attribute that is not listed, even if its name has no
+underscore, such as the settings that a Layer keeps. The text of dumps, explanations and error
+messages may change.
 
 `python docs/generate_api.py` writes this page from the code. `help()` has each full description.
 """
@@ -77,7 +81,8 @@ These members are public too:
 |---|---|
 | `tostatic` | `bool`, the dtype, which a star import leaves out |
 | A compiled function | `__wrapped__`, the plain function |
-| What `cache_info()` returns | `hits`, `misses`, `maxsize` and `currsize`, as for `functools.lru_cache` |
+| What `cache_info()` returns | `hits`, `misses`, `maxsize` and `currsize`, as for \
+`functools.lru_cache` |
 | A profile | `result`, `seconds`, `compile_seconds` and `rows`. See \
 [profiling](debugging.md#where-the-time-goes) |
 | A row of a profile | `kind`, `description`, `lines`, `calls`, `seconds` and `bytes` |
@@ -85,13 +90,18 @@ These members are public too:
 | An entry of the cache | `program` and `input_specs` |
 | A loaded function | `program`, a copy of its Program, and `eval()`, which changes nothing |
 | A block | `ops`, each with its `type` and its `blocks` |
-| A variable | `name`, `shape`, `dtype`, `lod_level`, `persistable` |
-| A `Tensor` | The operators, attributes and methods of a NumPy array; `__dlpack__` and \
-`__cuda_array_interface__` |
+| A variable of a Program | `name`, `shape`, `dtype`, `type`, `lod_level`, `persistable` and \
+`stop_gradient`, and the operators and methods of a NumPy array |
+| A `Tensor` | The operators, attributes and methods of a NumPy array, and \
+[the array functions as methods](training.md#tensors) |
+| A `Tensor` or a `LoDTensor` | `__dlpack__` and `__cuda_array_interface__`. A `LoDTensor` \
+also has Paddle's `_to_dlpack()` |
 | A learning-rate schedule | `base_lr`, the first rate, and `last_lr`, the present one |
 | A `Scope` | The methods of a dict |
 | A `TranslationError` | `cause`, `fix` and `location`, which has `file`, `line` and `function` |
-| A Layer in `nn` | Its parameters, under the names in its `state_dict()` |
+| A Layer in `nn` | Its parameters and sublayers, under the names in its `state_dict()`, such as \
+`weight` and `bias` |
+| A `Cache` or a `StaticCache` | `k` and `v`, the keys and the values |
 """
 
 
@@ -154,7 +164,7 @@ def _module_section(name: str, seen: set[int]) -> str:
             rows.append(_row(attribute + arguments, value))
             if isinstance(value, type):
                 rows.extend(_member_rows(value, attribute))
-    also = f" It also has, from above: {', '.join(repeated)}." if repeated else ""
+    also = f" This module also exports {', '.join(repeated)}, described above." if repeated else ""
     return f"## {name}\n\n{MODULES[name]}{also}\n\n{_table(rows)}"
 
 
