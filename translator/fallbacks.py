@@ -8,6 +8,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tostatic.runtime.base.errors import Location, TranslationError
+from tostatic.runtime.gradients.activity import NoGradientError
 from tostatic.runtime.staging.storage import AliasingError
 
 from .tracing.functions import RecursionRefusal
@@ -112,6 +113,13 @@ def _share_memory(failed: FailedAttempt) -> Plan:
 def _hand_over_generators(failed: FailedAttempt) -> Plan:
     plan = failed.changing(searches=True)
     return replace(plan, pinned=plan.pinned or plan.clearest)
+
+
+def _keep_bytes_and_dates_constant(failed: FailedAttempt) -> Plan:
+    plan = failed.changing(stages_constants=False, unroll=False, specialize=False)
+    # Bytes that a gradient reaches are not constant, so the next refusal would hide the cause.
+    is_about_gradients = isinstance(failed.signal, NoGradientError)
+    return replace(plan, pinned=plan.pinned or plan.clearest) if is_about_gradients else plan
 
 
 def _restart_without_picking(failed: FailedAttempt) -> Plan:
@@ -280,7 +288,7 @@ _ON_REFUSAL = (
     Fallback(
         "make bytes and dates constants",
         lambda x: Hint.STAGED_CONSTANT in x.trace.hints,
-        lambda x: x.changing(stages_constants=False, unroll=False, specialize=False),
+        _keep_bytes_and_dates_constant,
     ),
     Fallback(
         _BOX_ITEMS,

@@ -99,7 +99,8 @@ def require(condition: Any, kind: type[Exception], template: str, *details: Any)
 
     message = template.format(*map(render, details))
     if isinstance(condition, bool):
-        raise kind(message.format(*["?"] * len(variables)))
+        known = map(current_context().evaluator.known, variables)
+        raise kind(message.format(*("?" if value is None else value[()] for value in known)))
     current_context().check(condition, Failure.with_message(kind, message), *variables)
 
 

@@ -20,7 +20,7 @@ from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, Stage
 from tostatic.runtime.staging.wrapper import Wrapper
 
 from .bounds import LARGEST, interval, is_small, proves
-from .casting import Operand, converted, quietly, scalar, stored
+from .casting import Operand, converted, quietly, require_integer, scalar, stored
 from .casting import supported_dtype as supported_dtype
 from .checks import all_of, is_at_least, is_equal, refuse_unless, require, require_at_least
 from .layout import Layout, expanded, layout_like, reindexed, replaced, sliced, transposed
@@ -200,8 +200,12 @@ def destination(value: Any, message: str = "return arrays must be of ArrayType")
     return value
 
 
-def to_index(value: Any) -> Index:
-    """Convert `value` to an index expression, as `operator.index` does."""
+def to_index(value: Any, clamps: bool = False) -> Index:
+    """Convert `value` to an index expression, as `operator.index` does.
+
+    A uint64 past the range of int64 raises `OverflowError`. With `clamps` it becomes the largest
+    int64 instead, which needs no check and means the same in a subscript.
+    """
     value = unwrapped(value)
     if not isinstance(value, Staged):
         return operator.index(value)
@@ -213,8 +217,10 @@ def to_index(value: Any) -> Index:
         index = value.expression
     else:
         variable = snapshot(value.read())
-        if variable.dtype == np.uint64:
+        if variable.dtype == np.uint64 and clamps:
             variable = apply("minimum", variable, literal(LARGEST, variable.dtype))
+        elif variable.dtype == np.uint64:
+            require_integer(variable, INT64)
         index = index_of(variable)
     evaluator = current_context().evaluator
     if isinstance(index, int) or any(map(evaluator.sources, index.symbols)):  # type: ignore[arg-type]

@@ -87,7 +87,7 @@ def _entry(item: Any) -> Any:
             raise IndexError("arrays used as indices must be of integer (or boolean) type")
         return array
     try:
-        return to_index(item)
+        return to_index(item, clamps=True)
     except TypeError:
         raise IndexError(_NOT_AN_INDEX) from None
 
@@ -140,7 +140,7 @@ def selection_of(array: Array, key: Any) -> Selection:
                 picks.append(Pick(indices, len(shape), axis))
                 keep(_axes_taken(entry))
             else:
-                index = to_index(entry) if isinstance(entry, Array) else entry
+                index = to_index(entry, clamps=True) if isinstance(entry, Array) else entry
                 places.append(checked_position(index, array.sizes[axis], axis))
     keep(array.ndim - len(places))
     adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1

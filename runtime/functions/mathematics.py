@@ -13,7 +13,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, minimum
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import FLOAT64, INT64, Variable
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
@@ -374,8 +374,19 @@ def _rect(r: Any, phi: Any, /) -> Scalar:
     radius, angle = _real(r), _real(phi)
     defined = any_of(negated(_infinite(angle)), negated(is_nonzero(radius)), _is_nan(radius))
     require(defined, ValueError, _DOMAIN)
-    parts = (apply("multiply", radius, apply(name, angle)) for name in ("cos", "sin"))
-    return _python(apply("make_complex", *parts))
+    # The products would be NaN for a zero radius or angle, if the other one is not finite.
+    zero = _number(0)
+    has_no_direction = all_of(negated(is_nonzero(radius)), negated(is_finite(angle)))
+    cosine, sine = (apply(name, angle) for name in ("cos", "sin"))
+    on_axis = apply("multiply", apply("copysign", _number(1), radius), angle)
+    real = apply("multiply", radius, cosine)
+    imaginary = apply(
+        "where", apply("equal", angle, zero), on_axis, apply("multiply", radius, sine)
+    )
+    if has_no_direction is not False:
+        is_zero = literal(True, BOOL) if has_no_direction is True else has_no_direction
+        real, imaginary = (apply("where", is_zero, zero, part) for part in (real, imaginary))
+    return _python(apply("make_complex", real, imaginary))
 
 
 def _on_host(function: Any, dtype: DType) -> Implementation:

@@ -99,7 +99,7 @@ def variance(
     if isinstance(count, int) and isinstance(ddof, int):
         count = max(count - ddof, 0)
     elif not (isinstance(ddof, int) and ddof == 0):
-        count = call_ufunc(np.maximum, call_ufunc(np.subtract, count, ddof), 0)
+        count = call_ufunc(np.maximum, call_ufunc(np.subtract, as_array(count), ddof), 0)
     return _divided(reduce(np.add, squares, axis, dtype, out, keepdims, where=where), count)
 
 

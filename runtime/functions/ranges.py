@@ -10,16 +10,12 @@ import numpy as np
 from tostatic.kernels.index import Index, maximum
 from tostatic.kernels.ir import DType
 from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, MAXIMUM_SIZE
-from tostatic.runtime.staging.values import Array, Staged
+from tostatic.runtime.staging.values import Array, Staged, from_index
 
-from .bounds import fits, is_small, proves
-from .casting import quietly, supported_dtype
-from .checks import choose, is_at_least, is_equal, negated, require
-from .conversion import (
-    as_array,
-    require_addressable,
-    to_index,
-)
+from .bounds import fits, is_small, limits, proves
+from .casting import quietly, result_type, supported_dtype
+from .checks import all_of, choose, is_at_least, is_equal, negated, refuse_unless, require
+from .conversion import as_array, operand, require_addressable, to_index
 from .creation import require_host
 from .registry import NoLowering, implements
 from .variables import apply, bounded, cast, integer, literal, positions
@@ -47,13 +43,32 @@ def _arange(
     if any(each.ndim for each in arrays) or natural.kind == "c" or dtype.kind in "bc":
         raise NoLowering("this form of `arange` has no compiled form")
     if natural == INT64 and all(each.dtype.kind != "b" for each in arrays):
-        first, end, stride = map(to_index, given)
-        if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
-            if dtype != INT64:
-                as_array(given[0], dtype)  # the first item has to fit
-            count = _integer_count(first, end, stride)
-            return Array.new(cast(positions(first + stride * AXES[0], (count,)), dtype))
+        return _of_integers(*given, dtype)
     return _stepped(*given, dtype)
+
+
+def _of_integers(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    first, end, stride = map(to_index, (start, stop, step))
+    if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
+        # NumPy subtracts the bounds in their own dtype, so a falling unsigned range wraps around.
+        narrow = result_type(operand(start), operand(stop))
+        if first != 0 and (narrow.kind == "u" or narrow.itemsize < 4):
+            low, high = limits(narrow)
+            refuse_unless(
+                all_of(is_at_least(end - first, low), is_at_least(high, end - first)),
+                f"`stop - start` wraps around in {narrow}, so `np.arange` miscounts its items",
+                "convert the bounds with `int()`",
+            )
+        count = _integer_count(first, end, stride)
+        items = Array.new(cast(positions(first + stride * AXES[0], (count,)), dtype))
+    else:
+        items = _stepped(start, stop, step, dtype)
+    if dtype.kind in "iu" and dtype != INT64:
+        # NumPy checks that the first two items fit, and lets the others wrap around.
+        for k in (0, 1):
+            item = choose(is_at_least(k, items.sizes[0]), 0, first + stride * k)
+            as_array(from_index(item), dtype)
+    return items
 
 
 def _integer_count(start: Index, stop: Index, step: Index) -> Index:
@@ -75,6 +90,8 @@ def _stepped(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
     with quietly():
         span = (stop - start) / step
         second = start + step
+        # A positive quotient that underflows to zero, as with an infinite step, gives one item.
+        span = span + (span == 0) * (stop != start) * ((stop > start) == (step > 0))
     size: Index
     if isinstance(span, Staged):
         length = apply("ceil", cast(span.read(), FLOAT64))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import product
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import AXES, BOOL, Variable
+from tostatic.runtime.ir.program import AXES, BOOL, INT64, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.context import current_context
@@ -31,7 +31,7 @@ from .layout import (
 )
 from .registry import NoLowering, implements, method
 from .regrouping import flattened, regrouped
-from .ufuncs import as_mask, deliver, op_names
+from .ufuncs import as_mask, deliver, op_names, require_castable
 from .variables import apply, bounded, cast, integer, literal, positions, reduced
 
 _FLOAT32: DType = np.dtype(np.float32)
@@ -44,8 +44,8 @@ _UNSET: Any = object()
 
 def _axes(axis: Any, array: Array) -> tuple[int, ...]:
     axis = constant(axis, "choosing an axis")
-    if isinstance(axis, list):
-        raise TypeError("'list' object cannot be interpreted as an integer")
+    if isinstance(axis, list | bool):
+        raise TypeError(f"{type(axis).__name__!r} object cannot be interpreted as an integer")
     return () if not array.ndim and axis in (0, -1) else to_axes(axis, array.ndim)
 
 
@@ -239,6 +239,8 @@ def _define_extreme(name: str, ufunc: np.ufunc) -> None:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         original = as_array(a)
         array, walked = along(original, axis)
+        if isinstance(out, Array):
+            require_castable(out.dtype, INT64, "safe")  # NumPy works on a converted copy of `out`
         size = array.sizes[walked]
         require_at_least(size, 1, ValueError, f"attempt to get arg{name} of an empty sequence")
         combine = ELEMENTWISE[ufunc.__name__]

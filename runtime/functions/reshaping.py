@@ -71,7 +71,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any
     letter = order_letter(order, "C", array)
     if letter == "K":
         raise ValueError("order 'K' is not permitted for reshaping")
-    sizes = resolved_shape(array, shape)
+    sizes = array.sizes if shape is None else resolved_shape(array, shape)
     if letter == "F":
         array, sizes = transpose(array), sizes[::-1]
     is_view = False if copy else keeps_memory(array, sizes)

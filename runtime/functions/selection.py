@@ -141,6 +141,8 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
     if mode not in ("raise", "wrap", "clip"):
         raise NoLowering
     array, axis = along(a, axis)
+    if getattr(out, "dtype", array.dtype) != array.dtype:
+        raise NoLowering  # NumPy casts by a rule of its own here
     if isinstance(indices, Array | np.ndarray):
         require_castable(indices.dtype, INT64, "same_kind")
     chosen, size = as_array(indices, INT64), array.sizes[axis]

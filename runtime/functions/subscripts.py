@@ -98,7 +98,7 @@ def _slice_part(part: Any) -> Index | None:
     if part is None:
         return None
     try:
-        index = to_index(part)
+        index = to_index(part, clamps=True)
     except TypeError:
         message = "slice indices must be integers or None or have an __index__ method"
         raise TypeError(message) from None

@@ -352,7 +352,7 @@ class _Cloner:
             new.home = self.copies.get(old.home)
             new.persistable, new.table, new.origin = old.persistable, old.table, old.origin
             new.is_temporary, new.trainable = old.is_temporary, old.trainable
-            new.supplier = old.supplier
+            new.supplier, new.holds_items = old.supplier, old.holds_items
             new.lod = tuple(self.copies[level] for level in old.lod)
         return [self.copies[old] for old in variables]
 

@@ -76,6 +76,8 @@ def _spacing(distances: Any, size: Index) -> Any:
         return distances
     if coordinates.ndim != 1:
         raise ValueError("distances must be either scalars or 1d")
+    if coordinates.dtype == bool:
+        raise NoLowering
     complaint = "when 1d, distances must match the length of the corresponding dimension"
     checks.require_equal(coordinates.sizes[0], size, ValueError, complaint)
     return diff(inexact(coordinates))
@@ -101,6 +103,9 @@ def _slopes(values: Any, axis: int, spacing: Any, edge_order: int) -> list[Any]:
                 return (f2 - f0) / (2.0 * spacing)
             weights = (-1.5, 2.0, -0.5) if point == 0 else (0.5, -2.0, 1.5)
             return weights[0] / h0 * f0 + weights[1] / h0 * f1 + weights[2] / h0 * f2
+        if point == 1:
+            # NumPy treats evenly spaced coordinates as one spacing, and so leaves `f1` out.
+            f1 = np.where(np.all(spacing == spacing[0]) & ~np.isfinite(f1), 0, f1)
         both = h0 + h1
         a, b, c = (
             (-(2.0 * h0 + h1), both, -h0),
@@ -259,7 +264,8 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     arrays = [operand(value) for value in (x, xp, fp)]
-    if period is not None or common_dtype(*arrays).kind == "c":
+    ends = [operand(value) for value in (left, right) if value is not None]
+    if period is not None or common_dtype(*arrays, *ends).kind == "c" or any(x.ndim for x in ends):
         raise NoLowering
     points, knots, heights = (operand(array, np.float64) for array in arrays)
     if knots.ndim != 1 or heights.ndim != 1 or knots.sizes == (0,):

@@ -20,7 +20,7 @@ from .operands import (
     operand,
     size_from,
 )
-from .searching import places_among
+from .searching import places_among, require_sorted
 
 
 @implements(np.digitize)
@@ -28,11 +28,17 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     values, edges = operand(x), operand(bins)
     if edges.ndim != 1 or common_dtype(values, edges).kind == "c":
         raise NoLowering
-    falls = np.any(edges[1:] < edges[:-1])
+    falls, rises = np.any(edges[1:] < edges[:-1]), np.any(edges[1:] > edges[:-1])
     complaint = "bins must be monotonically increasing or decreasing"
-    checks.require(~(falls & np.any(edges[1:] > edges[:-1])), ValueError, complaint)
+    checks.require(~(falls & rises), ValueError, complaint)
+    if edges.dtype.kind == "f":
+        # NumPy takes a step to or from NaN for a fall, and then searches the bins, sorted or not.
+        falls = ~rises & np.any(edges[1:] != edges[:-1])
+    rising = np.where(falls, edges[::-1], edges)
+    if edges.dtype.kind == "f":
+        require_sorted(rising, "np.digitize")
     side = "left" if flag(right, "`right`") else "right"
-    found = places_among(np.where(falls, edges[::-1], edges), values, side)
+    found = places_among(rising, values, side)
     result = np.where(falls, edges.shape[0] - found, found)
     return result if values.ndim else result[()]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum, product
 from tostatic.runtime.base.errors import TranslationError
-from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions import bounds, checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import Array, from_index
@@ -16,6 +16,8 @@ from tostatic.runtime.staging.values import Array, from_index
 from .operands import flag, in_order, make, numbers, operand, positions, remapped, size_from
 
 _NEGATIVE = "negative dimensions are not allowed"
+_FARTHEST_UNCLAMPED = 2**20
+"""The largest offset of a diagonal whose square is sure not to overflow a count of items."""
 
 
 def _above_diagonal(rows: Index, columns: Index) -> Any:
@@ -50,6 +52,11 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return operand(chosen, np.dtype(dtype))
 
 
+def _diagonal_below(k: Any) -> Any:
+    """Stage `k - 1` for the offset of a diagonal, as a Python int, since an unsigned one wraps."""
+    return from_index(conversion.to_index(k)) - 1 if operand(k).dtype.kind in "iu" else k - 1
+
+
 def _lower_mask(array: Array, k: Any) -> Any:
     if array.ndim == 0:
         raise TypeError("tri() missing 1 required positional argument: 'N'")
@@ -65,7 +72,7 @@ def tril(m: Any, k: Any = 0) -> Any:
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
     array = operand(m)
-    return np.where(_lower_mask(array, k - 1), array.dtype.type(0), array)
+    return np.where(_lower_mask(array, _diagonal_below(k)), array.dtype.type(0), array)
 
 
 def _true_positions(mask: Any, count: Index) -> tuple[Any, Any]:
@@ -82,6 +89,8 @@ def _lower_count(rows: Index, columns: Index, k: Index) -> Index:
         side = maximum(side, 0)
         return side * (side + 1) // 2
 
+    if not bounds.within(k, -_FARTHEST_UNCLAMPED, _FARTHEST_UNCLAMPED):
+        k = maximum(minimum(k, columns), -rows)
     whole = triangle(rows + k) - triangle(k) - triangle(rows + k - columns) + triangle(k - columns)
     return maximum(whole, 0)
 
@@ -94,7 +103,7 @@ def tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Any, Any]:
 
 @implements(np.triu_indices)
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Any, Any]:
-    mask = ~tri(n, m, k - 1, bool)
+    mask = ~tri(n, m, _diagonal_below(k), bool)
     count = _lower_count(mask.sizes[1], mask.sizes[0], -conversion.to_index(k))
     return _true_positions(mask, count)
 
@@ -205,10 +214,10 @@ def fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
         _require_cube(a)
     length = minimum(a.sizes[0], a.sizes[1])
     target = layout.reindexed(a, (length,), (AXES[0],) * a.ndim)
-    values = operand(val)
-    if values.ndim == 0:
+    if operand(val).ndim == 0:
         target[...] = val
         return
+    values: Any = conversion.as_array(val, a.dtype)
     if values.storage is a.storage:
         raise TranslationError(
             "`np.fill_diagonal` would read these values while it overwrites their array",

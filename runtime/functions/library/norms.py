@@ -57,7 +57,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if axis is None:
         axes = tuple(range(array.ndim))
     else:
-        listed = axis if isinstance(axis, tuple) else (axis,)
+        listed = axis if isinstance(axis, tuple) else (int(axis),)
         axes = tuple(conversion.to_axis(each, array.ndim) for each in listed)
     if axis is None and (order is None or (order, array.ndim) in (("fro", 2), ("f", 2), (2, 1))):
         if array.dtype.kind == "c":

@@ -16,7 +16,7 @@ from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import from_index
 
 from .matrices import eye
-from .operands import common_dtype, in_order, integer, operand, reshaped, with_rank
+from .operands import common_dtype, in_order, integer, listed, operand, reshaped, with_rank
 
 
 @implements(np.outer)
@@ -33,15 +33,13 @@ def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 
 
 def _contracted_axes(axes: Any) -> tuple[list[int], list[int]]:
-    if not isinstance(axes, list | tuple):
-        count = integer(axes, "the `axes` of tensordot")
+    """Normalise the `axes` of `tensordot` to a list for each operand."""
+    purpose = "the `axes` of tensordot"
+    axes = conversion.constant(axes, purpose)
+    if not np.iterable(axes):
+        count = integer(axes, purpose)
         return list(range(-count, 0)), list(range(count))
-    left, right = (
-        [integer(axis, "the `axes` of tensordot") for axis in side]
-        if isinstance(side, list | tuple | range)
-        else [integer(side, "the `axes` of tensordot")]
-        for side in axes
-    )
+    left, right = ([integer(axis, purpose) for axis in listed(side)] for side in axes)
     return left, right
 
 

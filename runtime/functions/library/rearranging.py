@@ -57,8 +57,10 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     first, second = (axis % array.ndim for axis in plane)
     if first == second:
         raise ValueError("Axes must be different.")
-    turns = integer(k, "the number of turns") % 4
-    mirrored = flip(array, [(), (second,), (first, second), (first,)][turns])
+    turns = conversion.constant(k, "the number of turns") % 4
+    if turns not in range(4):
+        raise NoLowering
+    mirrored = flip(array, [(), (second,), (first, second), (first,)][int(turns)])
     return mirrored.swapaxes(first, second) if turns % 2 else mirrored
 
 
@@ -84,7 +86,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array = operand(a)
     if axis is None:
         return reshaped(roll(array.ravel(), shift, 0), array.sizes)
-    if operand(shift).dtype.kind not in "iu":
+    if operand(shift).dtype.kind not in "iu" or operand(shift).ndim > 1:
         raise NoLowering
     shifts, axes = listed(shift), [conversion.to_axis(each, array.ndim) for each in listed(axis)]
     totals: list[Index] = [0] * array.ndim

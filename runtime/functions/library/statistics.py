@@ -92,6 +92,8 @@ def cov(
         raise NoLowering
     if ddof is not None and operand(ddof).dtype.kind != "i":
         raise NoLowering
+    if np.dtype(dtype).kind not in "fc":
+        raise NoLowering
     # NumPy's releases differ on a lone row when the variables are in columns.
     if not in_rows and any(array.ndim == 2 and array.sizes[0] == 1 for array in arrays):
         raise NoLowering
