@@ -98,15 +98,14 @@ def is_marked(value: Any) -> bool:
 
 def is_foreign(value: Any) -> bool:
     """Whether `value` is another library's array: exportable, but not NumPy's or CuPy's."""
-    if isinstance(value, type | np.ndarray) or is_cupy_array(value):
+    if isinstance(value, type | np.ndarray) or is_on_device(value):
         return False
     if is_capsule(value) or hasattr(type(value), "__dlpack__"):
         return True
     return hasattr(value, "__cuda_array_interface__")
 
 
-def is_cupy_array(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+is_cupy_array = is_on_device
 
 
 def device_of(array: Any) -> tuple[int, int]:
@@ -139,7 +138,7 @@ def export(
 
 def imported(source: Any) -> Any:
     """A NumPy or CuPy array on the memory of `source`, which it keeps alive."""
-    if isinstance(source, np.ndarray) or is_cupy_array(source):
+    if isinstance(source, np.ndarray) or is_on_device(source):
         return source[...]
     if is_capsule(source):
         holder = _Capsule(source)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,18 @@ from tostatic.kernels.ir import DType
 CACHE_LINE = cost.CPU.cache_line_bytes
 
 
-def is_on_device(value: Any) -> bool:
-    """Whether `value` is a CuPy array.
+class _NoDeviceArray:
+    """Stands in for `cupy.ndarray` while CuPy is not loaded, when there can be no such array."""
 
-    The CUDA array interface alone does not tell, since torch and JAX give it to host arrays too.
-    """
-    kind = type(value)
-    return hasattr(kind, "__cuda_array_interface__") and hasattr(kind, "get")
+
+def device_array_type() -> type:
+    """`cupy.ndarray`, without importing CuPy."""
+    return getattr(sys.modules.get("cupy"), "ndarray", _NoDeviceArray)
+
+
+def is_on_device(value: Any) -> bool:
+    """Whether `value` is a CuPy array. Other libraries' arrays are `exchange.is_foreign`."""
+    return issubclass(type(value), device_array_type())
 
 
 def to_host(array: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import product
 from tostatic.runtime.base.errors import TranslationError
-from tostatic.runtime.ir.program import FLOAT64, INT64
+from tostatic.runtime.ir.program import COMPLEX128, FLOAT64, INT64
 from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
@@ -20,7 +20,7 @@ from .conversion import as_array, as_type, constant, destination, to_axes, to_in
 from .indexing import get_item
 from .layout import is_contiguous
 from .operators import only_element, to_int
-from .python_numbers import COMPLEX128, is_finite, python_bool, whole_number
+from .python_numbers import is_finite, python_bool, whole_number
 from .registry import NoLowering, implements, method, property_of
 from .regrouping import Flat, flattened, keeps_memory, regrouped
 from .reinterpreting import set_part

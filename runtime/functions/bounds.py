@@ -66,6 +66,12 @@ def _atom_interval(atom: Atom, seen: dict[Atom, Interval]) -> Interval:
     return -reach, reach
 
 
+def clamped_interval(index: Index) -> Interval:
+    """Return `interval`, cut to the range of int64, for a value that is known not to overflow."""
+    low, high = (max(SMALLEST, min(end, LARGEST)) for end in interval(index))
+    return low, high
+
+
 def proves(larger: Index, smaller: Index) -> bool:
     """Whether `larger >= smaller` on every run."""
     return interval(larger - smaller)[0] >= 0 or at_least(larger, smaller)

@@ -77,9 +77,9 @@ def _unbound_method_name(function: Any) -> str | None:
 
 def is_array_function(function: Any) -> bool:
     """Whether this package stages calls of `function`, as it does NumPy's, CuPy's and `math`'s."""
-    if isinstance(function, np.ufunc | BoundMethod | CallableStandIn) or _unbound_method_name(
-        function
-    ):
+    if isinstance(function, np.ufunc | BoundMethod | CallableStandIn):
+        return True
+    if _unbound_method_name(function):
         return True
     if isinstance(function, Staged) or not callable(function):
         return False
@@ -88,11 +88,11 @@ def is_array_function(function: Any) -> bool:
     if isinstance(function, type) and issubclass(function, BaseException):
         return False
     package, _, rest = _module_of(function).partition(".")
-    if package == "scipy" and _library().is_distribution(function):
-        return True
     if package == "scipy":
-        return rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage") or bool(
-            _library().public_name(function)
+        is_numerical = rest.partition(".")[0] in ("special", "linalg", "fft", "signal", "ndimage")
+        library = _library()
+        return (
+            is_numerical or library.is_distribution(function) or bool(library.public_name(function))
         )
     if isinstance(function, types.MethodType):
         return bool(_library().public_name(function)) or package == "numpy"

@@ -6,7 +6,7 @@ import operator
 
 from tostatic.kernels.index import Index
 
-from .bounds import LARGEST, SMALLEST, fits, interval, is_small, proves
+from .bounds import LARGEST, SMALLEST, clamped_interval, fits, interval, is_small, proves
 from .checks import (
     Condition,
     all_of,
@@ -23,8 +23,9 @@ OVERFLOW = (
     "the result does not fit the 64 bits of a compiled Python int: "
     "compute with floats, as in `2.0**k` or `math.gamma(n + 1)`, or wrap around with `np.uint64`"
 )
-_RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
-_MODEST = 2**60
+RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
+"""The op for each operator whose low 64 bits depend only on those of its operands."""
+_LARGEST_SYMBOLIC_DIVIDEND = 2**60
 
 
 def compare(name: str, left: Index, right: Index) -> Condition:
@@ -41,13 +42,13 @@ def compare(name: str, left: Index, right: Index) -> Condition:
 
 def without_overflow(name: str, left: Index, right: Index) -> Index | None:
     """Return the result as an index expression if Python's and NumPy's integers agree on it."""
-    if name in _RING:
+    if name in RING:
         exact: Index = getattr(operator, name)(left, right)
         return exact if is_small(exact) and fits(exact) else None
     if name not in ("floordiv", "mod") or not proves(right, 1):
         return None
     # A remainder is a polynomial, whose terms must not overflow.
-    if name == "mod" and max(map(abs, interval(left))) > _MODEST:
+    if name == "mod" and max(map(abs, interval(left))) > _LARGEST_SYMBOLIC_DIVIDEND:
         return None
     exact = getattr(operator, name)(left, right)
     return exact if is_small(exact) else None
@@ -70,7 +71,7 @@ def arithmetic(name: str, left: Index, right: Index) -> Index:
     """Stage `operator.<name>(left, right)` with overflow checks. Powers are of exponents >= 0."""
     if any(isinstance(side, int) and not fits(side) for side in (left, right)):
         return _with_huge_constant(name, left, right)
-    if name in _RING:
+    if name in RING:
         return _ring(name, left, right)
     if name in ("floordiv", "mod"):
         return _division(name, left, right)
@@ -94,15 +95,11 @@ def _with_huge_constant(name: str, left: Index, right: Index) -> Index:
 def _ring(name: str, left: Index, right: Index) -> Index:
     function = getattr(operator, name)
     exact: Index = function(left, right)
-    corners = [
-        function(max(SMALLEST, min(first, LARGEST)), max(SMALLEST, min(second, LARGEST)))
-        for first in interval(left)
-        for second in interval(right)
-    ]
+    corners = [function(x, y) for x in clamped_interval(left) for y in clamped_interval(right)]
     low, high = min(corners), max(corners)
     if not (SMALLEST <= low and high <= LARGEST) and not fits(exact):
-        _require_no_overflow(_RING[name], left, right)
-    return exact if is_small(exact) else _opaque(_RING[name], left, right, low, high)
+        _require_no_overflow(RING[name], left, right)
+    return exact if is_small(exact) else _opaque(RING[name], left, right, low, high)
 
 
 def _division(name: str, left: Index, right: Index) -> Index:

@@ -339,6 +339,11 @@ def is_contiguous(array: Array, letter: str = "C") -> bool | None:
     return False if all(isinstance(index, int) for index in (*sizes, *gaps)) else None
 
 
+def is_fortran(array: Array) -> bool:
+    """Whether `array` is known to be F-contiguous and not C-contiguous, as in `np.isfortran`."""
+    return bool(is_contiguous(array, "F")) and not is_contiguous(array, "C")
+
+
 def copied(array: Array, order: str | None = "K") -> Array:
     layout = layout_like(array, order)
     return layout.new(layout.read(array))

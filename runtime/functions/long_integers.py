@@ -22,7 +22,7 @@ from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import Scalar, Staged, from_index
 
 from . import integers
-from .bounds import LARGEST, SMALLEST, Interval, fits, interval, is_small, proves
+from .bounds import LARGEST, SMALLEST, Interval, clamped_interval, fits, interval, is_small, proves
 from .checks import (
     Condition,
     all_of,
@@ -35,10 +35,9 @@ from .checks import (
 )
 from .control_flow import chosen
 from .exact_arithmetic import Residues
-from .integers import OVERFLOW
+from .integers import OVERFLOW, RING
 from .variables import apply, bounded, cast, integer, literal
 
-_RING = {"add": "add", "sub": "subtract", "mul": "multiply"}
 _BITWISE = {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
 _LONGEST_FORMULA = 200
 """The most operations that a remainder repeats on residues, which bounds the code for it."""
@@ -149,10 +148,6 @@ def _rough(number: Any) -> Variable | None:
     return cast(number.read(), FLOAT64)
 
 
-def _clamped(index: Index) -> list[int]:
-    return [max(SMALLEST, min(end, LARGEST)) for end in interval(index)]
-
-
 def arithmetic(name: str, left: Any, right: Any) -> Any:
     """Stage an operator on two Python ints, or return None to leave it to checked arithmetic."""
     is_long = isinstance(left, LongInt) or isinstance(right, LongInt)
@@ -164,7 +159,7 @@ def arithmetic(name: str, left: Any, right: Any) -> Any:
     if name in _BITWISE:
         starts = name != "and_" and (_is_huge(left) or _is_huge(right))
         return _bitwise(name, left, right) if is_long or starts else None
-    if name in _RING:
+    if name in RING:
         starts = name == "mul" or _is_huge(left) or _is_huge(right)
         return _ring(name, left, right) if is_long or starts else None
     if name in ("pow", "lshift") and not _is_huge(right):
@@ -209,7 +204,7 @@ def _bitwise(name: str, left: Any, right: Any) -> Any:
     holds = not any(map(_is_huge, (left, right))) or (
         name == "and_" and all_of(*(is_at_least(_low_or_itself(side), 0) for side in (left, right)))
     )
-    most = max(_clamped(side)[1].bit_length() for side in sides)
+    most = max(clamped_interval(side)[1].bit_length() for side in sides)
     return _long((0, 2**most - 1) if all(natural) else low, low, holds, None, left, right)
 
 
@@ -218,9 +213,13 @@ def _low_or_itself(number: Any) -> Index:
 
 
 def _ring(name: str, left: Any, right: Any) -> Any:
-    function, op = getattr(operator, name), _RING[name]
+    function, op = getattr(operator, name), RING[name]
     first, second = _unchecked(left), _unchecked(right)
-    corners = [function(one, other) for one in _clamped(first) for other in _clamped(second)]
+    corners = [
+        function(one, other)
+        for one in clamped_interval(first)
+        for other in clamped_interval(second)
+    ]
     exact, is_huge = function(first, second), _is_huge(left) or _is_huge(right)
     is_safe = not is_huge and (SMALLEST <= min(corners) and max(corners) <= LARGEST or fits(exact))
     if is_safe and not (_checks(left) or _checks(right)):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, minimum
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ir.program import BOOL, COMPLEX128, FLOAT64, INT64, Variable
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import Array, Rows, Scalar, Staged, from_index
 
@@ -35,7 +35,6 @@ from .conversion import to_index
 from .integers import OVERFLOW, arithmetic
 from .operators import as_number, to_float, to_int
 from .python_numbers import (
-    COMPLEX128,
     finite_power,
     is_finite,
     is_negative,

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from tostatic.kernels.index import product
-from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import FLOAT64, INT64
+from tostatic.runtime.ir.program import FLOAT32, FLOAT64, INT64
 from tostatic.runtime.staging.values import Array, Scalar, from_index
 
 from .conversion import as_array, constant, scalar_if_0d, to_axes
-from .layout import (
-    broadcast_to,
-    layout_like,
-)
+from .layout import broadcast_to, layout_like
 from .reductions import reduce
-from .registry import implements, method
+from .registry import Implementation, implements, method
 from .ufuncs import as_mask, call_ufunc
 from .variables import apply, cast
-
-_FLOAT32: DType = np.dtype(np.float32)
 
 
 def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Any:
@@ -36,7 +31,7 @@ def _count(array: Array, axis: Any, keepdims: Any, where: Any) -> Any:
 def _divided(total: Any, count: Any) -> Any:
     """Divide `total` by `count`, keeping its dtype, and in place if it is an array."""
     # NumPy divides in float64. A float32 quotient is the same while the count is exact in it.
-    if not (isinstance(count, int) and count <= 2**24 and total.dtype == _FLOAT32):
+    if not (isinstance(count, int) and count <= 2**24 and total.dtype == FLOAT32):
         count = as_array(count)
     if isinstance(total, Array):
         return call_ufunc(np.divide, total, count, out=total, casting="unsafe")
@@ -57,7 +52,7 @@ def mean(
     array = as_array(a)
     is_half = dtype is None and array.dtype == np.float16
     if dtype is None and (is_half or array.dtype.kind in "biu"):
-        dtype = _FLOAT32 if is_half else FLOAT64
+        dtype = FLOAT32 if is_half else FLOAT64
     count = _count(array, axis, keepdims, where)
     average = _divided(reduce(np.add, array, axis, dtype, out, keepdims, where=where), count)
     return scalar_if_0d(as_array(average, np.float16)) if is_half and out is None else average
@@ -103,10 +98,17 @@ def variance(
     return _divided(reduce(np.add, squares, axis, dtype, out, keepdims, where=where), count)
 
 
-@method("std")
-@implements(np.std)
-def standard_deviation(*args: Any, **kwargs: Any) -> Any:
-    spread = variance(*args, **kwargs)
-    if isinstance(spread, Array):
-        return call_ufunc(np.sqrt, spread, out=spread)
-    return Scalar(cast(call_ufunc(np.sqrt, spread).read(), spread.dtype))
+def root_of(lowering: Implementation) -> Implementation:
+    """Make the lowering of a standard deviation from that of a variance, with its signature."""
+
+    @functools.wraps(lowering)
+    def standard_deviation(*args: Any, **kwargs: Any) -> Any:
+        spread = lowering(*args, **kwargs)
+        if isinstance(spread, Array):
+            return call_ufunc(np.sqrt, spread, out=spread)
+        return Scalar(cast(call_ufunc(np.sqrt, spread).read(), spread.dtype))
+
+    return standard_deviation
+
+
+method("std")(implements(np.std)(root_of(variance)))

@@ -12,7 +12,7 @@ import numpy as np
 from tostatic.kernels.index import Index, product
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.base.numpy_release import numpy_is_before
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ir.program import BOOL, COMPLEX128, FLOAT64, INT64, Variable
 from tostatic.runtime.staging.host import Result, call_on_host
 from tostatic.runtime.staging.values import COMPARISONS, Array, Scalar, Staged, from_index
 from tostatic.runtime.staging.wrapper import Wrapper
@@ -24,7 +24,7 @@ from .checks import require_at_least, require_equal
 from .conversion import SEQUENCES, as_array, constant, operand, to_index, unwrapped
 from .layout import first_along
 from .products import matmul
-from .python_numbers import COMPLEX128, UFUNCS, is_nonzero, kind_of, python_bool, whole_number
+from .python_numbers import UFUNCS, is_nonzero, kind_of, python_bool, whole_number
 from .registry import ObjectStandIn
 from .selection import round_
 from .ufuncs import Frame, call_ufunc, preferred_exponent

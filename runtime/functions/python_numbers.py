@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum, terms
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Variable
+from tostatic.runtime.ir.program import BOOL, COMPLEX128, FLOAT64, INT64, Variable
 from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import COMPARISONS, Scalar, from_index
 
@@ -19,7 +19,6 @@ from .casting import require_integer, scalar
 from .checks import Condition, all_of, any_of, is_equal, negated, refuse_unless, require
 from .variables import apply, bounded, cast, index_of, integer, literal, literal_value
 
-COMPLEX128: DType = np.dtype(np.complex128)
 UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import product
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import AXES, BOOL, INT64, Variable
+from tostatic.runtime.ir.program import AXES, BOOL, FLOAT32, INT64, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
 from tostatic.runtime.staging.context import current_context
@@ -34,7 +34,6 @@ from .regrouping import flattened, regrouped
 from .ufuncs import as_mask, deliver, op_names, require_castable
 from .variables import apply, bounded, cast, integer, literal, positions, reduced
 
-_FLOAT32: DType = np.dtype(np.float32)
 _IN_ANY_GROUPING = (
     "add multiply maximum minimum logical_and logical_or logical_xor "
     "bitwise_and bitwise_or bitwise_xor"
@@ -133,7 +132,7 @@ def _folded(
         present = apply("equal", values, values)
         mask = present if mask is None else apply("logical_and", mask, present)
     if dtype == np.float16 and name in ("add", "multiply"):
-        values = cast(values, _FLOAT32)
+        values = cast(values, FLOAT32)
     if mask is not None:
         neutral = literal(structure.identity(ELEMENTWISE[combine], values.dtype), values.dtype)
         values = apply("where", mask, values, neutral)

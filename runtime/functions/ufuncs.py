@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,7 +39,6 @@ _SEVERAL_RESULTS = {
     "frexp": ("frexp_mantissa", "frexp_exponent"),
     "modf": ("modf_fraction", "modf_integer"),
 }
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "gammaln": "lgamma", "expit": "expit"}
 
 
 class Frame:
@@ -78,8 +76,6 @@ def op_names(ufunc: np.ufunc) -> tuple[str, ...]:
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc and (name in ELEMENTWISE or name in _SEVERAL_RESULTS):
         return _SEVERAL_RESULTS.get(name, (name,))
-    if name in _SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        return (_SPECIAL[name],)
     raise NoLowering(f"the ufunc {name} has no compiled form")
 
 

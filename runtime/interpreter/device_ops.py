@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.base.errors import Location, TranslationError, called_from
+from tostatic.runtime.base.transfers import is_on_device
 from tostatic.runtime.ir.program import Operation
 from tostatic.runtime.ops.structure import WRITE_OBJECTS, HostFunction
 
@@ -43,14 +44,14 @@ def handler(op: Operation, on_device: Sequence[bool]) -> Callable[..., Any]:
 
 def dense(value: Any) -> Any:
     """A host op's result as a C-contiguous array, which stays on the device if it is there."""
-    if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
+    if is_on_device(value):
         return value if value.flags.c_contiguous else value.copy(order="C")
     return np.asarray(value, order="C")
 
 
 def on_host(value: Any) -> Any:
     """A CuPy array as a NumPy array, or as a NumPy scalar if it is 0-d."""
-    if not hasattr(value, "__cuda_array_interface__"):
+    if not is_on_device(value):
         return value
     array = value.get()
     return array if array.ndim else array[()]

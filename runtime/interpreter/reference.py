@@ -11,6 +11,7 @@ import numpy as np
 
 from tostatic.kernels.index import substitute
 from tostatic.runtime.base.errors import called_from
+from tostatic.runtime.base.transfers import is_on_device
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable, substitute_in
 from tostatic.runtime.ops import structure
 
@@ -162,7 +163,7 @@ def _for_host(values: Sequence[Any]) -> list[Any]:
 def run(program: Program, *inputs: Any) -> tuple[Any, ...]:
     """Interprets a Program. The outputs are NumPy scalars and new C-contiguous arrays."""
     block = program.global_block()
-    if any(hasattr(value, "__cuda_array_interface__") for value in inputs):
+    if any(map(is_on_device, inputs)):
         return run_from_device(program, [x.ndim > 0 for x in block.results], *inputs)
     return tuple(_for_host(Interpreter({}).run_block(block, inputs)))
 

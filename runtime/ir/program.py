@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX128: DType = np.dtype(np.complex128)
 
 MAXIMUM_SIZE = 2**56
 """No array has more elements: the upper bound of a size about which nothing else is known."""

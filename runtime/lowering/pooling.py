@@ -16,6 +16,7 @@ from .computing import convert, define
 from .environment import Environment
 from .expressions import Call, Element, Node, as_index, from_index, whole
 from .inlining import Materialization
+from .patches import choose
 from .steps import Fold
 
 _LARGEST_UNROLLED_WINDOW = 16
@@ -37,7 +38,7 @@ def lower_max_pool(environment: Environment, op: Operation) -> None:
         node = pool.number_of(last)
         for item in reversed(earlier):
             tests = _apply("equal", dtype, item, largest), _apply("isnan", dtype, item)
-            node = _choose(_apply("logical_or", BOOL, *tests), INT64, pool.number_of(item), node)
+            node = choose(_apply("logical_or", BOOL, *tests), pool.number_of(item), node, INT64)
     else:
         width = pool.window[1]
         item = pool.nearest((AXES[4] // width, AXES[4] % width))
@@ -99,7 +100,7 @@ class _Pool:
         for unclamped, inside in zip(self.unclamped(offsets), self.inside(offsets), strict=True):
             if unclamped != inside:
                 is_inside = _apply("equal", INT64, from_index(unclamped), from_index(inside))
-                node = _choose(is_inside, self.dtype, node, ir.Constant.of(0, self.dtype))
+                node = choose(is_inside, node, ir.Constant.of(0, self.dtype), self.dtype)
         return node
 
     def number_of(self, item: Element) -> Node:
@@ -136,11 +137,6 @@ class _Pool:
 def _apply(name: str, dtype: ir.DType, *operands: Node) -> Node:
     """An elementwise op on operands of `dtype`."""
     return Call(ELEMENTWISE[name].scalar_function(*[dtype] * len(operands)), operands)
-
-
-def _choose(condition: Node, dtype: ir.DType, chosen: Node, other: Node) -> Node:
-    function = ELEMENTWISE["where"].scalar_function(BOOL, dtype, dtype)
-    return Call(function, (condition, chosen, other))
 
 
 def _clamped(position: Index, length: Index, lowest: Index, highest: Index) -> Index:

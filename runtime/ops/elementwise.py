@@ -12,13 +12,12 @@ import numpy as np
 from tostatic.kernels.ir import DType
 from tostatic.kernels.scalar import DTYPES, suffix, type_name
 from tostatic.runtime.base.numpy_release import numpy_is_before
-from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64
+from tostatic.runtime.ir.program import BOOL, FLOAT32, FLOAT64, INT64
 
 from .elementwise_record import ELEMENTWISE as ELEMENTWISE
 from .elementwise_record import Elementwise as Elementwise
 from .elementwise_record import Loops, define, from_ufunc, loops_of, part_dtype
 
-_FLOAT32: DType = np.dtype(np.float32)
 _POSITIVE = (0.01, 100.0)
 _UNIT = (-1.0, 1.0)
 _COUNTS = (0.0, 70.0)
@@ -198,7 +197,7 @@ def _special(name: str, scipy_name: str, code: str, cost: int, ulps: int = 4) ->
     def evaluate(x: Any) -> Any:
         return getattr(importlib.import_module("scipy.special"), scipy_name)(x)
 
-    loops: Loops = {(dtype,): dtype for dtype in (_FLOAT32, FLOAT64)}
+    loops: Loops = {(dtype,): dtype for dtype in (FLOAT32, FLOAT64)}
     return define(name, evaluate, loops, real=code, cost=cost, ulps=ulps)
 
 
@@ -234,10 +233,10 @@ def _cast_code(source: DType, dtype: DType, value: str = "{0}") -> str:
         return f"(ts_bool)({value} != 0)"
     if source == BOOL and dtype.kind == "f":  # GCC does not vectorise the plain conversion
         return f"({value} ? ({type_name(dtype)})1 : 0)"
-    if source == INT64 and dtype in (_FLOAT32, FLOAT64):
+    if source == INT64 and dtype in (FLOAT32, FLOAT64):
         return f"ts_i64_to_{suffix(dtype)}({value})"
     if dtype == np.float16 and source.kind in "iu":  # a float32 holds all that stay finite
-        return f"ts_f32_to_f16({_cast_code(source, _FLOAT32, value)})"
+        return f"ts_f32_to_f16({_cast_code(source, FLOAT32, value)})"
     if source.kind == "f" and (dtype == np.float16 or dtype.kind in "iu"):
         return f"ts_{'f64' if source == FLOAT64 else 'f32'}_to_{suffix(dtype)}({value})"
     return f"({type_name(dtype)}){value}"

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.ir.program import Type
+from tostatic.runtime.ir.program import COMPLEX128, FLOAT64, Type
 
 from .structure import Array
 from .table import Primitive, require
 
 LARGEST_ORDER = 16
 """The most rows of a matrix for these ops. Past that, LAPACK is worth its call from Python."""
-
-FLOAT64, COMPLEX128 = np.dtype(np.float64), np.dtype(np.complex128)
 
 
 def _infer_factor(a: Type) -> Type:

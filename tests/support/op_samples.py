@@ -8,9 +8,8 @@ import numpy as np
 from tostatic.kernels.index import maximum, minimum
 from tostatic.runtime.base.nests import Slot
 from tostatic.runtime.ir.builder import Builder
-from tostatic.runtime.ir.program import AXES, Program, Type
+from tostatic.runtime.ir.program import AXES, COMPLEX128, FLOAT64, Program, Type
 from tostatic.runtime.ops.elementwise import ELEMENTWISE
-from tostatic.runtime.ops.linear_algebra import COMPLEX128, FLOAT64
 from tostatic.runtime.ops.table import TABLE
 from tostatic.runtime.saving.model import Model
 

@@ -11,19 +11,21 @@ import numpy as np
 
 from tostatic.kernels import cuda
 from tostatic.kernels.arrays import address, bounds, is_dense, strided
+from tostatic.runtime.base.transfers import device_array_type
 
 _DLPACK_GPUS = (2, 13)
 """DLPack's codes for CUDA's own and managed memory."""
 
 
 def is_device_array(value: Any) -> bool:
-    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+    """Whether a value is a plain CuPy array. A subclass may have operators of its own."""
+    return type(value) is device_array_type()
 
 
 def is_foreign_device_array(value: Any) -> bool:
     """Whether a value is another library's array on a GPU, which CuPy can take with no copy."""
     kind = type(value)
-    if issubclass(kind, (np.ndarray, type, getattr(sys.modules.get("cupy"), "ndarray", type))):
+    if issubclass(kind, (np.ndarray, type, device_array_type())):
         return False
     if hasattr(kind, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in _DLPACK_GPUS

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index, at_least, maximum, minimum
-from tostatic.runtime.functions import checks, conversion, layout, ufuncs
+from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.values import from_index
@@ -184,7 +184,7 @@ def _cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., 
         first = make(
             np.full, numbers(layout.replaced(totals.sizes, axis, 1)), identity, totals.dtype
         )
-        return ufuncs.deliver(np.concatenate([first, totals], axis), out)
+        return np.concatenate([first, totals], axis)
 
     return cumulative
 
@@ -194,6 +194,7 @@ implements(np.cumulative_prod)(_cumulative(np.cumprod, 1))
 
 
 _SHORTEST_SPLIT = 1024
+"""The shortest signal whose middle is convolved apart from its ends, with no padding."""
 
 
 def _sliding_products(signal: Any, kernel: Any, start: Index, count: Index) -> Any:

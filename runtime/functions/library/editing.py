@@ -23,8 +23,7 @@ def _along(arr: Any, axis: Any) -> tuple[Any, int]:
 
 
 def _laid_out_like(result: Any, array: Array) -> Any:
-    is_fortran = layout.is_contiguous(array, "F") and not layout.is_contiguous(array, "C")
-    return layout.copied(result, "F" if is_fortran else "C")
+    return layout.copied(result, "F" if layout.is_fortran(array) else "C")
 
 
 def _is_position(obj: Any) -> bool:

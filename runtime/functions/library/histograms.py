@@ -11,15 +11,7 @@ from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.values import from_index
 
 from .grids import linspace
-from .operands import (
-    common_dtype,
-    flag,
-    gathered,
-    is_python_number,
-    make,
-    operand,
-    size_from,
-)
+from .operands import common_dtype, flag, gathered, make, operand, size_from, weak_operand
 from .searching import places_among, require_sorted
 
 
@@ -82,11 +74,8 @@ def _uniform_edges(values: Any, bins: Any, span: Any) -> Any:
         high = np.where(is_empty, 1, np.max(values, initial=-np.inf))
         dtype = values.dtype
     else:
-        low, high = span
-        dtype = common_dtype(
-            *(x if is_python_number(x) else operand(x) for x in (low, high)), values
-        )
-        working = common_dtype(*(x if is_python_number(x) else operand(x) for x in span), 1.0)
+        low, high = map(weak_operand, span)
+        dtype, working = common_dtype(low, high, values), common_dtype(low, high, 1.0)
         low, high = operand(low, working), operand(high, working)
         checks.require(~(low > high), ValueError, "max must be larger than min in range parameter.")
     complaint = "range of [{}, {}] is not finite"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.functions import checks, ufuncs
+from tostatic.runtime.functions import checks, moments, ufuncs
 from tostatic.runtime.functions.registry import NoLowering, implements
 
 from .operands import operand
@@ -108,14 +108,4 @@ def nanvar(
     return ufuncs.deliver(variance if variance.ndim else variance[()], out)
 
 
-@implements(np.nanstd)
-def nanstd(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-) -> Any:
-    variance = nanvar(a, axis, dtype, None, ddof, keepdims)
-    return ufuncs.deliver(np.sqrt(variance).astype(variance.dtype), out)
+implements(np.nanstd)(moments.root_of(nanvar))

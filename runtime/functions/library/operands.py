@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.kernels.index import Index, Shape, product
 from tostatic.kernels.ir import DType
 from tostatic.runtime import functions
-from tostatic.runtime.functions import checks, conversion, layout
+from tostatic.runtime.functions import checks, conversion, layout, variables
 from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.context import current_context
@@ -67,8 +67,7 @@ def numbers(sizes: Sequence[Index]) -> tuple[Any, ...]:
 
 def positions(shape: Sequence[Index], expression: Index) -> Any:
     """Make an int64 array whose items are `expression` evaluated over `AXES`."""
-    context = current_context()
-    return Array.new(context.emit(structure.index, expression=expression, shape=tuple(shape)))
+    return Array.new(variables.positions(expression, tuple(shape)))
 
 
 def remapped(array: Array, shape: Sequence[Index], map: Sequence[Index]) -> Any:

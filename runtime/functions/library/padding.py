@@ -106,5 +106,4 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
                 AXES[axis] if widest == 0 else _source(mode, AXES[axis] - before, size, widest)
             )
         padded = remapped(source, shape, map)
-    is_fortran = layout.is_contiguous(source, "F") and not layout.is_contiguous(source, "C")
-    return layout.copied(padded, "F") if is_fortran else padded
+    return layout.copied(padded, "F") if layout.is_fortran(source) else padded

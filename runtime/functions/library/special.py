@@ -20,7 +20,7 @@ from .operands import inexact, miniature, operand, weak_operand, with_rank
 
 def _applying(primitive: Primitive) -> Callable[[Any], Any]:
     def apply(x: Any) -> Any:
-        order = tuple(layout.memory_order(x))
+        order = layout.memory_order(x)
         return Array.new(
             current_context().emit(primitive, layout.transposed(x, order).read()), order
         )
