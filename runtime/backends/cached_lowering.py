@@ -49,6 +49,7 @@ def cuda_source_of(
 def _cached(
     program: Program, options: object, compute: Callable[[], tuple[T, list[Handler]]]
 ) -> tuple[T, list[Callable[..., Any]]]:
+    """The source and handlers that `compute` gives, from the disk cache if they are there."""
     fingerprint = Fingerprint(program)
     if fingerprint.constant_bytes > _MOST_CONSTANT_BYTES:
         source, handlers = compute()

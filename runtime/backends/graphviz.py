@@ -59,6 +59,8 @@ def _quoted(*lines: str) -> str:
 
 
 class _DotWriter:
+    """Writes a Program as DOT: a node for each op, and a cluster for each block and kernel."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._numbers = {op: k for k, op in enumerate(program.global_block().walk())}

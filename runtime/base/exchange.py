@@ -93,6 +93,7 @@ def marked(capsule: Any) -> Any:
 
 
 def is_marked(value: Any) -> bool:
+    """Whether `value` is a DLPack capsule that `marked` has tagged."""
     return is_capsule(value) and _capsule_context(value) == id(_MARK)
 
 

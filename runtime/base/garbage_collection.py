@@ -1,4 +1,4 @@
-"""Spares the compiler most of the passes of Python's garbage collector."""
+"""Makes Python's garbage collector run less often while a function is being compiled."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _usual = gc.get_threshold()
 
 @contextlib.contextmanager
 def fewer_collections() -> Iterator[None]:
-    """A context for making many objects that live long, which each pass would only walk again."""
+    """A context with a higher threshold for collection, for code that makes long-lived objects."""
     # The thresholds are shared by all threads, whose contexts may end in any order.
     global _open, _usual
     with _lock:

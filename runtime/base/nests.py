@@ -104,6 +104,7 @@ def compile_nest(nest: Nest) -> Maker:
 
 
 def _compile_rows(nest: Nest) -> _RowMaker:
+    """Like `compile_nest`, for an item of an `Each`: it builds the values of all the rows."""
     if isinstance(nest, Node):
         return nest._compile_rows()
     if isinstance(nest, tuple):
@@ -153,7 +154,7 @@ class Slot(Node):
     A portable nest says "tensor" in place of `Wrapped`.
     """
     axes: tuple[int, ...] | None = None
-    """In a portable nest, the permutation that stands in place of `Transposed`."""
+    """The permutation of the array's axes in a portable nest, which has no `Transposed`."""
 
     def _compile(self) -> Maker:
         position = self.position
@@ -352,7 +353,7 @@ def _field_maker(part: Field) -> Maker:
 class Raised(Node):
     """The exception that `error` builds, with a tuple of `arguments` that give an equal message.
 
-    They are None if the message cannot be told from the arguments.
+    `arguments` is None if the message does not follow from the exception's arguments.
     """
 
     kind: type[BaseException]

@@ -1,4 +1,4 @@
-"""Room on Python's stack for the compiler's own recursion over deeply nested code."""
+"""Raises Python's recursion limit while the compiler walks deeply nested code."""
 
 from __future__ import annotations
 

@@ -139,7 +139,7 @@ def _from_percent(template: str, given: Nest) -> Text | None:
 
 
 def _is_single(node: Node) -> bool:
-    """Whether `%` is sure to take its value for one argument."""
+    """Whether a node's value is sure not to be a tuple or a dict, which `%` would unpack."""
     if isinstance(node, Applied):
         return node.template.python_type is str
     return isinstance(node, Slot | Copy | Wrapped)

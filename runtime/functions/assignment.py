@@ -66,6 +66,7 @@ def _require_element(value: Any, dtype: DType) -> None:
 
 
 def _repeated(value: Any, selection: Selection) -> Any:
+    """Cycle `value` to fill a selection, as an assignment through `.flat` does."""
     source = flattened(as_array(value, selection.view.dtype))
     if source.sizes == (1,):
         return first_along(source, [0])
@@ -113,6 +114,7 @@ def fitted(source: Array, shape: Shape) -> Array:
 
 
 def _assign_picked(selection: Selection, source: Array) -> None:
+    """Assign through advanced indices: by `where` for a lone mask if it can, else by `scatter`."""
     view, mask = selection.view, selection.lone_mask()
     if mask is not None:
         after = view.ndim - mask.axis - mask.indices.ndim
@@ -175,6 +177,7 @@ def _gated(variable: Variable, mask: Variable) -> Variable:
 
 
 def _scatter(selection: Selection, source: Array, combine: Elementwise | None) -> None:
+    """Store `source` at a selection's advanced indices, or with `combine` do `ufunc.at`."""
     view, context = selection.view, current_context()
     picked = picked_by(selection, writing=True)
     source = fitted(source, picked.shape)

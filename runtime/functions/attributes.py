@@ -30,6 +30,7 @@ from .variables import apply, bounded, cast, literal
 _SHORT_LIST = 128
 """Longest list for which `tolist` gives separate items, which every list operation supports."""
 _LONGEST_LIST = 4096
+"""Most items in the nested lists that `tolist` gives, each of which is a staged scalar."""
 
 
 @property_of("shape")
@@ -199,6 +200,7 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
 
 
 def set_attribute(array: Any, name: str, value: Any) -> None:
+    """Stage `setattr(array, name, value)`."""
     if not isinstance(array, Array) or name not in ("shape", "real", "imag", "flat"):
         if isinstance(array, Array) and name in ("dtype", "strides"):
             raise TranslationError(f"assigning to `.{name}` cannot be compiled", "use a new array")
@@ -212,6 +214,7 @@ def set_attribute(array: Any, name: str, value: Any) -> None:
 
 
 def _set_shape(array: Array, requested: Any) -> None:
+    """Stage `array.shape = requested`, which changes the array object and none of its memory."""
     # The caller's own array objects have creation time 0.
     if array.born <= current_context().region_start:
         raise TranslationError(

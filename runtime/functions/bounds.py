@@ -26,13 +26,14 @@ SMALLEST, LARGEST = -(2**63), 2**63 - 1
 Interval = tuple[int, int]
 
 _DEPTH = 6
+"""The most producers through which a bound is followed."""
 _MOVES = ("view", "gather", "copy")
 
 
 def interval(index: Index, seen: dict[Atom, Interval] | None = None) -> Interval:
     """Return inclusive bounds of `index`.
 
-    Unlike the prover, this uses that symbols have 64 bits.
+    Unlike the prover in `kernels.index`, it takes a symbol with no bounds to be an int64.
     """
     seen = {} if seen is None else seen
     low = high = 0
@@ -126,6 +127,7 @@ def any_element(variable: Variable, depth: int = _DEPTH) -> Index:
 
 
 def _element_made_by(op: Operation, depth: int) -> Index | None:
+    """Return `any_element` of an op's result from its operands, or None if it has no bounds."""
     if op.type == "constant":
         value = op.attributes["value"]
         return Symbol("element", int(value.min()), int(value.max())) if value.size else None

@@ -35,6 +35,7 @@ def quietly() -> Iterator[None]:
 
 
 def supported_dtype(dtype: Any) -> DType:
+    """Return `np.dtype(dtype)`, or raise `NoLowering` if generated code cannot hold it."""
     found: DType = np.dtype(dtype)
     if found not in DTYPES:
         raise NoLowering(
@@ -65,6 +66,7 @@ def promotion_type(operand: Operand) -> Any:
 
 
 def result_type(*operands: Operand) -> DType:
+    """Return `np.result_type` of the operands, in which staged Python numbers are weak too."""
     kinds = map(promotion_type, operands)
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
 

@@ -20,6 +20,7 @@ Condition: TypeAlias = bool | Variable
 
 
 def is_at_least(left: Index, right: Index) -> Condition:
+    """Return `left >= right`: a bool if the prover can tell, and else a Variable."""
     if _beyond_64_bits(left, right):
         return bool(operator.ge(*(side if isinstance(side, int) else 0 for side in (left, right))))
     if proves(left, right):
@@ -30,6 +31,7 @@ def is_at_least(left: Index, right: Index) -> Condition:
 
 
 def is_equal(left: Index, right: Index) -> Condition:
+    """Return `left == right`: a bool if the prover can tell, and else a Variable."""
     if same(left, right):
         return True
     if _beyond_64_bits(left, right) or proves(left, right + 1) or proves(right, left + 1):

@@ -107,6 +107,7 @@ def as_array(value: Any, dtype: Any = None) -> Array:
 
 
 def as_type(array: Array, dtype: DType, order: str | None = "K") -> Array:
+    """Stage `array.astype(dtype, order)`, which always copies."""
     layout = layout_like(array, order)
     return layout.new(cast(layout.read(array), dtype))
 
@@ -238,6 +239,7 @@ def to_indices(value: Any) -> Shape:
 
 
 def to_shape(value: Any) -> Shape:
+    """Convert a user's shape to sizes, checking that they are neither negative nor too large."""
     sizes = to_indices(value)
     for size in sizes:
         require_at_least(size, 0, ValueError, "negative dimensions are not allowed")
@@ -267,6 +269,7 @@ def constant(value: Any, purpose: str) -> Any:
 
 
 def to_axis(axis: Any, ndim: int) -> int:
+    """Normalise one axis to a non-negative int, which must be known while tracing."""
     number = operator.index(constant(axis, "choosing an axis"))
     if not -ndim <= number < ndim:
         raise np.exceptions.AxisError(number, ndim)

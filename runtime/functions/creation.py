@@ -47,6 +47,7 @@ def _new(shape: Shape, dtype: DType, layout: Layout, fill: int | None) -> Array:
 
 
 def require_host(device: Any) -> None:
+    """Check the `device` argument of the Array API, for which NumPy has only one value."""
     if device not in (None, "cpu"):
         raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
 
@@ -70,6 +71,8 @@ def _like(model: Any, dtype: Any, order: Any, shape: Any, device: Any, fill: int
 
 
 def _define_uniform(name: str, fill: int | None) -> None:
+    """Register `np.<name>` and `np.<name>_like`. A `fill` of None leaves the items undefined."""
+
     @implements(getattr(np, name))
     def of_shape(
         shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None

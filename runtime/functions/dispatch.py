@@ -48,7 +48,9 @@ _CREATORS = frozenset(
 )
 """Functions never evaluated while tracing: their results may be far larger than their arguments."""
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo, np.ndindex, np.errstate)
+"""Classes whose objects hold no array data, so they can be made while tracing."""
 _SAME_AS_FUNCTION = "repeat trace diagonal searchsorted argpartition put".split()
+"""Methods that take the same arguments as the function of their name, and share its lowering."""
 _NO_VALUE = np._NoValue
 
 
@@ -100,6 +102,7 @@ def is_array_function(function: Any) -> bool:
 
 
 def _lookup(function: Any) -> Implementation | None:
+    """Return the lowering of a function, a ufunc or a ufunc's method, or None."""
     _library()
     name = getattr(function, "__name__", "")
     if isinstance(function, Hashable) and function in FUNCTIONS:
@@ -135,6 +138,7 @@ def _lowered(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Any:
+    """Stage a call by its lowering, or as a host op if there is none for these arguments."""
     if implementation is not None and _accepts(implementation, args, kwargs):
         try:
             return implementation(*args, **kwargs)
@@ -226,6 +230,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
 
 
 def _call_method(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a method of `args[0]`. A NumPy scalar runs an array's method as a 0-d array."""
     _library()
     owner, implementation = args[0], METHODS.get(name)
     if implementation is None and name in _SAME_AS_FUNCTION:

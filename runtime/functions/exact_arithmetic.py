@@ -107,6 +107,7 @@ class Residues:
 
 
 def modular_power(base: Index, exponent: Index, modulus: Index) -> Scalar:
+    """Stage `pow(base, exponent, modulus)` on Python ints."""
     require(negated(is_equal(modulus, 0)), ValueError, "pow() 3rd argument cannot be 0")
     require(negated(is_equal(modulus, SMALLEST)), OverflowError, OVERFLOW)
     refuse_unless(

@@ -62,7 +62,9 @@ class Selection:
     place: int
     """Number of the view's other axes that precede the advanced ones in the result."""
     is_element: bool
+    """Whether integers index every axis, so that reading gives a scalar."""
     copies: bool
+    """Whether any index is an array, 0-d included, so that reading gives a copy."""
 
     def lone_mask(self) -> Pick | None:
         is_lone = len(self.picks) == 1 and self.picks[0].indices.dtype == BOOL
@@ -210,6 +212,7 @@ def picked_by(selection: Selection, writing: bool) -> Picked:
 
 
 def subscript_variables(picked: Picked) -> list[Variable]:
+    """Return an int64 index array for each axis of the view, as `gather` and `scatter` take."""
     walked = picked.layout.arrange(picked.shape)
     return [positions(AXES[x], walked) if isinstance(x, int) else x for x in picked.subscripts]
 

@@ -29,6 +29,7 @@ _LARGEST_SYMBOLIC_DIVIDEND = 2**60
 
 
 def compare(name: str, left: Index, right: Index) -> Condition:
+    """Stage the comparison that the `operator` module calls `name`."""
     if name in ("eq", "ne"):
         equal = is_equal(left, right)
         return equal if name == "eq" else negated(equal)
@@ -93,6 +94,7 @@ def _with_huge_constant(name: str, left: Index, right: Index) -> Index:
 
 
 def _ring(name: str, left: Index, right: Index) -> Index:
+    """Stage `+`, `-` or `*`, with a check for overflow unless the bounds rule it out."""
     function = getattr(operator, name)
     exact: Index = function(left, right)
     corners = [function(x, y) for x in clamped_interval(left) for y in clamped_interval(right)]
@@ -103,6 +105,7 @@ def _ring(name: str, left: Index, right: Index) -> Index:
 
 
 def _division(name: str, left: Index, right: Index) -> Index:
+    """Stage `//` or `%`, with Python's `ZeroDivisionError`."""
     message = "integer modulo by zero" if name == "mod" else "integer division or modulo by zero"
     require(negated(is_equal(right, 0)), ZeroDivisionError, message)
     if proves(right, 0) and not proves(right, 1):
@@ -120,6 +123,7 @@ def _division(name: str, left: Index, right: Index) -> Index:
 
 
 def _power(base: Index, exponent: Index) -> Index:
+    """Stage `**` with an exponent that is not negative, and a check for overflow."""
     if isinstance(exponent, int) and exponent <= 3:
         result: Index = 1
         for _ in range(exponent):

@@ -74,6 +74,7 @@ def flipped(array: Array, axes: Iterable[int]) -> Array:
 
 
 def sliced(array: Array, axis: int, start: Index, size: Index) -> Array:
+    """Return the view of `size` items from `start` along `axis`, without a bounds check."""
     positions = replaced(AXES[: array.ndim], axis, start + AXES[axis])
     return reindexed(array, replaced(array.sizes, axis, size), positions)
 
@@ -118,6 +119,7 @@ def _stretches(size: Index, target: Index) -> Condition:
 
 
 def broadcast_shapes(*shapes: Shape, kind: type[Exception] = ValueError) -> Shape:
+    """Return the shape to which all of `shapes` broadcast, checking at run time if need be."""
     result: list[Index] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
@@ -128,6 +130,7 @@ def broadcast_shapes(*shapes: Shape, kind: type[Exception] = ValueError) -> Shap
 def _broadcast_sizes(
     left: Index, right: Index, shapes: Sequence[Shape], kind: type[Exception]
 ) -> Index:
+    """Broadcast two sizes of one axis. `shapes` and `kind` are for the error."""
     if right == 1 or _sources(right) <= _sources(left):
         return left
     if left == 1 or _sources(left) <= _sources(right):
@@ -345,6 +348,7 @@ def is_fortran(array: Array) -> bool:
 
 
 def copied(array: Array, order: str | None = "K") -> Array:
+    """Stage `array.copy(order)`."""
     layout = layout_like(array, order)
     return layout.new(layout.read(array))
 

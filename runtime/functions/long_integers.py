@@ -115,6 +115,7 @@ def _checks(number: Any) -> Checks:
 
 
 def _unchecked(number: Any) -> Index:
+    """Return an int's value as an index, without enabling its overflow checks."""
     if isinstance(number, LongInt):
         return number.unchecked
     if not isinstance(number, Scalar):
@@ -141,6 +142,7 @@ def _wrapped(number: int) -> int:
 
 
 def _rough(number: Any) -> Variable | None:
+    """Return the float approximation of an int, or None if it has no accurate one."""
     if isinstance(number, LongInt):
         return number.rough
     if isinstance(number, int):
@@ -193,6 +195,7 @@ def _remainder(number: LongInt, modulus: Index) -> Any:
 
 
 def _bitwise(name: str, left: Any, right: Any) -> Any:
+    """Stage `&`, `|` or `^`. A non-negative 64-bit mask makes the result an ordinary int again."""
     low = apply(_BITWISE[name], _low_bits(left), _low_bits(right))
     sides = [_unchecked(side) for side in (left, right)]
     natural = [proves(side, 0) for side in sides]
@@ -209,10 +212,12 @@ def _bitwise(name: str, left: Any, right: Any) -> Any:
 
 
 def _low_or_itself(number: Any) -> Index:
+    """Return a constant int whole, and a staged one as its low 64 bits."""
     return number if isinstance(number, int) else _low_bits(number)
 
 
 def _ring(name: str, left: Any, right: Any) -> Any:
+    """Stage `+`, `-` or `*` as a `LongInt`, or return None if the result is sure to fit."""
     function, op = getattr(operator, name), RING[name]
     first, second = _unchecked(left), _unchecked(right)
     corners = [
@@ -305,6 +310,7 @@ def as_float(value: Any) -> Any:
 
 
 def _holds(*numbers: Any) -> Variable:
+    """Return the condition that none of `numbers` has overflowed."""
     holds = all_of(*(condition for each in numbers for condition in _checks(each).values()))
     return literal(holds, BOOL) if isinstance(holds, bool) else holds
 

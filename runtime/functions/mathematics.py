@@ -102,6 +102,12 @@ def _define(
     outside: Callable[[Variable], Condition] = lambda x: False,
     overflows: bool = False,
 ) -> None:
+    """Register a function of one real number as the op `op`.
+
+    `outside(x)` is the condition for a domain error. With `overflows`, an infinite result of a
+    finite operand is a range error.
+    """
+
     @implements(function)
     def implementation(x: Any, /) -> Scalar:
         variable = _real(x)
@@ -329,6 +335,8 @@ def _tabulated(function: Callable[[int], int], index: Index, last: int) -> Any:
 
 
 def _define_complex(function: Any, op: str, overflows: bool) -> None:
+    """Register a function of `cmath` as the op `op`, with its domain and range errors."""
+
     @implements(function)
     def implementation(z: Any, /) -> Scalar:
         variable = _complex(z)
@@ -389,6 +397,8 @@ def _rect(r: Any, phi: Any, /) -> Scalar:
 
 
 def _on_host(function: Any, dtype: DType) -> Implementation:
+    """Make the lowering that runs a function of `math` or `cmath` as a host op."""
+
     def run(*args: Any) -> list[Any]:
         return [np.array(function(*args), dtype)]
 
@@ -406,6 +416,8 @@ def _define_on_host(function: Any, dtype: DType) -> None:
 
 
 def _define_choices(function: Any) -> None:
+    """Register `math.comb` or `math.perm`, as a table lookup where `n` is a small constant."""
+
     @implements(function)
     def count(n: Any, k: Any = None, /) -> Any:
         total = to_index(n)

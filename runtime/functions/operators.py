@@ -72,6 +72,11 @@ def _takes_sequence(name: str, number: Any, other: Any) -> bool:
 
 
 def _with_other_object(name: str, value: Any, other: Any) -> Any:
+    """Stage an operator whose `other` operand is neither a number nor an array.
+
+    It gives `NotImplemented`, so that Python asks that object, except where NumPy would compare
+    each element with it.
+    """
     if isinstance(other, numbers.Number):
         raise TranslationError(
             f"arithmetic with a `{type(other).__name__}` cannot be compiled",
@@ -164,6 +169,7 @@ def unary(name: str, value: Any) -> Any:
 
 
 def only_element(value: Staged, kind: type[Exception], message: str) -> Variable:
+    """Return the one element of a value, or raise `kind(message)` if it has another number."""
     if isinstance(value, Array):
         require_equal(product(value.sizes), 1, kind, message)
         value = scalar(first_along(value, range(value.ndim)).read())
@@ -218,6 +224,7 @@ def _builtin(function: Callable[..., Any], staged: Callable[..., Any]) -> Callab
 
 
 def to_int(value: Any, /, base: Any = None) -> Any:
+    """Stage `int(value, base)`."""
     if base is not None:
         return int(constant(value, "parsing an int"), constant(base, "parsing an int"))
     return whole_number(as_number(int, value))
@@ -229,6 +236,8 @@ def to_float(value: Staged, /) -> Scalar:
 
 
 def _to_complex(real: Any = 0, imag: Any = None) -> Any:
+    """Stage `complex(real, imag)`, either of which may be complex itself."""
+
     def part(value: Any) -> Variable:
         return as_number(complex, value if isinstance(value, Staged) else as_array(value))
 
@@ -245,6 +254,7 @@ def _to_complex(real: Any = 0, imag: Any = None) -> Any:
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
+    """Stage `round(number, ndigits)`."""
     kind = number.python_type if isinstance(number, Staged) else type(number)
     if not hasattr(kind, "__round__"):
         raise TypeError(f"type {kind.__name__} doesn't define __round__ method")
@@ -267,6 +277,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    """Stage `pow(base, exp, mod)`. Huge constants and modular inverses go to a host op."""
     if mod is None or not any(isinstance(each, Staged) for each in (base, exp, mod)):
         return pow(base, exp, mod)
     if not all(is_weak(each) and kind_of(each) in (bool, int) for each in (base, exp, mod)):

@@ -62,6 +62,7 @@ def _of_matrices(left: Array, right: Array, dtype: DType) -> Array:
 
 
 def _of_stacks(left: Array, right: Array, dtype: DType) -> Array:
+    """Stage the product of two matrices or stacks of them, as one product of matrices if it can."""
     rows = (product(left.sizes[:-1]), left.sizes[-1])
     if left.ndim > 2 and right.ndim == 2 and keeps_memory(left, rows):
         whole = _of_matrices(regrouped(left, rows), right, dtype)

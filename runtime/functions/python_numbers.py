@@ -52,6 +52,7 @@ _MOST_EXPONENTS_UNROLLED = 64
 
 
 def kind_of(number: Any) -> type:
+    """Return bool, int, float or complex: the class of a Python number, staged or not."""
     if isinstance(number, Scalar):
         return number.python_type
     return next(kind for kind in (bool, int, float, complex) if isinstance(number, kind))
@@ -100,6 +101,7 @@ def is_negative(variable: Variable) -> Condition:
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
+    """Stage the binary operator that the `operator` module calls `name`."""
     function = getattr(operator, name, divmod)
     if not isinstance(left, Scalar) and not isinstance(right, Scalar):
         return function(left, right)
@@ -166,6 +168,7 @@ def _is_negative_exponent(exponent: Index) -> bool:
 
 
 def _compare(name: str, left: Any, right: Any) -> Condition:
+    """Stage a comparison, which is exact even between an int and a float."""
     whole = [kind_of(side) in (bool, int) for side in (left, right)]
     if all(whole):
         return integers.compare(name, int_index(left), int_index(right))
@@ -239,6 +242,7 @@ def _complex_power(base: Variable, exponent: Variable) -> Variable:
 
 
 def unary(name: str, number: Scalar) -> Any:
+    """Stage the unary operator that the `operator` module calls `name`."""
     kind = type(getattr(operator, name)(0 if number.dtype == BOOL else number.python_type()))
     if name == "neg" and isinstance(number, long_integers.LongInt):
         return binary("sub", 0, number)
@@ -270,6 +274,7 @@ def whole_number(variable: Variable) -> Any:
 
 
 def selected_index(condition: Variable, left: Index, right: Index) -> Index:
+    """Stage `left if condition else right` on indices, keeping what is known of their bounds."""
     if left == right:
         return left
     chosen = apply("where", condition, Scalar(left).read(), Scalar(right).read())

@@ -48,6 +48,7 @@ def _arange(
 
 
 def _of_integers(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    """Stage `arange` with integer bounds and step, as one index expression where that is exact."""
     first, end, stride = map(to_index, (start, stop, step))
     if fits(first + stride * MAXIMUM_SIZE) or dtype == INT64:
         # NumPy subtracts the bounds in their own dtype, so a falling unsigned range wraps around.
@@ -72,6 +73,7 @@ def _of_integers(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
 
 
 def _integer_count(start: Index, stop: Index, step: Index) -> Index:
+    """Return `len(range(start, stop, step))`."""
     require(negated(is_equal(step, 0)), ZeroDivisionError, "division by zero")
 
     def count(distance: Index, stride: Index) -> Index:

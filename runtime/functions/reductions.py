@@ -38,6 +38,7 @@ _IN_ANY_GROUPING = (
     "add multiply maximum minimum logical_and logical_or logical_xor "
     "bitwise_and bitwise_or bitwise_xor"
 ).split()
+"""The associative and commutative ufuncs, whose reductions may combine items in any grouping."""
 _UNSET: Any = object()
 
 
@@ -49,6 +50,7 @@ def _axes(axis: Any, array: Array) -> tuple[int, ...]:
 
 
 def _loop_dtype(ufunc: np.ufunc, array: Array, dtype: Any, out: Any) -> DType:
+    """Return the dtype in which NumPy would reduce or accumulate `array`."""
     (name,) = op_names(ufunc)
     out = out[0] if isinstance(out, tuple) else out
     target = out.dtype if isinstance(out, Array) else None
@@ -86,6 +88,7 @@ def reduce(
     initial: Any = _UNSET,
     where: Any = True,
 ) -> Any:
+    """Stage `ufunc.reduce`."""
     if ufunc.nin != 2 or ufunc.nout != 1:
         raise ValueError("reduce only supported for binary functions with a single result")
     array, name = as_array(array), ufunc.__name__
@@ -126,6 +129,7 @@ def _folded(
     mask: Variable | None,
     start: Variable | None,
 ) -> Variable:
+    """Reduce `axes` with an op whose grouping is free, from `start` and only where `mask` holds."""
     dtype, combine = values.dtype, {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
     skips_nan = combine != name and dtype.kind in "fc"
     if skips_nan:
@@ -179,6 +183,7 @@ def _scanned(ufunc: np.ufunc, values: Variable, axis: int) -> Variable:
 def accumulate(
     ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
+    """Stage `ufunc.accumulate`."""
     if ufunc.nin != 2 or ufunc.nout != 1:
         raise ValueError("accumulate only supported for binary functions with a single result")
     array = as_array(array)
@@ -193,6 +198,8 @@ def accumulate(
 
 
 def _define_total(name: str, ufunc: np.ufunc) -> None:
+    """Register `sum` and `cumsum`, or `prod` and `cumprod`, as functions and as methods."""
+
     @method(name)
     @implements(getattr(np, name))
     def total(
@@ -221,6 +228,8 @@ def along(value: Any, axis: Any) -> tuple[Array, int]:
 
 
 def _define_extreme(name: str, ufunc: np.ufunc) -> None:
+    """Register `max` and `argmax`, or `min` and `argmin`, as functions and as methods."""
+
     @method(name)
     @implements(getattr(np, name), getattr(np, f"a{name}"))
     def extreme(

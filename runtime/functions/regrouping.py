@@ -85,6 +85,7 @@ def keeps_memory(array: Array, shape: Shape) -> bool | None:
 
 
 def reshaped(array: Array, shape: Shape, is_view: bool | None) -> Array:
+    """Reshape in C order: a view, a copy, or if `is_view` is None a copy that may alias `array`."""
     view = regrouped(array, shape)
     if is_view:
         return view

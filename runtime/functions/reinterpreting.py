@@ -70,6 +70,7 @@ def _mirror(
     store: Callable[[Array, Variable], None],
     take: Callable[[Any], Any],
 ) -> Array:
+    """Make the view of `original` that reads through `convert` and writes through `store`."""
     stored = transposed(original, layout.order)
     storage = Mirror(
         original,
@@ -112,6 +113,7 @@ def _write(target: Array, value: Variable, mask: Variable | None) -> None:
 
 
 def _part(name: str, value: Any) -> Any:
+    """Stage `value.real` or `value.imag`, which is a writable view if the array is complex."""
     if not isinstance(value, Array | Scalar):
         value = as_array(value)
     if isinstance(value, Scalar):
@@ -211,6 +213,7 @@ def _resized_mask(mask: Variable, size: int, new_size: int) -> Variable:
 
 
 def _reinterpreted(variable: Variable, dtype: DType) -> Variable:
+    """Return the bytes of `variable` as items of `dtype`, resizing the last axis if need be."""
     source = variable.dtype
     if source == dtype:
         return variable

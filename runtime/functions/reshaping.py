@@ -98,6 +98,7 @@ def _reshape_method(a: Any, first: Any, /, *rest: Any, order: Any = "C", copy: A
 
 
 def _in_reading_order(array: Array, order: Any) -> Array:
+    """Transpose `array` so that C order reads its items as `ravel(order)` would."""
     letter = order_letter(order, "C", array)
     # NumPy reads as a ufunc would, so a broadcast axis keeps its place, unlike in a copy.
     shape = array.sizes

@@ -1,4 +1,4 @@
-"""Choosing, limiting and rounding elements."""
+"""`where`, `nonzero`, `clip`, `round`, `take` and `copyto`."""
 
 from __future__ import annotations
 

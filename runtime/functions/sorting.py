@@ -1,4 +1,4 @@
-"""Sorting."""
+"""`np.sort`, `np.argsort` and their methods. Every kind of sort is staged as a stable one."""
 
 from __future__ import annotations
 

@@ -28,6 +28,7 @@ from .variables import apply, bounded, cast, integer, reduced
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 _FAR = 4 * MAXIMUM_SIZE
+"""A slice bound past the end of any array, to which larger ones are clamped."""
 
 
 def checked_position(index: Index, size: Index, axis: int) -> Index:
@@ -79,6 +80,7 @@ class Run(NamedTuple):
 
 
 def run_of(key: slice, size: Index) -> Run:
+    """Resolve a slice against an axis of `size`, as `slice.indices` does."""
     start, stop, step = map(_slice_part, (key.start, key.stop, key.step))
     if step is None:
         return _forward(start, stop, 1, size)
@@ -95,6 +97,7 @@ def run_of(key: slice, size: Index) -> Run:
 
 
 def _slice_part(part: Any) -> Index | None:
+    """Convert a slice's start, stop or step to an index that is small enough not to overflow."""
     if part is None:
         return None
     try:

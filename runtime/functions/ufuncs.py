@@ -130,6 +130,7 @@ def call_ufunc(
 
 
 def _outputs(ufunc: np.ufunc, arguments: Sequence[Any], out: Any) -> list[Array | None]:
+    """Return the target of each result, or None, from the positional arguments and from `out`."""
     if not ufunc.nin <= len(arguments) <= ufunc.nargs:
         raise TypeError(
             f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments "
@@ -166,6 +167,7 @@ def resolve_loop(
 
 
 def as_mask(where: Any) -> Array:
+    """Convert the `where` argument of a ufunc or a reduction to a bool array."""
     if isinstance(where, Array | np.ndarray) and where.dtype != BOOL:
         raise TypeError(
             f"Cannot cast array data from {where.dtype!r} to dtype('bool') "
@@ -252,6 +254,7 @@ def preferred_exponent(exponent: Any) -> Any:
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+    """Stage `ufunc.outer`."""
     if ufunc.nin != 2:
         raise ValueError("outer product only supported for binary functions")
     if not options.keys() <= {"out", "where", "dtype", "casting", "order"}:

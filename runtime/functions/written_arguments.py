@@ -59,6 +59,7 @@ def _written_position(function: Callable[..., Any]) -> int | None:
 def written_by(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, ...]:
+    """Return the arguments that a call writes to: its `out`, or the target of a write in place."""
     position = _written_position(function)
     if position is not None and position < len(args) and args[position] is not None:
         return (args[position],)

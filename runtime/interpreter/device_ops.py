@@ -86,7 +86,7 @@ class _Routine(_Handler):
     def __call__(self, *values: Any) -> Any:
         if self._is_lacking:
             return self._run(*map(on_host, values))
-        # A host op may write only copies of its own making, so these can be the buffers.
+        # A host op copies any argument that it writes, so the Program's buffers need no copy.
         upload = sys.modules["cupy"].asarray
         try:
             return self._run(*(upload(x) if np.ndim(x) else x for x in values))

@@ -55,6 +55,7 @@ class Interpreter:
         return [self.values[variable] for variable in block.results]
 
     def run_op(self, op: Operation) -> None:
+        """Runs one op, with its blocks and callees, on the Variables in `values`."""
         # The stack is explicit, so that a Program's recursion takes none of Python's.
         stack: list[Iterator[_Step]] = [iter([(self, op)])]
         while stack:
@@ -77,6 +78,7 @@ class Interpreter:
         return [self.values[variable] for variable in block.results]
 
     def _control(self, op: Operation, inputs: list[Any]) -> Iterator[_Step]:
+        """Yields the ops that a `cond`, a `while` or a `call` runs, and then binds its results."""
         if op.primitive is structure.cond:
             block = op.blocks[0 if inputs[0] else 1]
             results = _snapshots((yield from self._steps(block, ())), block.results, op.outputs)
@@ -84,7 +86,7 @@ class Interpreter:
             results = yield from self._loop(op, inputs)
         else:
             body, count = op.attributes["callee"].program.global_block(), len(op.updated)
-            # Only a version of a writable input may be written in place, or may change later.
+            # Copy a snapshot that the callee writes, and a writable input that it only reads.
             arguments = [
                 value.copy() if (position < count) == (variable.home is None) else value
                 for position, (variable, value) in enumerate(zip(op.inputs, inputs, strict=True))

@@ -29,14 +29,14 @@ class Fingerprint:
 
     def __init__(self, program: Program) -> None:
         self.callbacks: list[Failure | HostFunction] = []
-        """One for each such op, in order."""
+        """The callback of each check and host op, in the order in which they are met."""
         self._first_alike: dict[Hashable, int] = {}
         self.constant_bytes = 0
         self._numbers: dict[Variable | Function, int] = {}
         self._pending: list[Variable | Function] = []
         self._layouts: dict[tuple[str, ...], int] = {}
         described = [self._describe(program.global_block())]
-        # Describing each apart from its uses keeps the recursion shallow.
+        # A worklist of Variables and functions keeps the recursion shallow.
         while self._pending:
             described.append(self._fields(self._pending.pop()))
         # Later versions of the format depend on reference counts, and so differ between processes.
@@ -44,7 +44,7 @@ class Fingerprint:
         self.digest = hashlib.sha256(text).hexdigest()
 
     def _describe(self, value: Any) -> Any:
-        """A plain value. A sequence becomes a list, and any other kind a tuple with its own tag."""
+        """`value` as data for `marshal`: a list for a sequence, a tagged tuple for an object."""
         kind = type(value)
         if kind is Variable or kind is Function:
             if value not in self._numbers:

@@ -81,7 +81,7 @@ class HostOp:
 
 
 def named_function(name: str, settings: Mapping[str, Any]) -> HostFunction:
-    """Rebuilds what was saved. Raises `ValueError` for an unknown name or a wrong setting."""
+    """The host function of a saved name and settings. Raises `ValueError` if either is wrong."""
     if name not in _HOST_OPS:
         raise ValueError(f"there is no host op named {name!r}")
     return _HOST_OPS[name].function(settings)

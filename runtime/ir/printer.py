@@ -13,6 +13,7 @@ _BLOCK_LABELS = {"cond": ("then", "else"), "while": ("body",)}
 
 
 def format_program(program: Program) -> str:
+    """The text of a Program, followed by that of each function that it calls."""
     blocks = [("program", program.global_block())]
     blocks += [(f"function {x.name}", x.program.global_block()) for x in functions_of(program)]
     return "\n".join(line for label, block in blocks for line in _block_lines(label, block, ""))

@@ -150,7 +150,7 @@ class Operation:
     checkpoints: tuple[int, ...] = ()
     """The numbers of the `checkpoint` calls that the op was traced in, outermost first."""
     is_barrier: bool = False
-    """Whether the op is a `cond` that repeats earlier work to save memory, which passes keep."""
+    """Whether the op is a `cond` that recomputes a checkpoint's work. Passes must keep it."""
 
     def __repr__(self) -> str:
         return f"<{self.type} op>"
@@ -282,7 +282,7 @@ class Function:
     program: Program = field(default_factory=Program)
     written: int = 0
     consumed: tuple[int, ...] = ()
-    """A hint: the positions of the arrays that callers are done with, whose memory it takes."""
+    """The positions of the arguments that no caller uses again, whose memory it may reuse."""
 
 
 def functions_of(program: Program) -> list[Function]:

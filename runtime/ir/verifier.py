@@ -55,6 +55,11 @@ def _expect_symbols(symbols: set[Variable], scope: set[Variable]) -> None:
 def _verify_block(
     block: Block, outer: set[Variable], seen: set[Variable], versions: dict[Variable, set[Variable]]
 ) -> None:
+    """Checks a block.
+
+    `outer` is the enclosing scope, `seen` has every Variable defined so far, and `versions` has the
+    versions of each writable input.
+    """
     scope = set(outer)
     _define(block.parameters, scope, seen)
     for parameter in block.parameters:
@@ -106,6 +111,7 @@ def _verify_call(op: Operation) -> None:
 
 
 def _verify_types(op: Operation) -> None:
+    """Checks that an op's inputs, outputs and blocks have the types that its primitive needs."""
     if op.primitive in (structure.cond, structure.while_loop, structure.check):
         _expect(op.inputs and op.inputs[0].type == (BOOL, ()), f"{op.type} needs a bool scalar")
     if op.primitive is structure.cond:

@@ -216,6 +216,7 @@ def _cast(x: Any, *, dtype: DType) -> Any:
 
 
 def _cast_code(source: DType, dtype: DType, value: str = "{0}") -> str:
+    """The C expression that converts `value` from `source` to `dtype`, as `astype` does."""
     if source == dtype:
         return value
     if dtype.kind == "c":

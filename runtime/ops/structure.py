@@ -303,7 +303,7 @@ class HostFunction:
     """A faster way to `run` that a back end may use: see `kernels.ir.HostCall.shortcut`."""
     _: KW_ONLY
     is_pure: bool = False
-    """Whether it depends only on its inputs, and does nothing but return, raise or warn."""
+    """Whether the op depends only on its inputs, and does nothing but return, raise or warn."""
     callee: Callable[..., Any] | str | None = field(default=None, compare=False)
     """The function that `run` calls, or the name of a method of the first argument."""
     arguments: Nest = field(default=None, compare=False)
@@ -318,9 +318,9 @@ class HostFunction:
     gradient: Callable[..., list[Any]] | None = field(default=None, compare=False)
     """The op's reverse rule: `gradient(emit, cotangents, inputs)` gives the inputs' cotangents."""
     reported: HostFunction | None = field(default=None, compare=False)
-    """The function that this one runs, if it gives that one's exception as two last results.
+    """The wrapped function, if this op catches its exception and reports it in two last results.
 
-    They are -1 and 0 where nothing was raised.
+    Those results are -1 and 0 if nothing was raised.
     """
     definition: HostOp | None = None
     """For a named op, which is saved as its name and `settings`."""
@@ -328,9 +328,10 @@ class HostFunction:
 
 
 WRITE_OBJECTS = "write_objects"
-"""The name of the host op that brings the caller's objects up to date, for the op after it.
+"""The name of the host op that applies pending writes to the caller's objects before another op.
 
-The writes stay pending, so leaving it out changes nothing unless that op raises or looks at them.
+The writes are also replayed at the end of the call, so it matters only if that op raises or reads
+the objects.
 """
 
 check = Primitive("check", _typed_by_builder, _typed_by_builder, effect=True)

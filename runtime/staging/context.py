@@ -48,7 +48,7 @@ class StagingContext:
     default: ClassVar[StagingContext | None] = None
     """The context of the default main Program, whose variables need no `program_guard`."""
     tape: Any = None
-    """The record that differentiating the trace needs."""
+    """The gradient tape of the staged Tensors, if there is one: see `runtime.tensor.tape`."""
 
     def __init__(self, program: Program) -> None:
         self.builder = Builder(program)
@@ -69,6 +69,7 @@ class StagingContext:
         return self.builder.program.context is self
 
     def tick(self) -> int:
+        """Advance the logical clock, which tells what was made before a branch or a loop began."""
         return next(self._clock)
 
     @contextlib.contextmanager
@@ -93,7 +94,7 @@ class StagingContext:
         self.builder.append(structure.host, inputs, outputs, function=function)
 
     def placeholder(self, type: Type) -> Variable:
-        """A value of this type with undefined contents, for a path on which it is never read."""
+        """A value of this type with undefined contents, as `np.empty` gives."""
         return self.emit(structure.empty, dtype=type.dtype, shape=type.shape)
 
     def packer(self) -> Packer:
@@ -130,6 +131,7 @@ def eagerly() -> contextlib.AbstractContextManager[None]:
 
 
 def current_context() -> StagingContext:
+    """The active context, or else that of the default main Program."""
     context = _state.context or StagingContext.default
     if context is None:
         raise TranslationError(

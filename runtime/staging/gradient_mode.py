@@ -1,4 +1,4 @@
-"""Whether operations on Tensors are recorded, for each thread."""
+"""The per-thread switch behind `no_grad`, which says whether operations are recorded."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ mode = _Mode()
 class Recording:
     """Switches recording on or off, for a `with` block or for a function that it decorates.
 
-    Traced code runs it as it is, since what it decides is which ops are traced. `decorate` is
-    given, since it has to be code that is translated.
+    Traced code enters it while tracing, since the mode only decides which ops are appended.
+    `decorate` wraps a function in the mode. The caller supplies it, because the wrapper must be in
+    a module that the translator converts.
     """
 
     def __init__(self, records: bool, decorate: Callable[[Any], Any] | None = None) -> None:

@@ -119,6 +119,7 @@ def _ops_behind(variable: Variable) -> list[Operation]:
 def _evaluate(
     ops: list[Operation], variable: Variable, values: dict[Variable, Any]
 ) -> np.ndarray[Any, Any] | None:
+    """Interprets `ops` for the value of `variable`. Gives None if they fail or run too long."""
     interpreter = Interpreter(values, _STEP_LIMIT + len(ops))
     try:
         for op in ops:

@@ -37,6 +37,7 @@ class Storage(Place):
         """For an array merged at a branch: a tag, the array, and the inputs that it may be."""
         self.clobbered = Clobbered(self)
         self.shared_by_cache = False
+        """Whether a cached function returned this array, so that a write would change its cache."""
         self.written = False
         """Whether any path or attempt has written it."""
         self._state = (variable, self.born)
@@ -48,6 +49,7 @@ class Storage(Place):
         self._state = value
 
     def read(self) -> Variable:
+        """The current version. Raises `AliasingError` if it was clobbered through an alias."""
         if self.clobbered.by is not None:
             raise AliasingError(
                 "this array may have been changed through another name, on a path that depends "
@@ -57,6 +59,7 @@ class Storage(Place):
         return self.version()
 
     def version(self) -> Variable:
+        """The current version. In a loop that began after it, that is a parameter of the loop."""
         if self.context is not current_context():
             raise TranslationError(
                 "this staged array belongs to another Program",
@@ -94,6 +97,7 @@ class Storage(Place):
             alias.clobber(user_location())
 
     def clobber(self, write: Location | None) -> None:
+        """Mark the contents as unknown, because the line `write` wrote to a possible alias."""
         if self.external is not None:
             raise AliasingError(
                 "whether this write changes the caller's array depends on the data",
@@ -114,7 +118,7 @@ class Storage(Place):
             self.context.journal.write(Link(self, other), True)
 
     def predate_trace(self, external: Any) -> None:
-        """Make this the caller's memory, whenever the trace happened to find it."""
+        """Mark this as the caller's memory, and so as older than every branch and loop."""
         self.external = external
         self.born = self.clobbered.born = 0
         self._state = (self._state[0], 0)

@@ -37,7 +37,8 @@ def _functions() -> Any:
 class Staged:
     """A value that exists only when the Program runs.
 
-    Its own attributes have names that no ndarray has, except where they mean the same.
+    Users reach NumPy's attributes through `__getattr__`, so an attribute defined here must either
+    have a name that no ndarray has, or mean the same as NumPy's.
     """
 
     __array_priority__ = 1000
@@ -70,7 +71,7 @@ class Staged:
             and self.context.is_by_hand
             and self.context is not StagingContext.default
         ):
-            # Once its `program_guard` has ended, a variable is only looked at.
+            # Outside its `program_guard` no op can be appended, so a run-time size shows as -1.
             return tuple(size if isinstance(size, int) else -1 for size in self.sizes)
         return tuple(from_index(size) for size in self.sizes)
 

@@ -1,4 +1,4 @@
-"""`Wrapper`: what the layers below `Tensor` need to know of it."""
+"""`Wrapper`, the base class through which the layers below `Tensor` recognise one."""
 
 from __future__ import annotations
 

@@ -163,6 +163,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 def _cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    """Make the lowering of `np.cumulative_sum` or `np.cumulative_prod`."""
+
     def cumulative(
         x: Any,
         /,
@@ -217,6 +219,7 @@ def _sliding_products(signal: Any, kernel: Any, start: Index, count: Index) -> A
 
 
 def _products_at_the_ends(signal: Any, kernel: Any, start: Index, count: Index) -> Any:
+    """Like `_sliding_products`, where the kernel may reach past either end of the signal."""
     (length,), (width,) = signal.sizes, kernel.sizes
     padded = pad(signal, from_index(maximum(width - 1, 0)))
     position = start + AXES[0] - AXES[1]
@@ -228,6 +231,7 @@ def _products_at_the_ends(signal: Any, kernel: Any, start: Index, count: Index) 
 
 
 def _convolution(first: Any, second: Any, mode: Any, is_correlation: bool) -> Any:
+    """Stage `np.convolve`, or `np.correlate` with a kernel that is already reversed."""
     if first.ndim != 1 or second.ndim != 1 or mode not in ("full", "same", "valid"):
         raise NoLowering
     (m,), (n,) = first.sizes, second.sizes

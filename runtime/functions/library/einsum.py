@@ -90,6 +90,7 @@ def _summed(term: _Term, kept: Collection[str]) -> _Term:
 
 
 def _contracted(left: _Term, right: _Term, kept: set[str], sizes: Mapping[str, Index]) -> _Term:
+    """Multiply two terms, and sum over the labels that are not `kept`."""
     left, right = _summed(left, kept | set(right.labels)), _summed(right, kept | set(left.labels))
     batch = "".join(x for x in left.labels if x in right.labels and x in kept)
     inner = "".join(x for x in left.labels if x not in kept)

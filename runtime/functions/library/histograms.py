@@ -64,6 +64,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _uniform_edges(values: Any, bins: Any, span: Any) -> Any:
+    """Return the edges of `bins` equal bins over `span`, or else over the range of the values."""
     count = conversion.to_index(bins)
     checks.require_at_least(count, 1, ValueError, "`bins` must be positive, when an integer")
     if span is None:
@@ -88,6 +89,7 @@ def _uniform_edges(values: Any, bins: Any, span: Any) -> Any:
 
 
 def _edges(values: Any, bins: Any, span: Any) -> Any:
+    """Return the bin edges that the `bins` and `range` arguments of `np.histogram` describe."""
     if isinstance(bins, str) or values.dtype.kind in "bc":
         raise NoLowering
     edges = operand(bins)

@@ -30,6 +30,7 @@ class Expected(NamedTuple):
 
 
 def is_numeric(value: Any) -> bool:
+    """Whether a concrete value is an array or a number that a Program can hold."""
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return value.dtype in DTYPES
     return type(value) in (bool, int, float, complex)
@@ -70,6 +71,7 @@ def _inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 
 def _for_host(value: Any, written: Sequence[Array]) -> Any:
+    """Wrap a staged array so that the callee gets it in NumPy's layout, and not in C order."""
     if not isinstance(value, Array):
         return value
     order = tuple(layout.memory_order(value))

@@ -40,6 +40,7 @@ def _axis_of_grid(span: slice) -> tuple[Any, Any, Any, list[Any]]:
 
 
 def _grid(key: Any, sparse: bool) -> Any:
+    """Stage `np.mgrid[key]`, or with `sparse` `np.ogrid[key]`."""
     if isinstance(key, slice):
         if not _is_count(_parts(key)[2]):
             return make(np.arange, *_parts(key))

@@ -47,6 +47,8 @@ _NEW_AXES: dict[str, tuple[tuple[Any, ...], ...]] = {
 
 
 def _widened(items: Any, stacking: str) -> list[Any]:
+    """Give each item the axes that it lacks for this kind of `stacking`."""
+
     def subscript(rank: int) -> tuple[Any, ...]:
         return _NEW_AXES[stacking][rank] if rank < len(_NEW_AXES[stacking]) else (...,)
 

@@ -14,6 +14,7 @@ from .operands import operand
 
 
 def _has_nan(array: Any) -> bool:
+    """Whether the array's dtype can hold a NaN."""
     return bool(array.dtype.kind in "fc")
 
 
@@ -35,6 +36,8 @@ implements(np.nancumprod)(_with_identity(np.cumprod, 1))
 
 
 def _extreme(plain: Callable[..., Any], worst: float) -> Callable[..., Any]:
+    """Make the lowering of `nanmax` or `nanmin`, in which `worst` stands in for each NaN."""
+
     def skipping(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
         array = operand(a)
         if array.dtype.kind == "c":

@@ -49,6 +49,7 @@ def _source(mode: str, offset: Index, size: Index, widest: Index) -> Index:
 
 
 def _filled(array: Any, widths: list[tuple[Index, Index]], shape: list[Index], values: Any) -> Any:
+    """Stage `np.pad` in the mode "constant", where `shape` is that of the result."""
     fillings = _pairs(values, array.ndim)
     padded = make(np.empty, numbers(shape), array.dtype)
     inner = padded

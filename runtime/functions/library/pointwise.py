@@ -60,6 +60,7 @@ def _common_part(left: Array, right: Array, axis: int) -> tuple[Any, Any]:
 
 
 def _finite(values: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+    """Return a copy of a real array with its NaNs and infinities replaced, for `nan_to_num`."""
     limits = np.finfo(values.dtype)
     replacements = (
         (np.isnan(values), nan),

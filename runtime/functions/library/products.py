@@ -190,6 +190,7 @@ def cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 
 def _power_by_loop(matrix: Any, exponent: Index) -> Any:
+    """Stage `matrix_power` by repeated squaring, for an exponent that is known only at run time."""
     checks.refuse_unless(
         checks.is_at_least(exponent, 0),
         "the exponent of `matrix_power` is computed at run time, and turned out negative",

@@ -22,6 +22,7 @@ _RAISED_BY_DATA = (np.linalg.LinAlgError, ValueError, IndexError)
 
 
 def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a call of a function in the tables of `purity`, and refuse any other."""
     name = purity.pure_name(function)
     if name in purity.DESCRIBES_TYPES:
         models = (x._model if isinstance(x, objects.Remade) else miniature(x) for x in args)
@@ -167,6 +168,7 @@ def _described(values: Sequence[Any]) -> str:
 def _sizes(
     name: str, function: Any, args: Any, kwargs: Any, trial: Trial, outcome: Outcome
 ) -> list[list[Any]]:
+    """Return the sizes of each leaf of a call's result, with None where the data may decide one."""
     models = leaves(outcome.result)
     unknown = [x for x, known in zip(trial.staged, trial.known, strict=True) if known is None]
     if trial.is_exact or isinstance(function, np.ufunc) or name == "ufunc.outer":

@@ -78,6 +78,7 @@ def nanmedian(
 
 
 def _interpolated(ordered: Any, count: Any, shares: Any, method: str, dtype: Any) -> Any:
+    """Return the quantiles at `shares` of the first `count` items of each sorted row."""
     last = np.maximum(count - 1, 0)
     place = last * shares
     if method in _ROUNDINGS:
@@ -91,6 +92,8 @@ def _interpolated(ordered: Any, count: Any, shares: Any, method: str, dtype: Any
 
 
 def _define_quantile(function: Callable[..., Any], whole: int, skips_nan: bool) -> None:
+    """Register a quantile function whose `q` runs from 0 to `whole`."""
+
     @implements(function)
     def quantile(
         a: Any,

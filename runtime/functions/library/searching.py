@@ -1,4 +1,4 @@
-"""Binary search."""
+"""`np.searchsorted`, and the binary search that `interp`, `digitize` and `isin` share with it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from .operands import (
 )
 
 _RUN = 32
+"""The number of consecutive sorted keys that share the bounds of their search."""
 _MANY_KEYS, _FEW_ITEMS = 4096, 16
 """Thresholds of keys and items below which testing the keys for order does not pay."""
 

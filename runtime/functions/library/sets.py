@@ -14,6 +14,7 @@ from .operands import common_dtype, flag, gathered, make, operand, positions, re
 from .searching import places_among
 
 _LARGEST_COMPARED_IN_FULL = 16
+"""The most members that `isin` compares one by one, without sorting and searching them."""
 
 
 @implements(np.unique)

@@ -48,6 +48,8 @@ def _xlogy(x: Any, y: Any) -> Any:
 
 
 def _register_ufunc(name: str, compute: Callable[..., Any]) -> None:
+    """Register one of SciPy's ufuncs. `compute` gets its operands in the result's dtype."""
+
     @implements(f"scipy.special.{name}")
     def lowering(*args: Any, out: Any = None) -> Any:
         # SciPy is loaded by now, since the user's code has called one of its functions.

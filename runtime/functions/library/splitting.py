@@ -21,6 +21,7 @@ from tostatic.runtime.staging.values import Array, Rows, Staged, from_index
 from .operands import gathered, integer, is_python_number, make, operand, part
 
 _MOST_LISTED = 64
+"""The most pieces that a split gives as a real list, and not as `Pieces`."""
 
 
 class Pieces:

@@ -19,9 +19,12 @@ from tostatic.runtime.staging.partial_evaluation import NeedsValueError
 from tostatic.runtime.staging.values import Array, Staged, from_index
 
 _MOST_ITEMS = 2**16
+"""The most items in an example array that keeps the argument's own shape."""
 _LARGEST_SMALL_SIZE = 16
+"""The largest constant size that a trial on smaller arrays leaves as it is."""
 _MOST_TRIALS = 250
 FILLINGS = ("identity", "sorted", "ones", "zeros", "counting", "nested", "scattered")
+"""The kinds of example contents, in the order in which they are tried."""
 _PIVOTS_FROM_ZERO = ("lu_solve", "getrs", "getri", "gbtrs", "laswp", "gesc2")
 """The routines that count pivots from 0. LAPACK does not check them, and writes out of bounds."""
 

@@ -1,4 +1,4 @@
-"""Views in which one item of the original may stand at several positions."""
+"""Views whose items may overlap: `as_strided`, sliding windows and `broadcast_arrays`."""
 
 from __future__ import annotations
 

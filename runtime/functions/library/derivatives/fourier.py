@@ -74,6 +74,7 @@ def _one_axis(
     *_: Any,
     **options: Any,
 ) -> Shares:
+    """The reverse rule of a transform with the arguments of `fft`."""
     return _shares(call, name, _operand_of(a, options), [n], [axis], norm)
 
 
@@ -88,6 +89,7 @@ def _many_axes(
     *_: Any,
     **options: Any,
 ) -> Shares:
+    """The reverse rule of a transform with the arguments of `fftn`, or of `fft2`."""
     a = operand(_operand_of(a, options))
     s = None if s is None else _listed(s)
     return _shares(call, name, a, s, _axes(a.ndim, s, usual_axes if axes is ... else axes), norm)

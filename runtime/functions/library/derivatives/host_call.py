@@ -1,6 +1,6 @@
 """Presents a host op as the call that it came from, so that its rules can be NumPy code.
 
-Such a rule is staged like the user's code. So it has gradients itself, and it can be saved.
+Such a rule is staged like the user's code, so it can itself be differentiated and saved.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ Shares = list[tuple[Any, Any]]
 
 
 class HostCall:
-    """The results of a host op and their cotangents, as staged arrays. An absent one is None."""
+    """A host op's results and their cotangents, as staged arrays. An absent cotangent is None."""
 
     def __init__(
         self, op: Operation, cotangents: Sequence[Variable | None], read: host_rules.Read
