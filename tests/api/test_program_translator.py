@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import logging
 
@@ -38,6 +39,19 @@ def test_switched_off_it_builds_nothing():
     assert compiled.cache_info().misses == 0
     with pytest.raises(TypeError, match="True or False"):
         translator.enable(1)
+
+
+def test_get_output_tells_equal_callables_apart():
+    @dataclasses.dataclass(frozen=True)
+    class Scale:
+        factor: object
+
+        def __call__(self, x):
+            return x * self.factor
+
+    x = np.arange(2)
+    for scale in Scale(1), Scale(1.0), Scale(np.ones(2, "float32")):
+        np.testing.assert_array_equal(translator.get_output(scale, x), scale(x), strict=True)
 
 
 def test_get_output_builds_one_program_for_repeated_calls():

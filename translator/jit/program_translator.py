@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from tostatic.runtime.ir.program import Variable
@@ -81,15 +83,25 @@ def to_static(
     return StaticFunction(fn, input_spec, backend, full_graph, fast_math)
 
 
+@dataclass(frozen=True)
+class _ByIdentity:
+    """A callable as a cache key. Equal objects may differ, as those that hold 1 and 1.0 do."""
+
+    key: Hashable
+    fn: Any = field(compare=False)
+
+
 @functools.lru_cache(maxsize=128)
-def _compiled_once(fn: Any) -> Any:
-    return StaticFunction(fn)
+def _compiled_once(callee: _ByIdentity) -> Any:
+    return StaticFunction(callee.fn)
 
 
 def _compiled(fn: Any) -> Any:
     if isinstance(fn, StaticFunction | BoundStaticFunction):
         return fn
-    return _compiled_once(fn) if isinstance(fn, Hashable) else StaticFunction(fn)
+    # Each read of a method makes a new object.
+    key = (id(fn.__self__), id(fn.__func__)) if isinstance(fn, MethodType) else id(fn)
+    return _compiled_once(_ByIdentity(key, fn))
 
 
 def _first_also_named(keyword: str) -> Callable[[F], F]:
