@@ -31,6 +31,7 @@ class BoundStaticFunction(Transparent):
         return self._function()
 
     def _function(self) -> StaticFunction[..., Any]:
+        # mypy would apply `StaticFunction.__get__` to the value of a property.
         function: StaticFunction[..., Any] = self.__call__.__func__
         return function
 
@@ -45,6 +46,15 @@ class BoundStaticFunction(Transparent):
     @property
     def __wrapped__(self) -> Any:
         return self.__func__.__wrapped__.__get__(self.__self__, type(self.__self__))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and bool(self.__call__ == other.__call__)
+
+    def __hash__(self) -> int:
+        return hash(self.__call__)
+
+    def __repr__(self) -> str:
+        return f"<bound method {self._function()!r} of {self.__self__!r}>"
 
     def __reduce__(self) -> Any:
         return type(self), (self.__func__, self.__self__)

@@ -237,3 +237,15 @@ def test_a_compiled_function_keeps_its_name_and_signature():
     for function, signature in ((Model.predict, "self, "), (Model().predict, "")):
         assert (function.__name__, function.__doc__) == ("predict", "Scales.")
         assert str(inspect.signature(function)) == f"({signature}x, scale=2)"
+
+
+def test_bound_methods_compare_as_plain_ones_do():
+    class Model:
+        @tostatic.to_static
+        def step(self):
+            return 1
+
+    first, second = Model(), Model()
+    callbacks = [second.step, first.step]
+    callbacks.remove(first.step)
+    assert callbacks == [second.step] and len({first.step, first.step, second.step}) == 2
