@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import ir
 from .analysis import Footprint, footprint
 from .index import Index, Symbol, maximum, product
+from .repeats import Step, folded
 from .wording import byte_size, counted, source_line
 
-_APART = "not fused with"
-_KERNEL_NUMBER = re.compile(r"(?<=kernel )\d+")
-_LONGEST_PERIOD, _FEWEST_FOLDED = 100, 3
 _LONGEST_FORMULA = 60
+_SCALAR_CODE = "scalar code"
 _BARRIERS: dict[type, str] = {
     ir.MatrixProduct: "a matrix product",
     ir.Sort: "a sort",
@@ -31,9 +29,10 @@ _BARRIERS: dict[type, str] = {
 def outline(schedule: ir.Schedule) -> list[str]:
     """The lines of text that describe a schedule's kernels, loops and library calls."""
     numbers = kernel_numbers(schedule)
-    lines = list(_block(schedule.body, numbers))
+    lines = _block(schedule.body, numbers)
     for number, function in enumerate(schedule.functions):
-        lines += [f"function {number}:", *_indented(_block(function.body, numbers))]
+        body = _block(function.body, numbers) or [_SCALAR_CODE]
+        lines += [f"function {number}:", *_indented(body)]
     return lines
 
 
@@ -88,35 +87,12 @@ def host_calls_in_loops(
             yield from host_calls_in_loops(nested, is_in_loop or isinstance(statement, ir.While))
 
 
-def _block(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> Iterator[str]:
-    steps = [step for step in _steps(statements, numbers) if step]
-    keys = [[_KERNEL_NUMBER.sub("", x) for x in step if _APART not in x] for step in steps]
-    start = 0
-    while start < len(steps):
-        period, repeats = _repetition(keys, start)
-        for step in steps[start : start + period]:
-            yield from step
-        if repeats:
-            these = "the step above runs" if period == 1 else f"the {period} steps above run"
-            yield f"... {these} {counted(repeats, 'more time')}, on other arrays"
-        start += period * (1 + repeats)
+def _block(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> list[str]:
+    return folded([*_steps(statements, numbers)])
 
 
-def _repetition(keys: Sequence[object], start: int) -> tuple[int, int]:
-    """The length of the run at `start` whose repeats cover most keys, and the number of those."""
-    best = (1, 0)
-    for period in range(1, min(_LONGEST_PERIOD, (len(keys) - start) // 2) + 1):
-        end = start + period
-        while end < len(keys) and keys[end] == keys[end - period]:
-            end += 1
-        repeats = (end - start) // period - 1
-        if period * repeats >= max(_FEWEST_FOLDED, best[0] * best[1] + 1):
-            best = (period, repeats)
-    return best
-
-
-def _steps(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> Iterator[list[str]]:
-    """The lines that describe each statement."""
+def _steps(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> Iterator[Step]:
+    """The description of each statement that is more than scalar code."""
     previous: ir.Loop | None = None
     between: list[ir.Statement] = []
     for statement in _usual_path(statements):
@@ -125,14 +101,16 @@ def _steps(statements: Sequence[ir.Statement], numbers: dict[ir.Loop, int]) -> I
             lines = [*_other(statement, numbers)]
             has_places = lines and not isinstance(statement, ir.While | ir.FunctionCall)
             places = getattr(statement, "lines", ()) if has_places else ()
-            yield [*lines, *_indented(source_line(*place) for place in places)]
+            if lines:
+                yield Step([*lines, *_indented(source_line(*place) for place in places)])
             continue
         lines = [f"kernel {numbers[statement]}: {extent_of(statement)}"]
         lines += _indented(source_line(*place) for place in statement.lines)
-        if previous is not None:
+        if previous is None:
+            yield Step(lines)
+        else:
             reason = _why_apart(previous, statement, between)
-            lines.append(f"  {_APART} kernel {numbers[previous]}: {reason}")
-        yield lines
+            yield Step(lines, f"not fused with kernel {numbers[previous]}: {reason}")
         previous, between = statement, []
 
 
@@ -162,14 +140,14 @@ def _unconditionally(statements: Sequence[ir.Statement]) -> Iterator[ir.Statemen
 def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str]:
     match statement:
         case ir.While(_, count, proceed, body):
-            turns = "until the data ends it" if count is None else f"of {count} turns"
-            turns = f"of `{count}` turns" if isinstance(count, Symbol) else turns
+            length = "until the data ends it" if count is None else f"of {count} iterations"
+            length = f"of `{count}` iterations" if isinstance(count, Symbol) else length
             early = " at most" if count is not None and proceed is not None else ""
             manner = ", shared among threads" * isinstance(statement, ir.ParallelWhile)
-            yield f"loop {turns}{early}{manner}:"
-            yield from _indented([*_block(body, numbers)] or ["scalar code"])
+            yield f"loop {length}{early}{manner}:"
+            yield from _indented(_block(body, numbers) or [_SCALAR_CODE])
         case ir.If(_, then, otherwise) if not _is_check(statement):
-            sides = [[*_block(side, numbers)] for side in (then, otherwise)]
+            sides = [_block(side, numbers) for side in (then, otherwise)]
             for heading, lines in zip(
                 ("branch, if true:", "branch, if false:"), sides, strict=True
             ):
@@ -177,7 +155,7 @@ def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str
                     yield heading
                     yield from _indented(lines)
         case ir.If(_, _, otherwise):
-            if details := [*_block(otherwise, numbers)]:
+            if details := _block(otherwise, numbers):
                 yield "only if a check fails:"
                 yield from _indented(details)
         case ir.MatrixProduct(result, _, _, batch, rows, inner, columns):
@@ -216,6 +194,7 @@ def _extents(loop: ir.Loop) -> list[Index]:
 
 
 def extent_of(loop: ir.Loop) -> str:
+    """The size of a kernel, such as `over [64, 32], 2 reductions`."""
     loops = [each for each in ir.walk([loop]) if isinstance(each, ir.Loop)]
     folds = sum(len(each.reductions) for each in loops)
     notes = [f"over {_shape(_extents(loop))}"]

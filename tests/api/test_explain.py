@@ -1,9 +1,11 @@
 import logging
+import runpy
 
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, TranslationError, nn, to_static
+from tostatic import InputSpec, TranslationError, nn, to_static, to_tensor
+from tostatic.runtime.tensor.lod_tensor import LoDTensor
 from tostatic.translator import driver
 
 X = np.ones((40, 300))
@@ -69,6 +71,9 @@ def test_each_recompile_has_its_cause():
         (X, np.asfortranarray(X), "`value` changed from C-contiguous to Fortran-contiguous"),
         (X, X[0], "`value` changed from float64[40, 300] to float64[300]"),
         (np.sin, np.cos, "`value` changed from numpy.sin to numpy.cos"),
+        (None, to_tensor([1.5]), "`value` changed from None to float32[1]"),
+        ([None], [LoDTensor()], "changed from None to an instance of LoDTensor"),
+        (np.sum, np.mean, "`value` changed from numpy.sum to numpy.mean"),
         (None, 10**5000, "`value` changed from None to an int of 16610 bits"),
     ],
     ids=lambda value: type(value).__name__,
@@ -130,6 +135,29 @@ def test_layers_and_their_guards_are_folded():
     assert text.startswith("TransformerEncoder(src: float32[2, 10, 32]), which also reads 32 ")
 
 
+def test_a_last_layer_is_folded_though_its_end_fuses_with_what_follows():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0), 2)
+
+    def pooled(x, scale):
+        return encoder(x).mean(axis=1) * scale
+
+    text = explain(pooled, to_tensor(np.ones((2, 10, 32), np.float32)), 3)
+    assert "the first 11 of the 12 steps above run again" in text
+    assert "matrix product: float32[20, 32] @ float32[32, 32] (3 times)" in text
+    assert "  scale is 3" in text and "._" not in text.partition("Guards:")[2]
+
+
+def test_a_long_listing_folds_steps_of_differing_sizes():
+    def chain(x, weights):
+        for w in weights:
+            x = np.tanh(x @ w)
+        return x
+
+    text = explain(chain, np.ones((40, 40)), [np.ones((k, k + 1)) for k in range(40, 70)])
+    assert "the 2 steps above run 29 more times, on arrays of these or other sizes" in text
+    assert len(text.splitlines()) < 60
+
+
 def test_a_layer_that_always_raises_is_located_at_the_users_line():
     text = explain(nn.Sequential(nn.Linear(4, 2)), np.ones((2, 10), np.float32))
     assert "Every such call raises" in text and "ValueError at test_explain.py" in text
@@ -161,6 +189,18 @@ def test_a_method():
             return x * self.scale
 
     assert "return x * self.scale" in Model().forward.explain(X)
+
+
+def test_a_global_of_a_script_goes_by_its_bare_name(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("MODE = 'a'\ndef pick(x):\n    return x if MODE == 'a' else -x\n")
+    pick = runpy.run_path(str(script), run_name="__main__")["pick"]
+    compiled = to_static(pick, backend="reference")
+    for pick.__globals__["MODE"] in "abcd":
+        compiled(X)
+    text = compiled.explain()
+    assert "It keeps being compiled again, last because `MODE` changed from 'c' to 'd'." in text
+    assert "\n  MODE is 'd'" in text
 
 
 def count_values(x):

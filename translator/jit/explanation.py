@@ -19,7 +19,7 @@ from .folding import folded_guards, without_repeats
 
 _MOST_NAMED_ARRAYS = 6
 _MOST_NAMED_HOST_OPS = 2
-_MANY_RECOMPILES = 3
+_MANY_RECOMPILES, _MOST_RECOMPILES = 3, 20
 _MANY_KERNELS = 200
 _FALLBACK_ADVICE = {
     "unroll": "Loops were unrolled, which makes compiling slow",
@@ -69,14 +69,14 @@ def explain(
     ]
     sections = [
         _heading(name, call),
-        _section("Summary", summary),
-        _section(f"Kernels ({kernels})", outline(schedule)),
-        _section("Host ops", without_repeats(_at_line(op, "function") for op in host_ops)),
-        _section("Checks at run time", without_repeats(_at_line(op, "error") for op in checks)),
-        _section("Guards", folded_guards(call.guards)),
-        _section("Planned memory", memory),
-        _section("Fallbacks", [*dict.fromkeys(call.fallbacks)]),
-        _section("Recompiles", [*recompiles]),
+        section("Summary", summary),
+        section(f"Kernels ({kernels})", outline(schedule)),
+        section("Host ops", without_repeats(_at_line(op, "function") for op in host_ops)),
+        section("Checks at run time", without_repeats(_at_line(op, "error") for op in checks)),
+        section("Guards", folded_guards(call.guards)),
+        section("Planned memory", memory),
+        section("Fallbacks", [*dict.fromkeys(call.fallbacks)]),
+        section("Recompiles", recompiles[-_MOST_RECOMPILES:]),
     ]
     return Explanation("\n\n".join(sections))
 
@@ -90,10 +90,10 @@ def _advice(
     for lines in [*dict.fromkeys(x.lines for x in in_loops)][:_MOST_NAMED_HOST_OPS]:
         place = "".join(f" at {source_line(*line)}" for line in lines)
         yield f"A loop returns to Python{place}"
-        yield "  If its turns are short, move that call out of the loop."
+        yield "  If its iterations are short, move that call out of the loop."
     if len(recompiles) >= _MANY_RECOMPILES:
-        yield f"It has been compiled again {len(recompiles)} times, last for {recompiles[-1]}"
-        yield "  Pass what changes as an array, or declare sizes with `input_spec`."
+        yield f"It keeps being compiled again, last because {recompiles[-1].partition(': ')[2]}."
+        yield "  Keep what Recompiles names the same between calls, or pass it as an array."
     for start, cost in _FALLBACK_ADVICE.items():
         if any(fallback.startswith(start) for fallback in call.fallbacks):
             yield f"{cost}. Fallbacks, below, gives the cause."
@@ -121,5 +121,6 @@ def _at_line(op: Operation, attribute: str) -> str:
     return name if op.location is None else f"{name} at {source_line(*op.location[:2])}"
 
 
-def _section(heading: str, lines: Sequence[str]) -> str:
+def section(heading: str, lines: Sequence[str]) -> str:
+    """One part of a report. A blank line separates the parts."""
     return "\n  ".join([f"{heading}:", *lines]) if lines else f"{heading}: none"

@@ -8,42 +8,54 @@ from collections.abc import Iterable, Sequence
 
 from tostatic.translator.tracing.guards import Guard
 
-_MOST_LINES = 40
+_MOST_LINES = 20
 _POSITION = re.compile(r"(?<=\[)\d+(?=\])|(?<=\.)\d+(?=\.)")
 """A position in a path, as in `layers[0].weight` or `blocks.0.weight`."""
 
 
 def folded_guards(guards: Iterable[Guard]) -> list[str]:
-    """The guards on values, with one line for those that differ only in a position in a list."""
+    """The guards on values, with one line for those that differ only in a position in a list.
+
+    Of too many lines, those with the shortest paths are kept: a flag matters more than a weight.
+    """
     groups = collections.defaultdict(list)
     others = 0
     for guard in dict.fromkeys(guards):
-        if _is_about_code(guard):
+        if _is_internal(guard):
             others += 1
-        elif guard.subject is None:
-            groups[str(guard)].append(guard)
         else:
-            pattern = guard.subject._replace(path=_POSITION.sub("*", guard.subject.path))
-            groups[str(guard._replace(subject=pattern))].append(guard)
-    lines = [
-        f"{pattern} ({len(alike)} times)" if len(alike) > 1 else str(alike[0])
-        for pattern, alike in groups.items()
+            groups[_POSITION.sub("*", _path(guard)), guard.aspect, guard.expected].append(guard)
+    by_depth = sorted(groups, key=lambda key: key[0].count(".") + key[0].count("["))
+    kept = {*by_depth[:_MOST_LINES]}
+    lines = [_line(key[0], alike) for key, alike in groups.items() if key in kept]
+    deeper = sum(len(groups[key]) for key in by_depth[_MOST_LINES:])
+    return [
+        *lines,
+        *[f"{deeper} more, on other values"] * bool(deeper),
+        *[f"{others} more, on types, layouts, functions and private attributes"] * bool(others),
     ]
-    return _shortened(lines) + [f"{others} more, on types, layouts and functions"] * bool(others)
 
 
-def _is_about_code(guard: Guard) -> bool:
-    """Whether a guard is structural, or on a function's defaults or on tostatic's own globals."""
-    path = guard.subject.path if guard.subject else ""
-    return guard.is_structural or path.startswith("tostatic.") or "defaults__" in path
+def _path(guard: Guard) -> str:
+    return guard.subject.shown if guard.subject else ""
+
+
+def _line(pattern: str, alike: Sequence[Guard]) -> str:
+    first = alike[0]
+    if first.subject is None or len(alike) == 1:
+        return str(first)
+    return f"{first._replace(subject=first.subject._replace(path=pattern))} ({len(alike)} times)"
+
+
+def _is_internal(guard: Guard) -> bool:
+    """Whether a guard is structural, or on a private attribute or on tostatic's own globals."""
+    path = _path(guard)
+    return guard.is_structural or path.startswith("tostatic.") or "._" in path
 
 
 def without_repeats(lines: Iterable[str]) -> list[str]:
     """Each distinct line once, with the number of times that it occurs."""
     counts = collections.Counter(lines)
-    return _shortened([f"{x} ({count} times)" if count > 1 else x for x, count in counts.items()])
-
-
-def _shortened(lines: Sequence[str]) -> list[str]:
-    left = len(lines) - _MOST_LINES
-    return [*lines[:_MOST_LINES], f"and {left} more like these"] if left > 1 else [*lines]
+    distinct = [f"{x} ({count} times)" if count > 1 else x for x, count in counts.items()]
+    left = len(distinct) - _MOST_LINES
+    return [*distinct[:_MOST_LINES], f"and {left} more like these"] if left > 1 else distinct

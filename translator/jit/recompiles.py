@@ -27,7 +27,7 @@ def describe_change(
     guard = entry.guards[position]
     if guard.subject is None or guard.aspect is None:
         return f"it is no longer true that {guard}"
-    path, value = guard.subject.path, value_at(guard.subject, entry.check, args, kwargs)
+    path, value = guard.subject.shown, value_at(guard.subject, entry.check, args, kwargs)
     name = path if path.startswith(("the ", "a ")) else f"`{path}`"
     if value is UNBOUND:
         return f"{name} was deleted"

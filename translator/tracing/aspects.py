@@ -9,12 +9,13 @@ from __future__ import annotations
 import enum
 import reprlib
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic.kernels.wording import counted
+from tostatic.runtime.tensor.tensor import Tensor
 
 from .markers import UNBOUND
 from .places import contents_of
@@ -22,7 +23,8 @@ from .user_code import name_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, slice, range})
 _CONTAINERS = (list, tuple, set, frozenset, dict)
-_ARRAY_PACKAGES = ("numpy", "scipy", "cupy", "cupyx", "tostatic")
+_ARRAY_PACKAGES = ("numpy", "scipy", "cupy", "cupyx")
+_NUMPY_FUNCTION: type = type(np.sum)
 _SHOWN_ITEMS = 6
 _LONGEST_INT = 128
 """The most bits of an int that is spelled out. Python refuses to print a very long one."""
@@ -52,12 +54,16 @@ def describe(value: Any) -> str:
         return f"a {kind.__name__} of {counted(len(value), 'item')}"
     if kind is FunctionType:
         return f"the function {value.__qualname__} of line {value.__code__.co_firstlineno}"
-    if issubclass(kind, type | BuiltinFunctionType | np.ufunc):
+    if kind is MethodType and type(value.__func__) is FunctionType:
+        return f"the method {value.__qualname__}"
+    if issubclass(kind, type | BuiltinFunctionType | np.ufunc) or kind is _NUMPY_FUNCTION:
         return name_of(value)
     if kind is ModuleType:
         return f"the module {value.__name__}"
     if issubclass(kind, enum.Enum):
         return f"{kind.__name__}.{value._name_}"
+    if issubclass(kind, Tensor):
+        return describe(value._data)
     if str(kind.__module__).partition(".")[0] in _ARRAY_PACKAGES:
         if issubclass(kind, np.generic | np.dtype):
             return repr(value)

@@ -24,6 +24,11 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         return self.local
 
+    @property
+    def shown(self) -> str:
+        """The path for a report, where a script's globals go by their bare names."""
+        return self.path.removeprefix("__main__.")
+
 
 ARGUMENTS = Source("args", "the positional arguments")
 KEYWORDS = Source("kwargs", "the keyword arguments")
@@ -44,7 +49,7 @@ class Guard(NamedTuple):
     def __str__(self) -> str:
         if self.subject is None or self.aspect is None:
             return self.expected
-        return f"{self.subject.path} {self.aspect.verb} {self.expected}"
+        return f"{self.subject.shown} {self.aspect.verb} {self.expected}"
 
 
 class Guards:

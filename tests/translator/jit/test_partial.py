@@ -397,7 +397,9 @@ def test_the_one_warning_says_how_much_was_compiled():
 
 def test_explain_before_any_call_runs_nothing():
     x = X.copy()
-    assert "it has not run yet" in partly(time_loop).explain(x) and (x == X).all()
+    text = partly(time_loop).explain(x)
+    assert "it has not run yet" in text and (x == X).all()
+    assert text.startswith("time_loop\n\nSummary:") and "call the function before" in text
 
 
 def test_a_refusal_names_the_way_out():

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tostatic.kernels.wording import counted
 from tostatic.translator.jit.compiled_call import Refusal
 
 from .plans import Plan, Site, leads_to_a_region
@@ -15,6 +16,8 @@ from .running import PartialCompiler
 
 
 class Line(NamedTuple):
+    """One source line of a function that was split."""
+
     number: int
     text: str
     is_compiled: bool
@@ -64,13 +67,19 @@ def summary(compiler: PartialCompiler) -> str:
     text = f"{sum(line.is_compiled for line in lines)} of {len(lines)} lines"
     if len(plans) > 1:
         text += f" in {len(plans)} functions"
-    return f"{text} are compiled, as {regions} region{'s' * (regions != 1)}"
+    return f"{text} are compiled, as {counted(regions, 'region')}"
 
 
 def explanation(name: str, compiler: PartialCompiler, refusal: Refusal) -> str:
     """The text of `explain()`."""
-    heading = f"{name}: {summary(compiler)}. It is not compiled whole because {refusal.message}"
-    return "\n".join([heading, *_listing(compiler)])
+    lines = [
+        f"Compiled in part: {summary(compiler)}.",
+        *f"It is not compiled whole because {refusal.message}".splitlines(),
+        "A line that is marked Python runs as it would with no decorator. Its comment says why."
+        if compiler.has_run
+        else "Lines are compiled as they run, so call the function before you explain it.",
+    ]
+    return "\n".join([name, "", "\n  ".join(["Summary:", *lines]), *_listing(compiler)])
 
 
 def _listing(compiler: PartialCompiler) -> Iterator[str]:

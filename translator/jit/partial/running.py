@@ -42,6 +42,7 @@ class PartialCompiler:
         self._lock = threading.Lock()
         self.unsplittable: dict[CodeType, str] = {}
         """The user's functions that run wholly as Python, and why."""
+        self.has_run = False
 
     def plans(self) -> list[Plan]:
         return [plan for _, plan, _ in [*self._known.values()] if plan is not None]
@@ -50,7 +51,8 @@ class PartialCompiler:
         return [region for plan in self.plans() for region in plan.regions()]
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The outermost call."""
+        """Makes a call of the decorated function, with its hot regions compiled."""
+        self.has_run = True
         scale = profit.scale_of([callee, *args, *kwargs.values()], counts_too=True)
         if scale > _GROWTH * self._largest_scale:
             self._largest_scale, self._calls = scale, 0
@@ -68,12 +70,13 @@ class PartialCompiler:
         return result
 
     def start_from(self, refusal: Refusal, function: FunctionType | None) -> None:
-        """Spares the first region of `function` the trace that failed for the whole of it."""
+        """Marks the line at which `function` was refused, so that no region traces it again."""
         if function is not None and id(function.__code__) not in self._known:
             if plan := self._learn(function)[1]:
                 plan.note_refusal(refusal)
 
     def caches(self) -> list[FunctionCache]:
+        """The caches of all regions, including those that have gone back to Python."""
         retired = [region for plan in self.plans() for region in plan.retired]
         return [region.cache for region in self.regions() + retired]
 
@@ -129,6 +132,7 @@ class PartialCompiler:
         return callee(*map(wrapped, args), **{name: wrapped(x) for name, x in kwargs.items()})
 
     def _learn(self, function: FunctionType) -> tuple[CodeType, Plan | None, CellType]:
+        """Splits a function. Gives its code, its plan if any, and a cell that makes its Frames."""
         code, plan = function.__code__, None
         if len(self._known) >= _MOST_FUNCTIONS:
             return code, None, CellType()
@@ -148,7 +152,7 @@ class PartialCompiler:
 
 
 def _without_hooks(first: TracebackType | None) -> TracebackType | None:
-    """A region that raises shows its own line, so the skeleton's, where it was entered, goes."""
+    """A traceback without the skeleton's line for a region, if the region shows its own line."""
     entries = []
     while first is not None:
         entries.append(first)
@@ -180,11 +184,11 @@ def _construct(cls: type, init: Callable[..., Any], /, *args: Any, **kwargs: Any
 class Callback:
     """A user's function as a library is given it. It has the same signature and attributes."""
 
-    def __init__(self, function: Any, treat: Callable[[], Callable[..., Any]]) -> None:
-        self.__wrapped__, self._treat = function, treat
+    def __init__(self, function: Any, substitute: Callable[[], Callable[..., Any]]) -> None:
+        self.__wrapped__, self._substitute = function, substitute
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._treat()(*args, **kwargs)
+        return self._substitute()(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -259,7 +263,7 @@ class Frame:
         return self._result.pop()
 
     def callee(self, number: int, callee: Any) -> Any:
-        """The hook in a call."""
+        """The hook around each callee of a statement. It gives the callable to run instead."""
         site = self._plan.sites[number]
         site.calls += 1
         if site.calls % _CALLS_BEFORE_SETTLING == 0:
