@@ -66,12 +66,18 @@ def test_without_graphviz_a_drawing_says_so(monkeypatch):
     assert drawing.startswith("digraph") and "Install Graphviz" in drawing._repr_html_()
 
 
-@pytest.mark.parametrize("magic", ["%%time", "%%capture\n%%time", "%%prun -q"])
-def test_a_function_that_is_defined_under_a_magic(magic, tmp_path, monkeypatch):
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     shell = InteractiveShell(config=Config({"HistoryManager": {"enabled": False}}))
     shell.run_cell("import numpy as np, tostatic").raise_error()
+    return shell
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%%capture\n%%time", "%%prun -q"])
+def test_a_function_that_is_defined_under_a_magic(magic, shell):
+    functions = {}
     for limit in (1, 3):
         body = f"""
             %xmode Plain
@@ -83,6 +89,20 @@ def test_a_function_that_is_defined_under_a_magic(magic, tmp_path, monkeypatch):
             first = halve(np.array([8.0]))
         """
         shell.run_cell(magic + textwrap.dedent(body)).raise_error()
-        halve = shell.user_ns["halve"]
+        functions[limit] = halve = shell.user_ns["halve"]
         assert shell.user_ns["first"] == halve(np.array([16.0])) == {1: 1, 3: 2}[limit]
         assert halve.cache_info().misses == 1
+    for limit, halve in functions.items():
+        assert f"while x.max() > {limit}:" in halve.explain(np.ones(500))
+
+
+def test_a_refusal_under_a_magic_shows_its_line(shell):
+    body = """
+        import zlib
+        def checksum(x):
+            return zlib.crc32(x * 2)
+    """
+    shell.run_cell("%%time" + textwrap.dedent(body)).raise_error()
+    with pytest.warns(RuntimeWarning, match=r"line 3, in checksum\n +return zlib.crc32"):
+        (partly := to_static(shell.user_ns["checksum"], full_graph=False))(X)
+    assert "3 Python   | return zlib.crc32(x * 2)" in partly.explain()

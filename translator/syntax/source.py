@@ -6,7 +6,6 @@ import __future__
 import ast
 import contextlib
 import functools
-import itertools
 import linecache
 import os
 import warnings
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 from tostatic.runtime.base.errors import Location, TranslationError
 
-from .notebook_cells import bodies_of_magics
+from .notebook_cells import bodies_of_magics, link_to_source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -70,8 +69,12 @@ def find_definition(function: FunctionType) -> Definition:
         if text and (definition := _search(text, code)):
             return definition
         linecache.checkcache(file)  # the cached text may be older than a reloaded module
-    for sent in itertools.chain(reversed([*SENT_SOURCES]), bodies_of_magics()):
+    for sent in reversed([*SENT_SOURCES]):
         if definition := _search(sent, code):
+            return definition
+    for body in bodies_of_magics():
+        if definition := _search(body, code):
+            link_to_source(code, body)
             return definition
     if not text or not os.path.isfile(file):
         raise NoSource(f"the source of {code.co_qualname} is not available")
