@@ -144,7 +144,10 @@ def trace_call(
             trace.builder.on_product = functools.partial(_start_support, trace)
         try:
             with trace.active(), progress.activity(functools.partial(_activity, name, trace)):
-                return _attempt(trace, call, finish)
+                try:
+                    return _attempt(trace, call, finish)
+                finally:
+                    trace.generators.discard()
         except OverBudget as signal:
             error = plan.pinned or plan.clearest or _over_budget(trace, signal)
             raise Refused(_naming_recursion(error, recursions), trace) from None
@@ -232,6 +235,8 @@ def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:
             return operators.convert_call(function)(*args, **kwargs)
 
     result, raised = run_to_the_end(trace, run)
+    if not raised:
+        trace.generators.close(result)
     trace.started, trace.always_raises = False, raised
     if any(storage.written or storage.external or storage.origins for storage in trace.logged):
         raise AliasingError("an array that may change is appended to the caller's list")

@@ -131,7 +131,7 @@ def _producer(pulled: FunctionType, pushed: FunctionType) -> Callable[..., Any]:
     from .generators import Producer
 
     return lambda *args, **kwargs: Producer(
-        pulled(*args, **kwargs), functools.partial(pushed, *args, **kwargs)
+        adopt(pulled(*args, **kwargs)), functools.partial(pushed, *args, **kwargs)
     )
 
 

@@ -116,11 +116,15 @@ def region(trace: Trace) -> Iterator[int]:
     if trace.depth >= DEEPEST_BRANCHES or repeats >= DEEPEST_NESTING:
         raise trace.watchdog.too_deep(trace.depth)
     is_deep = trace.depth >= _DEPTH_WITHIN_THE_STACK
-    outer, trace.region_start = trace.region_start, trace.tick()
+    outer, start = trace.region_start, trace.tick()
+    trace.region_start = start
     trace.depth += 1
     try:
         with deeper_stack(_FRAMES_PER_REGION) if is_deep else contextlib.nullcontext():
-            yield trace.region_start
+            yield start
+    except (TraceSignal, TranslationError):
+        trace.generators.discard(start)
+        raise
     finally:
         trace.region_start = outer
         trace.depth -= 1

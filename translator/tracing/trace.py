@@ -29,6 +29,7 @@ from . import calls_in_progress
 from .budget import OP, STEP, Budget
 from .captures import Captures
 from .deferred_writes import DeferredWrites
+from .generators import Generators
 from .guards import Guards
 from .inputs import History, Inputs
 from .overlays import Overlays
@@ -312,6 +313,7 @@ class Trace(StagingContext):
         self.frozen: dict[int, Any] = {}
         """Containers and objects that may be one and the same, and so cannot be changed."""
         self._births: dict[int, tuple[Any, int]] = {}
+        self.generators = Generators(self)
         self.kept_alive: list[Any] = []
         """Objects whose `id` must not be used again."""
         self.proxies: dict[int, Any] = {}
@@ -375,6 +377,7 @@ class Trace(StagingContext):
         """Record that the trace made an object now, unless it is already known, and return it."""
         if id(value) not in self._births and self.captures.find(value) is None:
             self._births[id(value)] = (value, self.tick())
+            self.generators.note(value)
         return value
 
     @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """`try`, `with` and `raise` around code that fails on some data only."""
 
 import contextlib
+import gc
 import math
+import os
 
 import numpy as np
 import pytest
 
 import tostatic
+from support.agreement import assert_calls_agree
 from support.python_cases import M, X, Y, agrees, refused, scenario
 
 SINGULAR = np.ones((2, 2))
@@ -363,3 +366,100 @@ def test_variable_that_only_the_handler_reads(x):
             count += 1 / value > 0
     except ZeroDivisionError:
         print(stage, count)
+
+
+def logged_multiples(x, log):
+    try:
+        for k in range(3):
+            yield x * k
+    finally:
+        log.append("closed")
+
+
+def printed_multiples(x, log):
+    try:
+        yield from (x, x * 2)
+    finally:
+        print("closed")
+
+
+def erased_multiples(x, log):
+    try:
+        yield from (x, x * 2)
+    finally:
+        x[:] = 0
+
+
+@pytest.mark.parametrize("source", [logged_multiples, printed_multiples, erased_multiples])
+def test_the_clean_up_of_an_unfinished_generator_is_not_lost(source):
+    def first(x):
+        log = []
+        return next(source(x, log)), log
+
+    with pytest.raises(tostatic.TranslationError, match="left unfinished") as caught:
+        tostatic.to_static(first, backend="reference")(X)
+    assert caught.value.location.function == source.__name__
+
+
+class Reader:
+    def __enter__(self):
+        self.is_open = True
+
+    def __exit__(self, *error):
+        self.is_open = False
+
+
+def multiples_under(manager, x):
+    work = x.copy()
+    try:
+        with manager:
+            yield from (work * 2, work * 3)
+    finally:
+        work[:] = 0
+        assert x.size
+
+
+@pytest.mark.parametrize(
+    "make_manager",
+    [
+        lambda: Reader(),
+        lambda: tostatic.no_grad(),
+        lambda: np.printoptions(precision=2),
+        lambda: open(os.devnull, "w"),
+    ],
+)
+def test_an_unfinished_generator_may_clean_up_what_the_caller_cannot_see(make_manager):
+    options = np.get_printoptions()
+    assert_calls_agree(lambda x: next(multiples_under(make_manager(), x)), [(X,)])
+    assert np.get_printoptions() == options
+
+
+def test_an_unfinished_generator_may_not_leave_gradients_off():
+    first = tostatic.to_static(lambda x: next(multiples_under(tostatic.no_grad(), x.numpy())) + x)
+    with pytest.raises(tostatic.TranslationError, match="left unfinished"):
+        first(tostatic.to_tensor(X, stop_gradient=False))
+
+
+@agrees()
+def test_generators_that_are_closed_or_finished_clean_up(x):
+    log = []
+    items = logged_multiples(x, log)
+    total = next(items)
+    items.close()
+    for _ in range(2):
+        for item in logged_multiples(2, log):
+            total = total + item
+    return total, log
+
+
+def guarded_multiples(x):
+    try:
+        yield from (x, x * 2)
+    except KeyError:
+        return
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_an_unfinished_generator_does_not_outlive_its_trace():
+    tostatic.to_static(lambda x: next(guarded_multiples(x)), backend="reference")(X)
+    gc.collect()

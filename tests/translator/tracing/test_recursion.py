@@ -101,6 +101,12 @@ def test_gradients_inline_a_bounded_recursion():
     np.testing.assert_array_equal(x.grad.numpy(), np.full(5, 1.5**4))
 
 
+def test_gradients_inline_a_recursion_on_an_int_that_varies():
+    slope = to_static(tostatic.grad(lambda x, n: power(x, n).sum()), backend="reference")
+    for n in (2, 3, 6):
+        np.testing.assert_allclose(slope(X, n), n * X ** (n - 1))
+
+
 def test_gradients_refuse_a_recursion_with_no_bound():
     with pytest.raises(TranslationError, match="`halve`.*where gradients are taken") as caught:
         to_static(lambda x: halve(x, -1))(tostatic.to_tensor(X, stop_gradient=False))
@@ -132,7 +138,7 @@ def test_a_saved_model_holds_functions(tmp_path, backend):
 
 
 def test_onnx_refuses_recursion(tmp_path):
-    with pytest.raises(TranslationError, match="`halve` is recursive") as caught:
+    with pytest.raises(TranslationError, match="`halve`.* is recursive") as caught:
         tostatic.onnx.export(lambda x: halve(x, -1), tmp_path / "m", [InputSpec([5], "float64")])
     assert caught.value.location.file == __file__
 
