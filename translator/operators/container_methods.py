@@ -16,6 +16,7 @@ from tostatic.translator.tracing.trace import current_trace
 from . import (
     container_operators,
     dictionaries,
+    hash_dicts,
     hash_sets,
     hash_tables,
     list_methods,
@@ -91,11 +92,11 @@ def dict_entries(source: Any = (), /, **keywords: Any) -> dict[Any, Any]:
 
 
 def to_dict(source: Any = (), /, **keywords: Any) -> Any:
-    if isinstance(source, hash_tables.HashedDict):
+    if isinstance(source, hash_dicts.HashedDict):
         source = source.items()
     if not hasattr(python_type(source), "keys"):
         source = collect("dict", mapped(source, lambda pair: unpack(pair, 2, None)))
-    if not isinstance(source, hash_tables.HashedDict):
+    if not isinstance(source, hash_dicts.HashedDict):
         return new_container(dict_entries(source, **keywords))
     source.update(**keywords)
     return source

@@ -31,8 +31,8 @@ from . import (
     arithmetic,
     container_methods,
     dictionaries,
+    hash_dicts,
     hash_sets,
-    hash_tables,
     list_methods,
     lists,
 )
@@ -225,13 +225,13 @@ def _on_dicts(name: str, left: Any, right: Any) -> Any:
             if name in COMPARISONS
             else NotImplemented
         )
-    tables = [hash_tables.as_hashed(each) for each in (left, right)]
+    tables = [hash_dicts.as_hashed(each) for each in (left, right)]
     if name in COMPARISONS:
         return _negated_for_ne(name, tables[0]._equals(tables[1]))
     if _is(left, collections.OrderedDict) or _is(right, collections.OrderedDict):
         raise refusal(name, left, right)
     with_default = [each for each in (left, right) if _is(each, collections.defaultdict)]
-    merged = (hash_tables.HashedDefaultDict if with_default else hash_tables.HashedDict)({})
+    merged = (hash_dicts.HashedDefaultDict if with_default else hash_dicts.HashedDict)({})
     merged.default_factory = with_default[0].default_factory if with_default else None
     for table in tables:
         merged.update(table)

@@ -1,12 +1,11 @@
-"""Dicts and sets whose keys come from the data, as chained hash tables over staged lists.
+"""The chained hash table, over staged lists, behind dicts and sets whose keys come from the data.
 
 A dict or set starts as Python's own. Once it meets such a key, tracing restarts, and the line that
-made the container makes a staged hash table instead.
+made the container makes a staged hash table instead: see `hash_dicts` and `hash_sets`.
 """
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,33 +15,30 @@ import numpy as np
 from tostatic.kernels.index import Index
 from tostatic.runtime import functions
 from tostatic.runtime.base.errors import TranslationError, user_location
-from tostatic.runtime.base.nests import Collection, Nest, Opaque
 from tostatic.runtime.functions.checks import refuse_unless, require
-from tostatic.runtime.staging.packing import Packer
 from tostatic.runtime.staging.partial_evaluation import NeedsValueError
 from tostatic.runtime.staging.values import Rows, Scalar, from_index
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.merging import has_tag
-from tostatic.translator.tracing.places import Attribute, contents_of, own_attribute_names
-from tostatic.translator.tracing.regions import Accumulator, Variables
+from tostatic.translator.tracing.places import Attribute, own_attribute_names
+from tostatic.translator.tracing.regions import Accumulator
 from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import traced_class
 
 from . import dictionaries, lists
-from .conditions import choose, convert_all, convert_any, convert_not, truth
+from .conditions import choose, convert_all, convert_any, convert_not
 from .iterables import Cursor, Indexed
-from .loops import convert_for, convert_while, for_each
-from .operand_types import ITEMS, KEYS, VALUES
+from .loops import convert_for, convert_while
 from .protocols import adopt, python_type
 from .ranges import make_range, to_index
 
-_FIRST_SIZE = 64
+FIRST_SIZE = 64
+"""The number of buckets of an empty table."""
 _GOLDEN_RATIO = 0.6180339887498949
-_MISSING = object()
-_REMOVED = -2
-"""The link of a dict's entry that has been removed, but still has its place in the lists."""
+STAND_INS: dict[type, Callable[[Any], Any]] = {}
+"""The staged replacement of each class of dict or set. The module that defines one adds it."""
 
 
 def track(container: Any) -> Any:
@@ -116,12 +112,12 @@ def _is_same_key(stored: Any, key: Any) -> Any:
     return convert_any(False, *tests)
 
 
-def _length(items: list[Any]) -> Any:
+def length_of(items: list[Any]) -> Any:
     return from_index(rows.length(items))
 
 
 def item_at(items: list[Any], position: Any) -> Any:
-    """An entry of one of a table's lists. To the user those are no lists, so a refusal says so."""
+    """Read an item of one of a table's lists. A refusal names the dict or set, not the list."""
     try:
         return lists.get_item(items, to_index(position))
     except NeedsValueError as error:
@@ -139,7 +135,9 @@ def _no_entries(count: Any) -> Rows:
     return Rows(functions.call(np.full, (count, -1, np.int64), {}), "python")
 
 
-def _refusing(use: str) -> Callable[..., NoReturn]:
+def refusing(use: str) -> Callable[..., NoReturn]:
+    """Make a method that refuses this use of a staged table."""
+
     def refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
         raise TranslationError(
             f"this {python_type(self).__name__} has keys that come from the data, "
@@ -162,15 +160,16 @@ class HashTable:
     def __init__(self) -> None:
         current_trace().new(self)
         self._keys, self._links = adopt([]), adopt([_no_entries(0)])
-        self._heads = adopt([_no_entries(_FIRST_SIZE)])
+        self._heads = adopt([_no_entries(FIRST_SIZE)])
 
     def _bucket(self, key: Any) -> Any:
         # A NaN or an infinity hashes to NaN, whose cast would be undefined.
         fraction = functions.call(np.fmax, (functions.as_array(_fraction(key)), 0.0), {})
         spread = functions.as_array(fraction * 2**30).astype(np.int64)[()]
-        return spread % _length(self._heads)
+        return spread % length_of(self._heads)
 
     def _find(self, key: Any) -> Any:
+        """Return the position of a key, or -1."""
         position = Accumulator(item_at(self._heads, self._bucket(key)))
 
         def differs() -> Any:
@@ -188,24 +187,25 @@ class HashTable:
         lists.set_item(self._heads, bucket, position)
 
     def _relink(self) -> None:
-        count = _length(self._keys)
-        lists.replace(self._heads, [_no_entries(4 * count + _FIRST_SIZE)])
+        """Rebuild the chains, with four buckets for each key."""
+        count = length_of(self._keys)
+        lists.replace(self._heads, [_no_entries(4 * count + FIRST_SIZE)])
         lists.replace(self._links, [_no_entries(0)])
         convert_for(make_range(count), lambda k: self._link(k, item_at(self._keys, k)))
 
     def _add_key(self, key: Any) -> None:
-        count = _length(self._keys)
+        count = length_of(self._keys)
         append_to(self._keys, key)
-        choose(count < _length(self._heads), lambda: self._link(count, key), self._relink)
+        choose(count < length_of(self._heads), lambda: self._link(count, key), self._relink)
 
     def _iterator(self, read: Callable[[Any], Any], noun: str) -> Cursor:
         """Iterate over `read(k)` for each k below the length, which must not change meanwhile."""
-        count, stored = self.__len__(), _length(self._keys)
+        count, stored = self.__len__(), length_of(self._keys)
 
         def require_unchanged() -> None:
             require(self.__len__() == count, RuntimeError, f"{noun} changed size during iteration")
             refuse_unless(
-                _length(self._keys) == stored,
+                length_of(self._keys) == stored,
                 "keys are removed and added while a loop runs over them",
                 "loop over a `list` of the keys",
             )
@@ -233,7 +233,7 @@ class HashTable:
 
     def _swap_out(self, position: Any) -> None:
         """Remove a key in constant time, by moving the last one to its place."""
-        last = _length(self._keys) - 1
+        last = length_of(self._keys) - 1
 
         def move_last() -> None:
             self._redirect(last, position)
@@ -250,6 +250,7 @@ class HashTable:
         trace.write(Attribute(self, name, trace.birth(self)), value)
 
     def _branch(self, key: Any, found: Callable[[Any], Any], missing: Callable[[], Any]) -> Any:
+        """Stage `found(position)` if the table has the key, and otherwise `missing()`."""
         position = self._find(key)
         return choose(position >= 0, lambda: found(position), missing)
 
@@ -263,7 +264,7 @@ class HashTable:
     __copy__ = copy
 
     def __len__(self) -> Any:
-        return _length(self._keys)
+        return length_of(self._keys)
 
     def __contains__(self, key: Any) -> Any:
         return self._find(key) >= 0
@@ -272,254 +273,12 @@ class HashTable:
         is_operator = name.strip("_").removeprefix("r").removeprefix("i") in _OPERATORS
         if (name.startswith("_") and not is_operator) or not hasattr(python_type(self), name):
             raise AttributeError(f"{python_type(self).__name__!r} object has no attribute {name!r}")
-        _refusing(f"`{name}`")(self)
+        refusing(f"`{name}`")(self)
 
 
 for _name in ("str", "repr", "format"):
-    setattr(HashTable, f"__{_name}__", _refusing("its text"))
+    setattr(HashTable, f"__{_name}__", refusing("its text"))
 
 
 def throw(error: Exception) -> NoReturn:
     raise error
-
-
-@traced_class
-class HashedDict(HashTable):
-    """A staged dict, whose values are in a list parallel to its keys.
-
-    Removing a key only marks its entry, which keeps the order of the others and takes constant
-    time. The marked entries are dropped once they outnumber the rest, or the table grows.
-    """
-
-    __slots__ = ("_removed", "_values", "default_factory")
-    stands_for: type = dict
-
-    def __init__(self, entries: dict[Any, Any]) -> None:
-        super().__init__()
-        self._values: list[Any] = adopt([])
-        self._removed: Any = 0
-        """The number of marked entries."""
-        self.default_factory = getattr(entries, "default_factory", None)
-        for key, value in entries.items():
-            self[key] = value
-
-    def _has_no_marks(self) -> bool:
-        return type(self._removed) is int and not self._removed
-
-    def _present(self, read: Callable[[Any], Any]) -> list[Any]:
-        """Make a list of `read(position)` for each entry that has not been removed."""
-        kept: list[Any] = adopt([])
-
-        def visit(k: Any) -> None:
-            is_present = item_at(self._links, k) != _REMOVED
-            choose(is_present, lambda: append_to(kept, read(k)), lambda: None)
-
-        convert_for(make_range(_length(self._keys)), visit)
-        return kept
-
-    def _relink(self) -> None:
-        if not self._has_no_marks():
-            # A key that is being added has no link yet.
-            append_to(self._links, item_at(self._heads, 0))
-            parts = (self._keys, self._values)
-            kept = [self._present(functools.partial(item_at, part)) for part in parts]
-            for part, contents in zip(parts, kept, strict=True):
-                lists.replace(part, contents)
-            self._assign("_removed", 0)
-        super()._relink()
-
-    def _remove_at(self, position: Any) -> Any:
-        value = item_at(self._values, position)
-        self._redirect(position, item_at(self._links, position))
-        lists.set_item(self._links, to_index(position), _REMOVED)
-        self._assign("_removed", self._removed + 1)
-        choose(self._removed > self.__len__() + _FIRST_SIZE, self._relink, lambda: None)
-        return value
-
-    def _entries(self, read: Callable[[Any], Any]) -> Cursor:
-        """Iterate over `read(position)` for each entry, in the order of insertion."""
-        if self._has_no_marks():
-            return self._iterator(read, "dictionary")
-        positions = self._present(lambda k: k)
-        return self._iterator(lambda k: read(item_at(positions, k)), "dictionary")
-
-    def __len__(self) -> Any:
-        return _length(self._keys) - self._removed
-
-    def _add(self, key: Any, value: Any) -> Any:
-        append_to(self._values, value)
-        self._add_key(key)
-        return value
-
-    def _value(self, key: Any, missing: Callable[[], Any]) -> Any:
-        return self._branch(key, lambda position: item_at(self._values, position), missing)
-
-    def __getitem__(self, key: Any) -> Any:
-        from .calls import convert_call
-
-        if self.default_factory is None:
-            return self._value(key, lambda: throw(KeyError(key)))
-        return self._value(key, lambda: self._add(key, convert_call(self.default_factory)()))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        def add() -> None:
-            self._add(key, value)
-
-        self._branch(key, lambda k: lists.set_item(self._values, to_index(k), value), add)
-
-    def __delitem__(self, key: Any) -> None:
-        self.pop(key)
-
-    def __iter__(self) -> Any:
-        return self._entries(functools.partial(item_at, self._keys))
-
-    def get(self, key: Any, default: Any = None, /) -> Any:
-        return self._value(key, lambda: default)
-
-    def setdefault(self, key: Any, default: Any = None, /) -> Any:
-        return self._value(key, lambda: self._add(key, default))
-
-    def pop(self, key: Any, default: Any = _MISSING, /) -> Any:
-        def missing() -> Any:
-            return throw(KeyError(key)) if default is _MISSING else default
-
-        return self._branch(key, self._remove_at, missing)
-
-    def update(self, source: Any = (), /, **entries: Any) -> None:
-        from .calls import convert_call
-        from .iterables import unpack
-        from .members import load_attribute
-
-        if hasattr(python_type(source), "keys"):
-            source = convert_call(load_attribute(source, "items"))()
-        for pairs in (source, [*entries.items()]):
-            convert_for(pairs, lambda pair: self.__setitem__(*unpack(pair, 2, None)))
-
-    def _equals(self, other: HashedDict) -> Any:
-        from .arithmetic import binary
-
-        equal = Accumulator(truth(self.__len__() == other.__len__()))
-
-        def compare(k: Any) -> None:
-            def same_value(position: Any) -> Any:
-                return truth(
-                    binary("eq", item_at(self._values, k), item_at(other._values, position))
-                )
-
-            equal.set(other._branch(item_at(self._keys, k), same_value, lambda: False))
-
-        def compare_all() -> None:
-            positions = self._entries(lambda k: k)
-            for_each(positions, compare, Variables(), lambda: convert_not(equal.value))
-
-        choose(equal.value, compare_all, lambda: None)
-        return equal.value
-
-    def keys(self) -> Any:
-        return _Keys(self)
-
-    def values(self) -> Any:
-        return _Values(self)
-
-    def items(self) -> Any:
-        return _Items(self)
-
-    def nest(self, packer: Packer) -> Nest:
-        parts = [self._keys, self._values]
-        if not self._has_no_marks():
-            parts = [self._present(functools.partial(item_at, part)) for part in parts]
-        keys, items, factory = packer.pack((*parts, self.default_factory))
-        if type(self) is HashedDefaultDict:
-            return Collection("dict", (keys, items), Opaque(_with_default, (factory,)))
-        return Collection("dict", (keys, items))
-
-
-def _with_default(factory: Any) -> Any:
-    return functools.partial(collections.defaultdict, factory)
-
-
-@traced_class
-class HashedDefaultDict(HashedDict):
-    """A staged `collections.defaultdict`."""
-
-    __slots__ = ()
-    stands_for = collections.defaultdict
-
-
-@traced_class
-class _View:
-    """A view of a staged dict, which reads each entry when a loop reaches it."""
-
-    __slots__ = ("_owner",)
-
-    def __init__(self, owner: HashedDict) -> None:
-        current_trace().new(self)
-        self._owner = owner
-
-    def _at(self, position: Any) -> Any:
-        raise NotImplementedError
-
-    def __len__(self) -> Any:
-        return self._owner.__len__()
-
-    def __iter__(self) -> Any:
-        return self._owner._entries(self._at)
-
-    def nest(self, packer: Packer) -> Nest:
-        _refusing("returning a view of it")(self._owner)
-
-
-@traced_class
-class _Keys(_View):
-    """The result of `keys()` on a staged dict."""
-
-    __slots__ = ()
-    stands_for = KEYS
-
-    def _at(self, position: Any) -> Any:
-        return item_at(self._owner._keys, position)
-
-    def __contains__(self, key: Any) -> Any:
-        return self._owner.__contains__(key)
-
-
-@traced_class
-class _Values(_View):
-    """The result of `values()` on a staged dict."""
-
-    __slots__ = ()
-    stands_for = VALUES
-
-    def _at(self, position: Any) -> Any:
-        return item_at(self._owner._values, position)
-
-
-@traced_class
-class _Items(_View):
-    """The result of `items()` on a staged dict."""
-
-    __slots__ = ()
-    stands_for = ITEMS
-
-    def _at(self, position: Any) -> Any:
-        return item_at(self._owner._keys, position), item_at(self._owner._values, position)
-
-    def __contains__(self, item: Any) -> Any:
-        from .arithmetic import compare
-        from .comprehensions import collect
-
-        return isinstance(item, tuple) and compare("in", item, collect("list", self))
-
-
-def as_hashed(table: Any) -> HashedDict:
-    if isinstance(table, HashedDict):
-        return table
-    if not isinstance(table, dict):
-        raise TranslationError("this mapping cannot be an operand", "make a `dict` of its items")
-    return HashedDict(contents_of(table))
-
-
-STAND_INS: dict[type, Callable[[Any], Any]] = {
-    dict: HashedDict,
-    collections.defaultdict: HashedDefaultDict,
-}

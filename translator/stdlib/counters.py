@@ -7,7 +7,7 @@ from typing import Any
 
 from tostatic.runtime.base.nests import Collection, Nest
 from tostatic.runtime.staging.packing import Packer
-from tostatic.translator.operators import classes, hash_tables
+from tostatic.translator.operators import classes, hash_dicts, hash_tables
 from tostatic.translator.operators.arithmetic import binary
 from tostatic.translator.operators.callee_table import handles
 from tostatic.translator.operators.calls import convert_call
@@ -21,7 +21,7 @@ from .reductions import sorted_list, total
 
 
 @traced_class
-class HashedCounter(hash_tables.HashedDict):
+class HashedCounter(hash_dicts.HashedDict):
     """A staged `collections.Counter`."""
 
     __slots__ = ()
