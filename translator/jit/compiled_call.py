@@ -103,6 +103,8 @@ class CompiledCall:
             Hint.ROLLED_COUNTED_LOOP in trace.hints and not trace.strategy.unroll
         )
         """Whether constants and unrolled loops may serve a call whose Python ints overflow."""
+        self.has_staged_constants = Hint.STAGED_CONSTANT in trace.hints
+        """Whether bytes or dates that could be constants are run-time values."""
         self.runner: Runner
 
     def __repr__(self) -> str:

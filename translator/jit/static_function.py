@@ -42,6 +42,7 @@ from .partial.building import compile_or_give_up
 from .partial.restarts import Restart
 from .partial.running import PartialCompiler
 from .recompiles import describe_change
+from .rehearsal import with_constants_if_needed
 from .unrolled_runs import reason_to_specialize, run_unrolled
 
 if TYPE_CHECKING:
@@ -232,6 +233,7 @@ class StaticFunction(Transparent, Generic[P, R]):
             error = refused.error if verifying() else refused.error.with_traceback(None)
             error.way_out = _WAY_OUT
             raise error from None
+        entry = with_constants_if_needed(entry, call, self._cache.history)
         entry.compile(*self._backends)
         return entry
 

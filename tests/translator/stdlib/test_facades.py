@@ -9,6 +9,7 @@ import pytest
 
 import tostatic
 from support.agreement import assert_agrees, assert_calls_agree, assert_same, compiled, defined
+from support.backends import backends
 from support.expressions import lines
 from support.host_device import emulated_gpu
 
@@ -61,6 +62,7 @@ q.astype([('a', 'f4'), ('c', 'i8')]), copy.deepcopy(r), isinstance(q[0], np.void
 r == r[::-1], r[0] != r[i], q[1] == q, np.where(k > 0, r, r[0]), np.nanmin(d), np.nanmax(d)
 b'ab' * k[0], [a + c for a, c in [b[i : i + 2]]], ba.reverse()
 rec.x, rec[i].n, rec[1:], rec[rec.n > 1], rec.copy(), rec[i], np.sort(rec, order='n'), rec.size
+np.asarray(rec), np.asarray(rec) == np.asarray(rec)[::-1], hasattr(rec, 'x'), hasattr(rec, 'y')
 len(b), b[i], b[-1], b[1:5], b[::-1], b[k[0]], list(b), sum(b), b + b'x', b'x' + b, b * 2
 b == b'the', b[:3] == b'the', b != 'a', b.startswith(b'the'), b.endswith(b'x'), b'fox' in b
 b.count(32), b.find(b'ow'), b.find(111, 13), b.find(b'zz'), b'0123'[k[0]], k[0] in b'abc'
@@ -85,7 +87,8 @@ np.busday_count(d, d)
 d[0].item()
 r['name']
 q == 1
-np.asarray(rec)
+np.copy(rec)
+rec == rec
 np.array(ba)
 ba.insert(0, 1)
 np.frombuffer(b, '>i2')
@@ -242,6 +245,31 @@ def test_huge_int_from_bytes_before_an_effect():
         for data in (b"\0" * 20, b"\0" * 21, b"a" * 20, b"b" * 20):
             assert static(data, *ours) == function(data, *plain)
             assert (ours[0].calls, ours[1]) == (plain[0].calls, plain[1])
+
+
+@pytest.mark.parametrize("backend", backends())
+def test_huge_int_from_bytes_after_an_effect(backend):
+    def checksum(data, out):
+        print("summing")
+        out += 1
+        number = 0
+        for byte in data:
+            number = number * 256 + byte
+        return number % 1000
+
+    calls = [(data, np.zeros(2)) for data in (b"a" * 20, b"b" * 20, b"c" * 300)]
+    assert_calls_agree(checksum, calls, backend)
+
+
+def test_bytes_stay_inputs_where_no_int_overflows():
+    def digits(data, out):
+        number = 0
+        for position, byte in enumerate(data):
+            number = 0 if byte == 32 else number * 10 + byte - 48
+            out[position] = number
+
+    calls = [(data * 6, np.zeros(24)) for data in (b"123 ", b"45 6", b" 789")]
+    assert_calls_agree(digits, calls, programs=1)
 
 
 @pytest.mark.parametrize(

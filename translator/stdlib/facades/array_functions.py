@@ -68,6 +68,8 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if not may_vary(values) and name not in _DTYPE_POSITIONS and not _has_sequence(args):
         return NotImplemented
     if any(isinstance(leaf, RecArray) for leaf in flatten(values)):
+        if function is np.asarray and len(values) == 1 and isinstance(values[0], RecArray):
+            return typed(values[0].dtype, values[0].parts)
         # NumPy's functions differ in whether they keep the subclass.
         if not (name in ("sort", "argsort") or (is_method and name in ("copy", "fill"))):
             raise _refusal(function)

@@ -260,6 +260,11 @@ class _Fields(Typed):
         has_raw_bytes = any(x.is_opaque and x.declared.kind not in "SU" for x in self.columns)
         if ufunc not in (np.equal, np.not_equal) or not is_alike or has_raw_bytes:
             self.refuse("an operand, except of `==` and `!=` with records of the same dtype,")
+        if any(isinstance(x, RecArray) for x in operands):
+            raise TranslationError(
+                "comparing a `recarray` gives a `recarray` of bools, which cannot be compiled",
+                "compare `np.asarray` of each, or their fields",
+            )
         equal: Any = True
         for column, *pair in zip(self.columns, *(x.parts for x in operands), strict=True):
             loop = LOOPS[np.equal, "tt"] if is_time(column.declared) else operator.eq
