@@ -19,7 +19,7 @@ from tostatic.translator.tracing.lazy_dicts import LazyDict
 from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import is_user_class
 
-from . import characters, entries, hash_tables, operand_types, picked_objects, text
+from . import characters, dictionaries, entries, hash_tables, operand_types, picked_objects, text
 from .array_calls import array_operand, call_array_function
 from .conditions import Truth, convert_all, convert_not, negation, truth
 from .operand_types import CONTAINERS, SEQUENCES
@@ -257,7 +257,8 @@ def _contains(container: Any, item: Any) -> Truth:
         return concretely(item, "this test") in container  # type: ignore[operator]
     if not isinstance(container, Iterator):
         require_understood(container, "searched")
-    return any_of(mapped(container, lambda each: each is item or binary("eq", each, item)))
+    exact = dictionaries.widened if is_hashed else lambda value: value
+    return any_of(mapped(container, lambda x: x is item or binary("eq", exact(x), exact(item))))
 
 
 def compare(name: str, left: Any, right: Any) -> Any:

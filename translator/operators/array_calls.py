@@ -22,7 +22,7 @@ from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar, Stage
 from tostatic.runtime.tensor import tensor
 from tostatic.runtime.tensor.tensor import NOT_ONE_NUMBER, Tensor
 from tostatic.translator.tracing import abstract_values, boxed_items, facades, rows
-from tostatic.translator.tracing.branches import unless_none
+from tostatic.translator.tracing.branches import dispatch, unless_none
 from tostatic.translator.tracing.devices import is_cupy_function
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.objects import is_plain_object
@@ -35,6 +35,8 @@ from .protocols import adopt, concretely, require_understood, user_method
 from .ranges import StagedRange
 
 _MOST_ROWS_EXPANDED = 8
+_MOST_COMBINATIONS = 16
+"""The most combinations of its arrays' types for which one call is traced."""
 _JOINERS = (np.concatenate, np.hstack, np.vstack, np.column_stack)
 _STACKERS = (*_JOINERS, np.stack, np.dstack)
 
@@ -134,6 +136,11 @@ def call_array_function(
         options = {name: concretely(value, "this option") for name, value in kwargs.items()}
         rest = concretely(tuple(args[1:]), "this option")
         return boxed_items.joined(function, args[0], recipe, *rest, **options)
+    if args and _has_arrays_of_several_types(args[0]):
+        kind, rest = type(args[0]), args[1:]
+        return dispatch(
+            lambda *items: call_array_function(function, (kind(items), *rest), kwargs), *args[0]
+        )
     for position, items in enumerate(args):
         if _changes_type_if_empty(function, items, (*args[1:], kwargs.get("dtype"))):
             emptied: list[Any] = [*args[:position], [], *args[position + 1 :]]
@@ -150,6 +157,14 @@ def call_array_function(
             cause = "this function cannot take a list whose items are known only when it runs"
             raise TranslationError(cause, "pass a tuple") from None
         raise
+
+
+def _has_arrays_of_several_types(items: Any) -> bool:
+    """Whether a sequence holds a few arrays whose dtype or rank depends on the data."""
+    variants = [x for x in items if type(x) is Variant] if type(items) in (list, tuple) else []
+    options = [[*variant.options.values()] for variant in variants]
+    are_arrays = all(isinstance(option, Array) for each in options for option in each)
+    return bool(options) and are_arrays and math.prod(map(len, options)) <= _MOST_COMBINATIONS
 
 
 def _has_runs(value: Any) -> bool:

@@ -61,14 +61,29 @@ def find(callee: Any) -> Handler | None:
 
 def unknown(callee: Any) -> Handler:
     """Return a handler that refuses a callee which the table does not know."""
+    fix = "call it outside and pass the result in, or wrap it in `tostatic.py_func`"
+    return _refusing(callee, "cannot be compiled: what it does, and depends on, is not known", fix)
 
+
+@rule
+def _compiled_by_another(callee: Any) -> Handler | None:
+    """Refuse Numba's and JAX's functions at the user's line, and not inside their wrappers."""
+    package = str(type(callee).__module__).partition(".")[0]
+    if package == "numba":
+        fix = "remove its decorator, such as `@njit`, which a helper does not need"
+        return _refusing(callee, "is compiled by Numba, so a Program cannot call it", fix)
+    if package in ("jax", "jaxlib"):
+        fix = "write it with NumPy's functions, and without `jax.jit`"
+        return _refusing(callee, "is compiled by JAX, so a Program cannot call it", fix)
+    return None
+
+
+def _refusing(callee: Any, complaint: str, fix: str) -> Handler:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         if not callable(callee):
             raise TypeError(f"{python_type(callee).__name__!r} object is not callable")
         # Under a branch or in a loop, more constants may show that the call is never made.
-        raise (TranslationError if current_trace().depth else UnavoidableError)(
-            f"`{name_of(callee)}` cannot be compiled: what it does, and depends on, is not known",
-            "call it outside and pass the result in, or wrap it in `tostatic.py_func`",
-        )
+        kind = TranslationError if current_trace().depth else UnavoidableError
+        raise kind(f"`{name_of(callee)}` {complaint}", fix)
 
     return refuse

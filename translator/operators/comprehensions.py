@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from types import GeneratorType
 from typing import Any
 
 from tostatic.translator.tracing.regions import Accumulator, Variables
@@ -21,6 +22,9 @@ Clause = tuple[Any, ...]
 
 class Generator:
     """A generator expression. Until it is started, its clauses can be inlined into a loop."""
+
+    shown_as: type = GeneratorType
+    """The class that `type` and `isinstance` see, which is another for the result of `map`."""
 
     def __init__(self, first: Any, clauses: Sequence[Clause], element: Callable[..., Any]) -> None:
         self._first, self._clauses, self._element = first, clauses, element

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tostatic.runtime.functions.checks import require_at_least
 from tostatic.runtime.functions.library.splitting import Pieces
 from tostatic.runtime.staging.values import Array, Deferred, Rows, from_index
 from tostatic.translator.tracing import rows
@@ -27,7 +29,7 @@ from .arithmetic import binary
 from .calls import convert_call
 from .comprehensions import collect, mapped
 from .conditions import choose, truth
-from .iterables import mapping, unpack
+from .iterables import is_long_sequence, mapping, unpack
 from .protocols import (
     adopt,
     as_key,
@@ -52,7 +54,7 @@ _SHORTEST_LIST_OF_ROWS = 65
 
 def length(value: Any) -> Any:
     if method := user_method(value, "__len__"):
-        return method()
+        return dispatch(_checked_length, method())
     value = untensored(value)
     if isinstance(value, Array) and value.ndim:
         return value.shape[0]
@@ -64,6 +66,14 @@ def length(value: Any) -> Any:
         return from_index(rows.length(value))
     require_understood(value, "measured with `len`")
     return len(value.concrete("`len`") if isinstance(value, Deferred) else value)
+
+
+def _checked_length(count: Any) -> Any:
+    """Convert the result of `__len__` to a Python int, as `len` does."""
+    if python_type(count) is int and not isinstance(count, int):
+        return count  # a check would cost every use of a staged table
+    require_at_least(to_index(count), 0, ValueError, "__len__() should return >= 0")
+    return from_index(to_index(count))
 
 
 def to_list(iterable: Any = ()) -> list[Any]:
@@ -114,8 +124,8 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
         return subscripts.set_builtin_item(owner, *args)
     if not kwargs and (method := list_methods.find(owner, name, args)):
         return method(owner, *args)
-    if isinstance(owner, list | tuple) and name in ("count", "index") and len(args) == 1:
-        return _search(owner, name, args[0])
+    if isinstance(owner, list | tuple | deque) and name in ("count", "index") and len(args) == 1:
+        return (count_of if name == "count" else _index_of)(owner, args[0])
     if name == "get" and args and dictionaries.is_keyed_by_data(owner, args[0]):
         return dictionaries.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(owner, list) and name == "pop":
@@ -164,12 +174,17 @@ def _arguments(owner: Any, name: str, args: Sequence[Any]) -> Sequence[Any]:
     return args
 
 
-def _search(items: Any, name: str, wanted: Any) -> Any:
-    if name == "count":
-        return convert_call(sum)(
-            mapped(items, lambda item: truth(item is wanted or binary("eq", item, wanted)))
-        )
-    items = rows.expanded(items, "searching this list")
+def count_of(items: Any, wanted: Any, /) -> Any:
+    """Count the items that equal `wanted`."""
+    return convert_call(sum)(
+        mapped(items, lambda item: truth(item is wanted or binary("eq", item, wanted)))
+    )
+
+
+def _index_of(items: Any, wanted: Any) -> Any:
+    """Trace `items.index(wanted)`: as a branch for each item, or as a loop if there are many."""
+    if is_long_sequence(items):
+        return list_methods.index_of(items, wanted)
 
     def first(start: int) -> Any:
         for position in range(start, len(items)):

@@ -29,11 +29,22 @@ def comes_from_data(key: Scalar) -> bool:
 
 
 def is_keyed_by_data(table: Any, key: Any) -> bool:
+    """Whether a number from the data is looked up in a dict whose keys are all exact as floats."""
     if not (isinstance(table, dict) and isinstance(key, Scalar) and dict.__len__(table)):
         return False
     return comes_from_data(key) and all(
-        isinstance(each, numbers.Real) and abs(float(each)) < 2**53 for each in dict.keys(table)
+        isinstance(each, numbers.Real) and abs(np.asarray(each).item()) < 2**53
+        for each in dict.keys(table)
     )
+
+
+def widened(key: Any) -> Any:
+    """Convert a narrow float to float64, so that `==` agrees with a look-up by hash.
+
+    `np.float32(0.1)` equals 0.1, but a set that holds either one does not contain the other.
+    """
+    is_narrow = isinstance(key, Scalar | np.floating) and key.dtype.char in "ef"
+    return key.astype(np.float64) if is_narrow else key
 
 
 def _search(table: dict[Any, Any], key: Scalar) -> tuple[Any, Any]:

@@ -105,7 +105,8 @@ def _is_same_key(stored: Any, key: Any) -> Any:
     from .arithmetic import binary
 
     if not (type(key) is str and _is_some_text(stored)):
-        return binary("eq", stored, key)
+        is_mixed = python_type(stored) is not python_type(key)
+        return binary("eq", *(dictionaries.widened(x) if is_mixed else x for x in (stored, key)))
     # The tag tells this, with no branch for each string.
     numbers = [number for number, text in stored.options.items() if text == key]
     tests = [lambda k=k: Scalar(has_tag(current_trace(), stored, k), weak=True) for k in numbers]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tostatic.kernels.index import Index, maximum
@@ -27,6 +27,7 @@ from .protocols import adopt, require_understood, untensored, user_method
 from .ranges import StagedRange
 
 _SHORTEST_ROLLED_LIST = 17
+_FIX = "use a `for` loop, a comprehension or `list`, which take any number of items"
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,16 @@ class Indexed:
     item: Callable[[Index], Any]
     lists: tuple[list[Any], ...] = ()
     """The lists that it reads, whose lengths must not change while it is in use."""
+    checks: tuple[Callable[[], None], ...] = ()
+    """Functions that raise if anything else that `item` relies on has changed."""
 
     def watch(self) -> Callable[[], None]:
-        """Return a function that checks that the lists still have their present lengths."""
+        """Return a function that runs `checks`, and checks that the lists keep their lengths."""
         lengths = [rows.length(items) for items in self.lists]
 
         def require_unchanged() -> None:
+            for check in self.checks:
+                check()
             for items, length in zip(self.lists, lengths, strict=True):
                 if rows.length(items) != length:
                     raise ChangedListError(items)
@@ -52,13 +57,13 @@ class Indexed:
 
     def after(self, skipped: Index) -> Indexed:
         extent = None if self.extent is None else self.extent - skipped
-        return Indexed(extent, lambda position: self.item(position + skipped), self.lists)
+        return replace(self, extent=extent, item=lambda position: self.item(position + skipped))
 
     def positions(self, purpose: str) -> Iterator[int]:
         if self.extent is None:
             return itertools.count()
         count = from_index(maximum(self.extent, 0))
-        return iter(range(count if isinstance(count, int) else count.concrete(purpose)))
+        return iter(range(count if isinstance(count, int) else count.concrete(purpose, _FIX)))
 
 
 class Cursor:
@@ -76,6 +81,10 @@ class Cursor:
     def rest(self) -> Indexed:
         self._require_unchanged()
         return self.source.after(self._taken)
+
+    def skip(self) -> None:
+        """Pass over the next item, if there is one."""
+        self.source, self._taken, self._positions = self.rest().after(1), 0, None
 
     def exhaust(self) -> None:
         self.source, self._positions = Indexed(0, self.source.item), iter(())
@@ -213,6 +222,8 @@ def iterate(value: Any) -> Iterator[Any]:
         return value
     if isinstance(value, StagedRange | Deferred):
         value = value.concrete("iterating item by item")
+    if isinstance(value, Array) and value.ndim and isinstance(count := value.shape[0], Scalar):
+        count.concrete("taking the items of this array one by one", _FIX)
     require_understood(value, "iterated over")
     if isinstance(value, list):
         return adopt(_live_items(value))  # type: ignore[no-any-return]

@@ -43,7 +43,7 @@ def find(owner: Any, name: str, args: Sequence[Any]) -> Callable[..., Any] | Non
     return _METHODS.get(name) if name != "index" or len(args) == 1 else None
 
 
-def _index(items: Any, wanted: Any) -> Any:
+def index_of(items: Any, wanted: Any) -> Any:
     from .arithmetic import binary
 
     passed, found = Accumulator(0), Accumulator(False)
@@ -87,7 +87,7 @@ def _splice(items: Any, key: slice, new: Any = ()) -> None:
 
 
 def _remove(items: Any, wanted: Any) -> None:
-    _delete(items, _index(items, wanted))
+    _delete(items, index_of(items, wanted))
 
 
 def _extend(queue: Any, iterable: Any, at_end: bool) -> None:
@@ -115,7 +115,7 @@ def _rotate(queue: Any, steps: Any = 1) -> None:
 
 _METHODS: dict[str, Callable[..., Any]] = {
     "__delitem__": _delete,
-    "index": _index,
+    "index": index_of,
     "insert": lambda items, position, value: lists.insert(items, to_index(position), value),
     "pop": lambda items, position=-1: lists.pop(items, to_index(position)),
     "reverse": lambda items: lists.replace(items, lists.backwards(items)),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.staging.host import Result, call_on_host
-from tostatic.runtime.staging.values import Scalar
+from tostatic.runtime.staging.values import Deferred, Scalar
 from tostatic.translator.operators import lists
 from tostatic.translator.operators.callee_table import Handler, handles, on_each_option, rule
 from tostatic.translator.operators.calls import convert_call
@@ -53,23 +53,35 @@ def _with_new_containers(value: Any) -> Any:
 
 
 def _run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args = tuple(convert_call(x) if _takes_callback(function, x) else x for x in args)
-    if function.__name__.startswith("is"):
+    if function.__module__ == "inspect":
         return function(*args, **kwargs)
+    args = tuple(map(_as_callback, args))
+    kwargs = {name: _as_callback(value) for name, value in kwargs.items()}
     return _with_new_containers(pure(function, *args, **kwargs))
 
 
-def _takes_callback(function: Any, argument: Any) -> bool:
-    return function.__name__ == "sub" and callable(argument)
+def _as_callback(argument: Any) -> Any:
+    """Convert a function that `re.sub` or `json.loads` will call, so that its reads are guarded."""
+    if not callable(argument) or isinstance(argument, type):
+        return argument
+
+    def call(*args: Any) -> Any:
+        result = convert_call(argument)(*args)
+        return result.concrete("this callback's text") if isinstance(result, Deferred) else result
+
+    return call
 
 
 def _summarize(function: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of `statistics`: as a host op on run-time floats, and otherwise now."""
     items = to_list(data)
     packed = lists.as_rows(items, numbers_only=True) if may_vary(items) else None
     if packed is None or packed.array.dtype.kind != "f" or may_vary((args, kwargs)):
         return pure(function, items, *args, **kwargs)
     sample = np.array([1, 2], packed.array.dtype)
-    model = function(sample.tolist() if packed.kind == "python" else [*sample], *args, **kwargs)
+    # The result's type is found on a sample, which needs a sample of any weights too.
+    options = [[1, 1] if isinstance(x, list | tuple) else x for x in (*args, *kwargs.values())]
+    model = function(sample.tolist() if packed.kind == "python" else [*sample], *options)
     result = Result(np.asarray(model).dtype, kind="python" if type(model) is float else "numpy")
 
     def run(values: Any) -> tuple[Any]:
@@ -114,6 +126,6 @@ def _get_variable(key: Any, default: Any = None) -> Any:
 
 
 @handles(inspect.signature)
-def _signature(function: Any) -> Any:
+def _signature(obj: Any, **options: Any) -> Any:
     """Return the signature unguarded: the guard on the function's code already covers it."""
-    return inspect.signature(function)
+    return inspect.signature(obj, **options)

@@ -18,12 +18,10 @@ from typing import Any
 from tostatic.runtime.ir.view import View
 from tostatic.runtime.staging.host import call_on_host
 from tostatic.runtime.staging.storage import AliasingError
-from tostatic.runtime.staging.values import Array, Rows, Scalar
-from tostatic.translator.operators import (
-    hash_sets,
-)
-from tostatic.translator.operators.callee_table import Handler, handles, rule
-from tostatic.translator.operators.comprehensions import collect
+from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index
+from tostatic.translator.operators import hash_sets
+from tostatic.translator.operators.callee_table import Handler, handles, on_each_option, rule
+from tostatic.translator.operators.comprehensions import collect, mapped
 from tostatic.translator.operators.container_methods import (
     call_method,
     dict_entries,
@@ -32,7 +30,7 @@ from tostatic.translator.operators.container_methods import (
     to_dict,
     to_list,
 )
-from tostatic.translator.operators.iterables import iterate
+from tostatic.translator.operators.iterables import indexed, iterate, own_iterator
 from tostatic.translator.operators.members import StandInMethod
 from tostatic.translator.operators.protocols import (
     adopt,
@@ -58,7 +56,13 @@ handles(dict)(to_dict)
 
 @handles(tuple)
 def to_tuple(iterable: Any = ()) -> tuple[Any, ...]:
-    return iterable if type(iterable) is tuple else tuple(iterate(iterable))
+    if type(iterable) is tuple:
+        return iterable
+    iterable = own_iterator(iterable)
+    source = indexed(iterable)
+    if source is not None and isinstance(count := from_index(source.extent or 0), Scalar):
+        count.concrete("the length of this tuple", "use a list or an array, which may have any")
+    return tuple(iterate(iterable))
 
 
 handles(collections.OrderedDict)(
@@ -86,6 +90,10 @@ def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
     queue = current_trace().new(collections.deque((), concretely(maxlen, "`maxlen`")))
     call_method(queue, "extend", (to_list(iterable),), {})
     return queue
+
+
+def _from_keys(keys: Any, value: Any = None, /) -> Any:
+    return collect("dict", mapped(keys, lambda key: (key, value)))
 
 
 def _note_handed_over(item: Any) -> None:
@@ -161,6 +169,8 @@ def _container_methods(callee: Any) -> Handler | None:
     ):
         return lambda *args, **kwargs: call_method(callee.__self__, callee.__name__, args, kwargs)
     if isinstance(callee, BuiltinMethodType) and callee.__name__ == "fromkeys":
+        if callee.__self__ is dict:
+            return on_each_option(_from_keys)
         return lambda keys, value=None: adopt(callee([*map(as_key, iterate(keys))], value))
     if isinstance(callee, MethodType) and callee.__name__ in ("_replace", "_asdict", "_make"):
         if callee.__func__.__globals__.get("__name__") == "collections":

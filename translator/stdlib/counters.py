@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 from tostatic.runtime.base.nests import Collection, Nest
@@ -33,14 +34,13 @@ class HashedCounter(hash_dicts.HashedDict):
     def __delitem__(self, key: Any) -> None:
         self.pop(key, 0)
 
-    def update(self, iterable: Any = (), /, **counts: Any) -> None:
-        if counts:
-            self.update(iterable)
-            iterable = counts
-        if not issubclass(python_type(iterable), dict):
+    def update(self, iterable: Any = None, /, **counts: Any) -> None:
+        if issubclass(python_type(iterable), Mapping):
+            convert_for(iterable, lambda key: _count(self, key, Items(iterable)[key]))
+        elif iterable is not None:
             _count_elements(self, iterable)
-            return
-        convert_for(iterable, lambda key: _count(self, key, Items(iterable)[key]))
+        if counts:
+            self.update(counts)
 
     def total(self) -> Any:
         return total(self.values())

@@ -9,11 +9,11 @@ from typing import Any
 
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.staging.partial_evaluation import NeedsValueError
-from tostatic.runtime.staging.values import Array
+from tostatic.runtime.staging.values import COMPARISONS, Array
 from tostatic.translator.operators.arithmetic import binary
 from tostatic.translator.operators.callee_table import Handler, handles, on_each_option, rule
 from tostatic.translator.operators.calls import convert_call
-from tostatic.translator.operators.protocols import as_key, python_type
+from tostatic.translator.operators.protocols import as_key, concretely, python_type
 from tostatic.translator.tracing.facades import Facade
 from tostatic.translator.tracing.markers import UNBOUND
 from tostatic.translator.tracing.objects import is_plain_object
@@ -98,28 +98,37 @@ def _trace_through(function: Handler, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@handles(functools.cache, functools.lru_cache)
-def _make_cache(maxsize: Any = None, typed: Any = False) -> Handler:
-    return _memoize(maxsize) if callable(maxsize) else _memoize
+handles(functools.cache)(lambda function, /: _memoize(function, None, False))
 
 
-def _memoize(function: Any) -> Handler:
+@handles(functools.lru_cache)
+def _make_cache(maxsize: Any = 128, typed: Any = False) -> Handler:
+    if callable(maxsize):
+        return _memoize(maxsize, 128, typed)
+    return lambda function: _memoize(function, maxsize, typed)
+
+
+def _memoize(function: Any, maxsize: Any, typed: Any) -> Handler:
     """Model a cache made in compiled code. Entries from a branch or loop are valid only there."""
     trace = current_trace()
     home = trace.region_start
-    answers: dict[tuple[int, Any], Any] = {}
+    # A real cache decides which calls share an entry, and when that is dropped.
+    cache = functools.lru_cache(*concretely((maxsize, typed), "`lru_cache`"))
+    entry_for: Any = cache(lambda *args, **kwargs: {})
 
+    @functools.wraps(function, ("__name__", "__qualname__", "__doc__"), ())
     def cached(*args: Any, **kwargs: Any) -> Any:
         call = functools.partial(_trace_through, convert_call(function), *args, **kwargs)
         try:
-            key = as_key((args, tuple(kwargs.items())))
+            answers = entry_for(*as_key(args), **{k: as_key(x) for k, x in kwargs.items()})
         except NeedsValueError:
             return call()
-        entry = (home if (home, key) in answers else trace.region_start, key)
-        if entry not in answers:
-            answers[entry] = call()
-        return answers[entry]
+        region = home if home in answers else trace.region_start
+        if region not in answers:
+            answers[region] = call()
+        return answers[region]
 
+    vars(cached)["cache_clear"] = lambda: entry_for.cache_clear()
     return cached
 
 
@@ -131,11 +140,14 @@ class _Compared:
         self._compare, self._item = compare, item
         current_trace().new(self)
 
-    def __lt__(self, other: _Compared) -> Any:
-        return binary("lt", convert_call(self._compare)(self._item, other._item), 0)
 
-    def __gt__(self, other: _Compared) -> Any:
-        return binary("gt", convert_call(self._compare)(self._item, other._item), 0)
+def _comparison(name: str) -> Handler:
+    def compare(self: _Compared, other: _Compared) -> Any:
+        return binary(name, convert_call(self._compare)(self._item, other._item), 0)
+
+    return compare
 
 
+for _name in COMPARISONS:
+    setattr(_Compared, f"__{_name}__", _comparison(_name))
 handles(functools.cmp_to_key)(lambda mycmp: functools.partial(_Compared, mycmp))

@@ -10,6 +10,7 @@ import heapq
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.runtime.staging.values import from_index
 from tostatic.translator.operators.arithmetic import binary
 from tostatic.translator.operators.callee_table import handles
 from tostatic.translator.operators.calls import convert_call
@@ -17,7 +18,7 @@ from tostatic.translator.operators.comprehensions import Accumulator
 from tostatic.translator.operators.conditions import choose, convert_all, convert_not
 from tostatic.translator.operators.container_methods import call_method, length
 from tostatic.translator.operators.loops import convert_for, convert_while
-from tostatic.translator.operators.ranges import make_range
+from tostatic.translator.operators.ranges import make_range, to_index
 from tostatic.translator.operators.subscripts import Items
 
 
@@ -99,11 +100,16 @@ def _heapify(heap: Any, /) -> None:
 
 
 def _search(goes_left: Callable[[Any], Any], a: Any, lo: Any, hi: Any, key: Any) -> Any:
+    """Find by bisection the first position whose key satisfies `goes_left`."""
+
     def fail() -> None:
         raise ValueError("lo must be non-negative")
 
+    lo, hi = (None if x is None else from_index(to_index(x)) for x in (lo, hi))
     choose(lo < 0, fail, lambda: None)
-    low, high = Accumulator(lo), Accumulator(length(a) if hi is None else hi)
+    # Python's implementation in C takes -1 for the default of `hi`.
+    end = length(a) if hi is None else choose(hi == -1, lambda: length(a), lambda: hi)
+    low, high = Accumulator(lo), Accumulator(end)
 
     def step() -> None:
         middle = (low.value + high.value) // 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import io
 import sys
@@ -14,7 +15,7 @@ from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.staging.host import call_on_host
 from tostatic.translator.operators.callee_table import Handler, handles, rule
 from tostatic.translator.operators.calls import convert_call
-from tostatic.translator.operators.iterables import Cursor, Indexed, indexed, iterate
+from tostatic.translator.operators.iterables import Cursor, indexed, iterate
 from tostatic.translator.operators.protocols import adopt, concretely, python_type
 from tostatic.translator.tracing import calls_in_progress
 from tostatic.translator.tracing.markers import HostObject
@@ -127,8 +128,7 @@ class _ProgressBar:
         source = indexed(self._iterable)
         if source is None:
             return adopt(map(self._counted, iterate(self._iterable)))
-        counted = Indexed(source.extent, lambda k: self._counted(source.item(k)), source.lists)
-        return Cursor(counted)
+        return Cursor(dataclasses.replace(source, item=lambda k: self._counted(source.item(k))))
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._METHODS.split():

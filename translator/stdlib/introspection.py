@@ -13,8 +13,11 @@ from tostatic.runtime.staging.values import Array, Scalar
 from tostatic.translator.operators import classes, members
 from tostatic.translator.operators.callee_table import Handler, handles, rule
 from tostatic.translator.operators.calls import convert_call
+from tostatic.translator.operators.comprehensions import Generator
 from tostatic.translator.operators.exceptions import catching
+from tostatic.translator.operators.iterables import Cursor
 from tostatic.translator.operators.namespaces import Namespace
+from tostatic.translator.operators.prefixes import Paced, Prefix
 from tostatic.translator.operators.protocols import (
     as_key,
     concretely,
@@ -32,7 +35,6 @@ from tostatic.translator.tracing.user_code import is_user_class
 handles(super)(super)
 handles(callable)(lambda value: isinstance(value, members.StandInMethod) or callable(value))
 handles(isinstance)(lambda value, kinds: _is_instance(value, kinds))
-handles(vars)(lambda owner: members.load_attribute(owner, "__dict__"))
 handles(delattr)(lambda owner, name: members.delete_attribute(owner, _name(name)))
 handles(*(kind.__new__ for kind in (object, tuple, int, float, str, dict, list)))(classes.allocate)
 for _decorator in (property, staticmethod, classmethod):
@@ -48,6 +50,8 @@ def _name(name: Any) -> str:
 
 def _visible_type(value: Any) -> type:
     current_trace().unwinder.stand_ins.note_read(value, "__class__")
+    if isinstance(value, Cursor | Generator | Paced | Prefix) and hasattr(value, "shown_as"):
+        return value.shown_as
     return current_trace().inputs.devices.type_of(value, python_type(value))
 
 
@@ -76,6 +80,16 @@ def _type(value: Any, /, *definition: Any) -> type:
 @handles(globals, variants=True)
 def _globals() -> Namespace:
     return Namespace(sys._getframe(1).f_globals)
+
+
+@handles(vars)
+def _vars(*owner: Any) -> Any:
+    if not owner:
+        raise TranslationError(
+            "`vars()` cannot list the local variables of compiled code", "write the dict out"
+        )
+    (instance,) = owner
+    return members.load_attribute(instance, "__dict__")
 
 
 @handles(id)
@@ -117,7 +131,10 @@ def _read_or(owner: Any, name: Any, default: Any) -> Any:
 @handles(hasattr)
 def _hasattr(owner: Any, name: Any, /) -> Any:
     if python_type(owner) is not type(owner):
-        return any(_name(name) in vars(base) for base in _visible_type(owner).__mro__)
+        is_in_class = any(_name(name) in vars(base) for base in _visible_type(owner).__mro__)
+        # The fields of a record array and the arrays of a sparse matrix belong to the instance.
+        if is_in_class or not isinstance(owner, Facade):
+            return is_in_class
     return members.whether_set(
         owner, _name(name), lambda: _read_or(owner, name, _getattr) is not _getattr
     )

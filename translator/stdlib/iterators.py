@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import BuiltinMethodType, GeneratorType, MethodWrapperType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum
-from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.errors import TranslationError, user_location
 from tostatic.runtime.functions.checks import require_at_least
 from tostatic.runtime.staging.values import Array, Scalar, from_index
 from tostatic.translator.operators.arithmetic import binary
@@ -20,6 +20,7 @@ from tostatic.translator.operators.callee_table import Handler, handles, rule
 from tostatic.translator.operators.calls import convert_call
 from tostatic.translator.operators.comprehensions import Accumulator, Generator, mapped
 from tostatic.translator.operators.conditions import choose, python_test
+from tostatic.translator.operators.container_methods import length
 from tostatic.translator.operators.generators import Producer
 from tostatic.translator.operators.iterables import (
     ChangedListError,
@@ -44,11 +45,27 @@ from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import UNDEFINED
 from tostatic.translator.tracing.places import same_items
 from tostatic.translator.tracing.regions import Variables
-from tostatic.translator.tracing.trace import Hint, current_trace
+from tostatic.translator.tracing.trace import Hint, Request, Retry, current_trace
 
 _ROLLABLE = (range, StagedRange, Array)
 _LONGEST_UNROLLED_SLICE = 32
 _NOTHING_YET = object()
+
+
+def _makes(kind: type) -> Callable[[Handler], Handler]:
+    """Register the handler of a class of iterators, whose results then pass for its instances."""
+
+    def register(handler: Handler) -> Handler:
+        def make(*args: Any, **kwargs: Any) -> Any:
+            made = handler(*args, **kwargs)
+            if isinstance(made, Cursor | Generator | Paced | Prefix):
+                vars(made)["shown_as"] = kind
+            return made
+
+        handles(kind)(make)
+        return handler
+
+    return register
 
 
 def _sources(iterables: tuple[Any, ...]) -> list[Indexed] | None:
@@ -83,7 +100,7 @@ def _zip_with_generator(iterables: tuple[Any, ...]) -> Paced | None:
     return Paced(iterables[place], before and before.rest(), after and after.rest())
 
 
-@handles(zip)
+@_makes(zip)
 def _zip(*iterables: Any, strict: Any = False) -> Any:
     iterables = tuple(map(own_iterator, iterables))
     if not python_test(strict) and (paced := _zip_with_generator(iterables)):
@@ -100,11 +117,12 @@ def _zip(*iterables: Any, strict: Any = False) -> Any:
             functools.reduce(minimum, extents) if extents else None,
             lambda position: tuple(source.item(position) for source in sources),
             tuple(each for source in sources for each in source.lists),
+            tuple(each for source in sources for each in source.checks),
         )
     )
 
 
-@handles(itertools.count)
+@_makes(itertools.count)
 def _count(start: Any = 0, step: Any = 1) -> Any:
     if python_type(start) is not int or python_type(step) is not int:
         return adopt(
@@ -117,7 +135,7 @@ def _count(start: Any = 0, step: Any = 1) -> Any:
     )
 
 
-@handles(enumerate)
+@_makes(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     iterable = own_iterator(iterable)
     if isinstance(iterable, Generator | Producer | Paced):
@@ -141,25 +159,28 @@ def _reversed(sequence: Any, /) -> Any:
         return Cursor(
             Indexed(source.extent, lambda position: source.item(last - position), source.lists)
         )
-    if rows.has_rows(sequence) or user_method(sequence, "__getitem__"):
+    is_mapping = issubclass(python_type(sequence), Mapping)
+    if (get := user_method(sequence, "__getitem__")) and not is_mapping:
+        return mapped(make_range(length(sequence) - 1, -1, -1), get)
+    if rows.has_rows(sequence) or get:
         sequence = [*iterate(sequence)]
     require_understood(sequence, "reversed")
     return adopt(reversed(sequence))
 
 
-@handles(map)
+@_makes(map)
 def _map(function: Any, *iterables: Any) -> Any:
     if len(iterables) == 1:
         return mapped(iterables[0], convert_call(function))
     return _starmap(function, _zip(*iterables))
 
 
-@handles(itertools.starmap)
+@_makes(itertools.starmap)
 def _starmap(function: Any, iterable: Any) -> Any:
     return mapped(iterable, lambda items: convert_call(function)(*iterate(items)))
 
 
-@handles(filter)
+@_makes(filter)
 def _filter(function: Any, iterable: Any) -> Any:
     return mapped(
         iterable,
@@ -179,10 +200,10 @@ def _iter(iterable: Any, /, *sentinel: Any) -> Any:
 
 
 def _search(iterator: Generator | Producer, *default: Any) -> tuple[Any] | None:
-    """Stage `next` as a loop that stops at the first item. Return None where it is no search."""
+    """Stage `next` as a loop that stops at the first item. None if that is not needed."""
     trace = current_trace()
-    if isinstance(iterator, Generator):
-        is_search = iterator.is_filtered and not trace.strategy.unroll
+    if isinstance(iterator, Generator) and iterator.is_filtered:
+        is_search = not trace.strategy.unroll
     else:
         is_search = trace.strategy.searches
         trace.hints.add(Hint.ADVANCED_GENERATOR)
@@ -196,8 +217,32 @@ def _search(iterator: Generator | Producer, *default: Any) -> tuple[Any] | None:
         return None
     trace.hints.add(Hint.ROLLED_SHORT_LOOP)
     if not default:
-        choose(done.value, lambda: None, lambda: next(iter(())))
+        choose(done.value, lambda: None, _stop)
     return (found.value,)
+
+
+def _stop() -> NoReturn:
+    raise StopIteration
+
+
+def _is_sized_by_data(source: Indexed) -> bool:
+    if source.extent is None or isinstance(source.extent, int):
+        return False
+    trace = current_trace()
+    return bool(trace.evaluator.unknowns(trace.builder.index(source.extent)))
+
+
+def _next_if_any(cursor: Cursor, *default: Any) -> Any:
+    """Stage `next` as a branch on whether an item is left."""
+    source = cursor.rest()
+    assert source.extent is not None
+    cursor.skip()
+
+    def ended() -> Any:
+        cursor.at_end()
+        return default[0] if default else _stop()
+
+    return choose(from_index(source.extent) > 0, lambda: source.item(0), ended)
 
 
 @handles(next)
@@ -211,13 +256,18 @@ def _next(iterator: Any, /, *default: Any) -> Any:
             "`next` cannot advance `.flat` in compiled code", "use `iter(a.ravel())`"
         )
     require_rewindable(iterator)
+    if isinstance(iterator, Cursor) and _is_sized_by_data(iterator.rest()):
+        return _next_if_any(iterator, *default)
     return next(iterator, *default)
 
 
-@handles(itertools.product)
+@_makes(itertools.product)
 def _product(*iterables: Any, repeat: Any = 1) -> Any:
     iterables = tuple(tuple(iterate(x)) if isinstance(x, Iterator) else x for x in iterables)
-    iterables *= concretely(repeat, "`repeat`")
+    repeat = concretely(repeat, "`repeat`")
+    if repeat < 0:
+        raise ValueError("repeat argument cannot be negative")
+    iterables *= repeat
     if iterables and all(isinstance(each, _ROLLABLE) for each in iterables):
         return _nested_loops(tuple(map(_as_of_now, iterables)))
     pools = [tuple(iterate(each)) for each in iterables]
@@ -247,7 +297,7 @@ def _nested_loops(levels: tuple[Any, ...]) -> Generator:
     return Generator(levels[0], clauses, lambda *bound: bound)
 
 
-@handles(itertools.combinations)
+@_makes(itertools.combinations)
 def _combinations(iterable: Any, r: Any) -> Any:
     size = concretely(r, "the length of a combination")
     source = indexed(_as_of_now(iterable)) if isinstance(iterable, _ROLLABLE) else None
@@ -263,18 +313,29 @@ def _combinations(iterable: Any, r: Any) -> Any:
     )
 
 
-@handles(np.ndindex)
+@_makes(np.ndindex)
 def _ndindex(*shape: Any) -> Any:
     sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for size in sizes:
+        require_at_least(to_index(size), 0, ValueError, "negative dimensions are not allowed")
     return _product(*map(make_range, sizes))
 
 
-@handles(itertools.pairwise)
+@_makes(itertools.pairwise)
 def _pairwise(iterable: Any, /) -> Any:
     source = None if isinstance(iterable, Iterator) else indexed(iterable)
     if source is None or source.extent is None:
         return adopt(itertools.pairwise(iterate(iterable)))
+    site, count = user_location(), maximum(source.extent, 1) - 1
+    if site in current_trace().strategy.following:
+        return _carried_pairs(source, count)
     original = [[*items] for items in source.lists]
+    vector = iterable if isinstance(iterable, Array) and iterable.ndim == 1 else None
+    version = None if vector is None else vector.storage.get()[0]
+
+    def require_unwritten() -> None:
+        if vector is not None and vector.storage.get()[0] is not version:
+            raise Retry(Request.FOLLOW_CHANGING_LIST, site)
 
     def pair(position: Index) -> tuple[Any, Any]:
         # Python keeps the first item of a pair from the step before, whereas this reads it again.
@@ -283,10 +344,22 @@ def _pairwise(iterable: Any, /) -> Any:
                 raise ChangedListError(items)
         return source.item(position), source.item(position + 1)
 
-    return Cursor(Indexed(maximum(source.extent, 1) - 1, pair, source.lists))
+    return Cursor(Indexed(count, pair, source.lists, (require_unwritten,)))
 
 
-@handles(itertools.accumulate)
+def _carried_pairs(source: Indexed, count: Index) -> Generator:
+    """The pairs of a vector that is written meanwhile, each item of which is read only once."""
+    previous = Accumulator(UNDEFINED)
+
+    def pair(position: Any) -> tuple[Any, Any]:
+        first = choose(position == 0, lambda: source.item(0), lambda: previous.value)
+        previous.set(source.item(to_index(position) + 1))
+        return first, previous.value
+
+    return mapped(make_range(from_index(count)), pair)
+
+
+@_makes(itertools.accumulate)
 def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     step = functools.partial(binary, "add") if func is None else convert_call(func)
     so_far = Accumulator(_NOTHING_YET)
@@ -300,7 +373,7 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return mapped(iterable if initial is None else _chain((initial,), iterable), running)
 
 
-@handles(itertools.chain)
+@_makes(itertools.chain)
 def _chain(*iterables: Any) -> Generator:
     return _flattened(iterables)
 
@@ -310,7 +383,7 @@ def _flattened(iterables: Any) -> Generator:
     return Generator(iterables, [clause, clause], lambda inner, item: item)
 
 
-@handles(itertools.islice)
+@_makes(itertools.islice)
 def _islice(iterable: Any, /, *bounds: Any) -> Any:
     stop = bounds[0] if len(bounds) == 1 and python_type(bounds[0]) is int else None
     is_long = isinstance(stop, Scalar) or (stop or 0) > _LONGEST_UNROLLED_SLICE
@@ -325,14 +398,14 @@ def _islice(iterable: Any, /, *bounds: Any) -> Any:
     return mapped(_zip(make_range(stop), iterable), lambda pair: pair[1])
 
 
-@handles(itertools.takewhile)
+@_makes(itertools.takewhile)
 def _take_while(predicate: Any, iterable: Any, /) -> Prefix:
     return Prefix(iterable, convert_call(predicate))
 
 
-@handles(itertools.repeat)
-def _repeat(value: Any, times: Any = None) -> Any:
-    return Cursor(Indexed(None if times is None else to_index(times), lambda position: value))
+@_makes(itertools.repeat)
+def _repeat(object: Any, times: Any = None) -> Any:
+    return Cursor(Indexed(None if times is None else to_index(times), lambda position: object))
 
 
 @handles(itertools.tee)

@@ -13,9 +13,9 @@ import numpy as np
 
 from tostatic.kernels import index
 from tostatic.runtime import functions
-from tostatic.runtime.base.errors import TranslationError, user_location
+from tostatic.runtime.base.trees import flatten
+from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.ops import elementwise
-from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Scalar, Staged, from_index
 from tostatic.translator.operators import hash_sets, list_methods
 from tostatic.translator.operators.arithmetic import binary
@@ -23,10 +23,10 @@ from tostatic.translator.operators.callee_table import handles
 from tostatic.translator.operators.calls import convert_call
 from tostatic.translator.operators.comprehensions import Accumulator, any_of, collect, mapped
 from tostatic.translator.operators.conditions import Truth, choose, convert_not, negation, truth
-from tostatic.translator.operators.container_methods import to_list
+from tostatic.translator.operators.container_methods import count_of, to_list
 from tostatic.translator.operators.iterables import iterate
 from tostatic.translator.operators.loops import for_each
-from tostatic.translator.operators.protocols import adopt, concretely, python_type
+from tostatic.translator.operators.protocols import adopt, concretely, python_type, untensored
 from tostatic.translator.operators.subscripts import Items
 from tostatic.translator.operators.text import may_vary
 from tostatic.translator.tracing import abstract_values, rows
@@ -53,14 +53,11 @@ def _fold(step: Callable[[Any, Any], Any], iterable: Any, initial: Any = _EMPTY)
 
 
 def _or_else(result: Any, otherwise: Callable[[], Any]) -> Any:
+    """Return the result of `_fold`, or `otherwise()` on the paths where it had no item."""
     return dispatch(lambda value: otherwise() if value is _EMPTY else value, result)
 
 
-@handles(operator.countOf)
-def _count_of(items: Any, wanted: Any, /) -> Any:
-    return convert_call(sum)(
-        mapped(items, lambda item: truth(item is wanted or binary("eq", item, wanted)))
-    )
+handles(operator.countOf)(count_of)
 
 
 @handles(sum)
@@ -112,6 +109,7 @@ def _pick(condition: Truth, first: Any, second: Any) -> Any:
 
 
 def _extreme(name: str, /, *args: Any, key: Any = None, default: Any = _EMPTY) -> Any:
+    """Trace `max` or `min`, as `name` says."""
     if not args or (len(args) > 1 and default is not _EMPTY):
         raise TypeError(f"{name} expects one iterable, or several values and no default")
     comparison = "gt" if name == "max" else "lt"
@@ -174,13 +172,12 @@ def _compare_keys(first: Any, second: Any) -> int:
 
 def _require_no_nan(value: Any) -> None:
     """Refuse NaN keys, whose sorted place depends on the details of Python's algorithm."""
-    for part in value if isinstance(value, tuple) else (value,):
+    for part in map(untensored, flatten(value)):
         if isinstance(part, Staged) and part.dtype.kind == "f":
-            location = user_location()
-            cause, fix = "`sorted` is given a NaN", "use `np.sort`, which puts NaN last"
-            ordered = functions.call(np.all, (functions.binary("eq", part, part),), {})
-            failure = Failure(TranslationError, lambda: TranslationError(cause, fix, location))  # noqa: B023
-            current_trace().check(ordered.read(), failure)
+            is_ordered = functions.call(np.all, (functions.binary("eq", part, part),), {}).read()
+        else:
+            is_ordered = not (isinstance(part, float | np.floating) and np.isnan(part))
+        refuse_unless(is_ordered, "`sorted` is given a NaN", "use `np.sort`, which puts NaN last")
 
 
 def _sorting_network(pairs: list[Any], reverse: bool) -> list[Any]:

@@ -23,6 +23,7 @@ from tostatic.translator.operators.protocols import (
     adopt,
     as_one_number,
     concretely,
+    python_type,
     require_understood,
     untensored,
     user_method,
@@ -34,6 +35,12 @@ from tostatic.translator.tracing.branches import dispatch
 from .facades import buffers
 
 _IMMUTABLE = (str, bytes, int, float, complex, range, slice, np.generic, np.dtype)
+_CONVERSION_METHODS = {
+    int: ("__int__", "__index__"),
+    float: ("__float__", "__index__"),
+    complex: ("__complex__", "__float__", "__index__"),
+}
+"""The special methods that each conversion tries, in order."""
 _GIVE_TEXT = frozenset(
     "capitalize center format join ljust lower lstrip replace rjust rstrip strip "
     "title upper zfill".split()
@@ -49,13 +56,33 @@ handles(bytearray)(buffers.make_bytearray)
 
 
 def _convert_number(builtin: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if args and (method := user_method(args[0], f"__{builtin.__name__}__")):
-        return method(*args[1:], **kwargs)
-    if builtin is pow and len(args) == 2:
-        return binary("pow", *args)
-    if builtin is round and isinstance(args[0], Tensor):
-        return args[0].round(*args[1:], **kwargs)
-    args = tuple(map(as_one_number if builtin in (int, float, complex) else untensored, args))
+    """Trace `int`, `float` or `complex`."""
+    for name in _CONVERSION_METHODS[builtin] if len(args) == 1 and not kwargs else ():
+        if method := user_method(args[0], name):
+            return dispatch(_convert_number, builtin, method())
+        if hasattr(python_type(args[0]), name):
+            break
+    return _on_numbers(builtin, *map(as_one_number, args), **kwargs)
+
+
+@handles(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    digits = () if ndigits is None else (ndigits,)
+    if method := number.round if isinstance(number, Tensor) else user_method(number, "__round__"):
+        return method(*digits)
+    return _on_numbers(round, number, *map(untensored, digits))
+
+
+@handles(pow)
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return binary("pow", base, exp)
+    if method := user_method(base, "__pow__"):
+        return method(exp, mod)
+    return _on_numbers(pow, *map(untensored, (base, exp, mod)))
+
+
+def _on_numbers(builtin: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(each, Staged) for each in (*args, *kwargs.values())):
         return functions.NUMBER_BUILTINS[builtin](*args, **kwargs)
     return pure(builtin, *args, **kwargs)
@@ -73,7 +100,7 @@ def pure(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return adopt(function(*concretely(args, purpose), **keywords))
 
 
-for _builtin in (int, float, complex, round, pow):
+for _builtin in _CONVERSION_METHODS:
     handles(_builtin)(functools.partial(_convert_number, _builtin))
 for _function in (chr, bytes, object):
     handles(_function)(functools.partial(pure, _function))
