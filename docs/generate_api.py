@@ -92,10 +92,9 @@ These members are public too:
 | A block | `ops`, each with its `type` and its `blocks` |
 | A variable of a Program | `name`, `shape`, `dtype`, `type`, `lod_level`, `persistable` and \
 `stop_gradient`, and the operators and methods of a NumPy array |
-| A `Tensor` | The operators, attributes and methods of a NumPy array, and \
-[the array functions as methods](training.md#tensors) |
-| A `Tensor` or a `LoDTensor` | `__dlpack__` and `__cuda_array_interface__`. A `LoDTensor` \
-also has Paddle's `_to_dlpack()` |
+| A `Tensor` | The operators, attributes and methods of a NumPy array, \
+[the array functions as methods](training.md#tensors), `__dlpack__` and `__cuda_array_interface__` |
+| A `LoDTensor` | `__dlpack__`, and Paddle's `_to_dlpack()`. See [exchanging tensors](exchange.md) |
 | A learning-rate schedule | `base_lr`, the first rate, and `last_lr`, the present one |
 | A `Scope` | The methods of a dict |
 | A `TranslationError` | `cause`, `fix` and `location`, which has `file`, `line` and `function` |
