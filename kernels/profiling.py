@@ -29,6 +29,8 @@ class Step(NamedTuple):
     lines: tuple[tuple[str, int], ...] = ()
     kernels: tuple[int, ...] = ()
     """The numbers that `explain` gives to the kernels in it."""
+    title: str = ""
+    """Its name in a timeline, if it has another there, where its span covers the steps inside."""
 
 
 @dataclass
@@ -122,8 +124,9 @@ def _unless_raising(statements: Sequence[ir.Statement]) -> Iterator[ir.Statement
 def bytes_moved(statement: ir.Statement, known: Collection[Symbol]) -> Index:
     """The bytes of the array items that a statement reads, plus the bytes of those it writes.
 
-    An item that is read twice counts once. Where subscripts depend on the data this is an upper
-    bound. It is 0 unless the `known` locals are enough to work it out.
+    An item that is read twice counts once. This is an upper bound where subscripts depend on the
+    data, or a library is given the start of a larger array. It is 0 unless the `known` locals are
+    enough to work it out.
     """
     parts: list[tuple[ir.Buffer, Index | None]]
     match statement:
@@ -134,6 +137,10 @@ def bytes_moved(statement: ir.Statement, known: Collection[Symbol]) -> Index:
             for matrices, size in ((left, rows * inner), (right, inner * columns)):
                 distinct = (x for x, stride in zip(batch, matrices.strides, strict=False) if stride)
                 parts.append((matrices.buffer, product(distinct) * size))
+        case ir.Sort(result, source, rows, length):
+            parts = [(result, rows * length), (source, rows * length)]
+        case ir.Nonzero(result, mask, size, count):
+            parts = [(result, count), (mask, size)]
         case ir.HostCall(_, arguments, results):
             regions = [x for x in (*arguments, *results) if isinstance(x, ir.Region)]
             parts = [(x.buffer, _if_known(product(x.shape), known)) for x in regions]

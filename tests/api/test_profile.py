@@ -95,7 +95,7 @@ def test_html_escapes_the_source():
 
 def test_the_trace_nests_each_run_in_its_program(tmp_path):
     events = events_of(RELAX.profile(X, W, []), tmp_path)
-    (program,) = (event for event in events if event["cat"] == "scalar code")
+    (program,) = (event for event in events if event["name"] == "Program")
     products = [event for event in events if event["cat"] == "matrix product"]
     assert len(products) == 12 and "x @ w" in products[0]["args"]["source"]
     assert all(0 <= x["ts"] - program["ts"] <= program["dur"] - x["dur"] for x in products)
@@ -365,3 +365,8 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert status == 1 and "cannot write the trace" in err
     status, _, err = command("pick", "--backend", "reference")
     assert status == 1 and "raises IndexError" in err and "x.argmax()" in err
+
+
+def test_the_bytes_of_a_sort_are_those_of_the_part_that_is_sorted():
+    profile = to_static(lambda x: np.sort(x[:100]), backend="cpu").profile(np.ones(5000))
+    assert row_at(profile, "sort", "np.sort").bytes == 2 * 100 * 8

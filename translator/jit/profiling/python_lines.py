@@ -7,6 +7,7 @@ from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from tostatic.kernels.profiling import Step
+from tostatic.kernels.wording import source_line
 from tostatic.runtime.base.errors import is_user_frame
 from tostatic.translator.jit.cache import function_caches
 from tostatic.translator.jit.partial.running import Frame
@@ -15,7 +16,7 @@ from .recorder import Recorder, Span
 
 TraceFunction: TypeAlias = Callable[[FrameType, str, Any], Any]
 
-CALL = Step("Python", "guards, results and other overhead")
+CALL = Step("Python", "guards, results and other overhead", title="the whole call")
 _HOOK = Frame.run.__code__
 
 
@@ -64,7 +65,8 @@ class LineTracer:
             if region := frame.f_locals.get("region"):
                 first, last = region.statements[0].lines[0], region.statements[-1].lines[-1]
                 lines = f"lines {first} to {last}" if last > first else f"line {first}"
-                span.step = Step("region", f"of {lines}: guards and results", span.step.lines)
+                detail, title = f"of {lines}: guards and results", f"region of {lines}"
+                span.step = Step("region", detail, span.step.lines, title=title)
             else:
                 span.step, span.calls = CALL, 0
         return self._in_hook
@@ -78,7 +80,8 @@ def _statements_by_line(code: CodeType) -> dict[int, Step]:
             steps: dict[int, Step] = {}
             for statement in (site.statement for site in plan.sites):
                 if not statement.is_docstring:
-                    step = Step("Python", "", ((code.co_filename, statement.lines[0]),))
+                    place = code.co_filename, statement.lines[0]
+                    step = Step("Python", "", (place,), title=source_line(*place))
                     steps |= dict.fromkeys(statement.lines, step)
             return steps
     return {}

@@ -51,7 +51,7 @@ class Profile:
         origin = min(event.start for event in self._events)
         fields = {
             step: {
-                "name": _description(step),
+                "name": step.title or _description(step),
                 "cat": step.kind,
                 "args": {"source": "\n".join(source_line(*line) for line in step.lines)},
             }

@@ -110,7 +110,9 @@ class _Session:
         """Compiles an entry's timed runner, and names the step for the time outside its kernels."""
         lines = self._recorder.open_spans[-1].step.lines
         if timed := entry.timed_runner:
-            self._timed[timed] = step = Step("scalar code", "and allocation", lines)
+            self._timed[timed] = step = Step(
+                "scalar code", "and allocation", lines, title="Program"
+            )
         else:
             step = Step("Program", "on the `reference` back end", lines)
         self._steps[entry] = step
