@@ -66,6 +66,13 @@ def positions_in(argnums: Any, name: str = "argnums") -> tuple[int, ...]:
     return positions
 
 
+def named_after(made: Callable[..., Any], transform: str, fn: Any) -> Callable[..., Any]:
+    """`made`, with a name such as `<grad of loss>` for profiles, explanations and warnings."""
+    if not is_tracing():
+        made.__qualname__ = f"<{transform} of {getattr(fn, '__qualname__', type(fn).__name__)}>"
+    return made
+
+
 def _differentiated(
     fn: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
@@ -102,7 +109,7 @@ def _differentiated(
             return value, gradient
         return (gradient, value[1]) if has_aux else gradient
 
-    return differentiated
+    return named_after(differentiated, "value_and_grad" if with_value else "grad", fn)
 
 
 def grad(

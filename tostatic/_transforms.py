@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tostatic._autograd import copied_tree, positions_in
+from tostatic._autograd import copied_tree, named_after, positions_in
 from tostatic.runtime.staging.gradient_mode import mode
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.jit.standalone_grad import run_alone
@@ -106,7 +106,7 @@ def jacobian(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = Fa
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         return _jacobian(fun, positions, is_single, has_aux, *args, **kwargs)
 
-    return differentiated
+    return named_after(differentiated, "jacobian", fun)
 
 
 def _jacobian(
@@ -140,7 +140,7 @@ def hessian(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = Fal
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         return _hessian(fun, positions, is_single, has_aux, *args, **kwargs)
 
-    return differentiated
+    return named_after(differentiated, "hessian", fun)
 
 
 def _hessian(
@@ -169,7 +169,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     def mapped(*args: Any, **kwargs: Any) -> Any:
         return _vmap(fun, in_axes, out_axes, *args, **kwargs)
 
-    return mapped
+    return named_after(mapped, "vmap", fun)
 
 
 def _vmap(fun: Function, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -51,6 +51,12 @@ def _kernels_of_ops(program: Program) -> dict[int, list[int]]:
     return kernels
 
 
+def _typed(variable: Variable) -> str:
+    """A value's type, after its name if the user gave it one."""
+    is_anonymous = variable.name.startswith("tmp_")
+    return f"{variable.type}" if is_anonymous else f"{variable.name}: {variable.type}"
+
+
 def _quoted(*lines: str) -> str:
     # Graphviz reads entities such as `&lt;` in any label.
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
@@ -122,9 +128,11 @@ class _DotWriter:
             yield f"{indent}}}"
 
     def _label(self, op: Operation, also_in: list[int]) -> str:
-        types = ", ".join(str(output.type) for output in op.outputs)
+        types = ", ".join(map(_typed, op.outputs))
         value = op.attributes.get("value")
         name = f"{value}" if op.type == "constant" and not op.outputs[0].shape else op.type
+        if op.type == "host":
+            name = f"host op: {op.attributes['function'].name}"
         place = f"{os.path.basename(op.location.file)}:{op.location.line}" if op.location else ""
         again = f"again in kernel {', '.join(map(str, also_in))}" if also_in else ""
         return _quoted(name, types, place, again)

@@ -281,7 +281,7 @@ class _Group:
         begin = named(into, "begin", units * band // bands * unit)
         end = minimum(units * (band + 1) // bands * unit, self.extent)
         height = minimum((units + bands - 1) // bands * unit, self.extent)
-        return begin, named(into, "count", end - begin), height
+        return begin, named(into, "rows", end - begin), height
 
     def _shrink(
         self,
@@ -357,11 +357,11 @@ def _into_partials(
     before += ir.Allocate(partials, parts * spacing), ir.Allocate(ones, parts)
     zero, one = (ir.Constant.of(x, dtype) for x in (0, 1))
     opening.append(ir.Store(ones, part, one))
-    opening.append(
-        builder.loop(
-            size, lambda body, i: body.append(ir.Store(partials, part * spacing + i, zero))
-        )
+    clear = builder.loop(
+        size, lambda body, i: body.append(ir.Store(partials, part * spacing + i, zero))
     )
+    opening.append(replace(clear, lines=call.lines))
     left, right = ir.Matrices(ones, 0, (parts, 1)), ir.Matrices(partials, 0, (spacing, 1))
-    after.append(ir.MatrixProduct(call.result, left, right, (), 1, parts, size, call.offset))
+    total = ir.MatrixProduct(call.result, left, right, (), 1, parts, size, call.offset)
+    after.append(replace(total, lines=call.lines))
     return replace(call, result=partials, offset=part * spacing, accumulates=True)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, to_static
+from tostatic import InputSpec, grad, hessian, jacobian, to_static, value_and_grad, vmap
 from tostatic.kernels import cpu, cuda, ir
 from tostatic.kernels.cpu import pipeline as cpu_pipeline
 from tostatic.kernels.cuda import pipeline as cuda_pipeline
@@ -59,7 +59,9 @@ def steps_of(statements):
         if isinstance(statement, ir.If | ir.While):
             for nested in ir.nested_lists(statement):
                 yield from steps_of(nested)
-        elif isinstance(statement, ir.Loop | ir.KernelFunction | ir.Sort | ir.Nonzero):
+        elif isinstance(
+            statement, ir.Loop | ir.KernelFunction | ir.Sort | ir.Nonzero | ir.MatrixProduct
+        ):
             yield statement
 
 
@@ -68,3 +70,42 @@ def test_steps_that_passes_make_have_source_lines(backend, pipeline):
     program = to_static(tally).get_program(InputSpec([10**6]), InputSpec([10**6], "int64"))
     steps = [*steps_of(pipeline.optimize(schedule_of(program._ir, backend)).body)]
     assert len(steps) > 5 and all(step.lines for step in steps)
+
+
+def loss(w, x):
+    return (np.tanh(x @ w) ** 2).mean()
+
+
+def shrink(x):
+    for _ in range(50):
+        x = x - np.flatnonzero(x > 0).sum()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "backend", "pipeline"),
+    [
+        (grad(loss), [[50, 50], [2000, 50]], "cpu", cpu_pipeline),
+        (shrink, [[16]], "cuda", cuda_pipeline),
+    ],
+)
+def test_steps_in_bands_and_in_one_block_have_source_lines(function, shapes, backend, pipeline):
+    program = to_static(function).get_program(*(InputSpec(x, "float64") for x in shapes))
+    steps = [*steps_of(pipeline.optimize(schedule_of(program._ir, backend)).body)]
+    assert len(steps) > 2 and all(step.lines for step in steps)
+
+
+@pytest.mark.parametrize("transform", [grad, value_and_grad, jacobian, hessian, vmap])
+def test_a_transformed_function_is_named_after_the_users(transform):
+    text = to_static(transform(loss)).explain(np.ones((2, 2)), np.ones((2, 2)))
+    assert text.startswith(f"<{transform.__name__} of loss>(")
+
+
+def test_a_drawing_names_variables_and_host_ops():
+    def shown(x):
+        doubled = x * 2
+        print(doubled + 1)
+
+    drawing = to_static(shown).get_program(np.ones(3)).draw()
+    assert "doubled: float64[3]" in drawing and "host op: print" in drawing
+    assert "tmp_" not in drawing

@@ -188,4 +188,4 @@ def _nonzero_in_order(call: ir.Nonzero) -> list[ir.Statement]:
     body: list[ir.Statement] = []
     is_true = let(body, ir.Load(call.mask, items.counter))
     body.append(ir.If(is_true, [*then, ir.Assign(found, following)]))
-    return [*statements, ir.Loop([items], body, ordered=True)]
+    return [*statements, ir.Loop([items], body, ordered=True, lines=call.lines)]
