@@ -6,13 +6,26 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
+def is_python_tuple(value: Any) -> bool:
+    """Whether `value` is a tuple that `tuple.__new__` can rebuild from its items.
+
+    A tuple type that is written in C, such as `time.struct_time` or `torch.Size`, has a constructor
+    of its own and may have hidden fields. Its instances are leaves.
+    """
+    kind = type(value)
+    if kind is tuple or not issubclass(kind, tuple):
+        return kind is tuple
+    constructor = getattr(kind.__new__, "__self__", tuple)
+    return constructor is tuple and not hasattr(kind, "n_sequence_fields")
+
+
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """A copy of `tree` with `change` applied to each leaf.
 
-    Tuples of any type, slices, and plain lists and dicts are rebuilt. A tuple's attributes are kept
+    Python's tuples, slices, and plain lists and dicts are rebuilt. A tuple's attributes are kept
     unchanged. A subclass of list or dict is a leaf, since it may have a constructor of its own.
     """
-    if isinstance(tree, tuple):
+    if is_python_tuple(tree):
         copy = tuple.__new__(type(tree), [map_leaves(change, item) for item in tree])
         if hasattr(tree, "__dict__"):
             vars(copy).update(vars(tree))

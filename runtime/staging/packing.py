@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tostatic.runtime.base.nests import Applied, Copy, Nest, Slot, Wrapped, constant
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.ir.program import Variable
 
 from .values import Array, Deferred, Rows, Scalar
@@ -48,7 +49,7 @@ class Packer:
             return {self.pack(key): self.pack(item) for key, item in value.items()}
         if type(value) is slice:
             return slice(*map(self.pack, (value.start, value.stop, value.step)))
-        if isinstance(value, tuple):
+        if is_python_tuple(value):
             return tuple.__new__(type(value), [self.pack(item) for item in value])
         return self.other(value)
 

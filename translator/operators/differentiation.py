@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic.runtime import functions, gradients
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.staging.context import active_context
 from tostatic.runtime.staging.gradient_mode import mode
@@ -119,7 +120,7 @@ def _map(function: Callable[[Any], Any], tree: Any) -> Any:
         return trace.new(type(tree)({key: _map(function, item) for key, item in tree.items()}))
     if isinstance(tree, list):
         return trace.new([_map(function, item) for item in tree])
-    if isinstance(tree, tuple):
+    if is_python_tuple(tree):
         return tuple.__new__(type(tree), [_map(function, item) for item in tree])
     if dataclasses.is_dataclass(tree):
         names = [field.name for field in dataclasses.fields(tree)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from tostatic.runtime import functions
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.functions.operators import only_element
 from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Deferred, Scalar, Staged
@@ -155,7 +156,7 @@ def concretely(value: Any, purpose: str) -> Any:
 
 def as_key(value: Any) -> Any:
     """Make a concrete dict key or set member, guarding a captured object by its identity."""
-    if isinstance(value, tuple):
+    if is_python_tuple(value):
         return tuple.__new__(type(value), map(as_key, value))
     if isinstance(value, Staged) and type(value).__hash__ is None:
         raise TypeError("unhashable type: 'numpy.ndarray'")

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.staging.gradient_mode import Recording
 from tostatic.runtime.staging.values import BINARY, COMPARISONS, Array, Rows
 from tostatic.runtime.tensor.tensor import Tensor
@@ -179,7 +180,7 @@ def _converted_fields(value: Any, build: Handler) -> Any:
         return build(
             [(f.name, _converted_fields(Attributes(value)[f.name], build)) for f in fields]
         )
-    if isinstance(value, tuple):
+    if is_python_tuple(value):
         return tuple.__new__(type(value), [_converted_fields(item, build) for item in value])
     if type(value) is list:
         return adopt([_converted_fields(item, build) for item in value])
@@ -193,7 +194,7 @@ def _copy_with(value: Any, part: Handler, memo: dict[int, Any]) -> Any:
         return value.copy(order="K")
     if isinstance(value, Rows):
         return value.map(part)
-    if isinstance(value, tuple):
+    if is_python_tuple(value):
         return tuple.__new__(type(value), map(part, value))
     if not is_plain_object(value):
         require_understood(value, "copied")

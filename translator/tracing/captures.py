@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.sparse.selected_rows import SelectedRows
 from tostatic.runtime.staging.context import no_staging
 from tostatic.runtime.staging.storage import AliasingError
@@ -172,7 +173,7 @@ class Captures:
             isinstance(value, np.generic) and is_supported(value.dtype)
         ):
             return self.trace.inputs.number(value, source, constant)
-        if isinstance(value, BY_VALUE) or _is_native_tuple(kind):
+        if isinstance(value, BY_VALUE) or (isinstance(value, tuple) and not is_python_tuple(value)):
             self.guards.require_same(
                 self._equals(source.local, value), source, aspects.VALUE, value
             )
@@ -463,14 +464,6 @@ class Captures:
                     f"len({{{identities}}}) == {len(sources)}",
                     f"the {kind.__name__} objects that it uses are distinct",
                 )
-
-
-def _is_native_tuple(kind: type) -> bool:
-    """Whether this is a tuple type that `tuple.__new__` cannot rebuild, such as `torch.Size`."""
-    constructor = getattr(kind.__new__, "__self__", tuple)
-    return hasattr(kind, "n_sequence_fields") or (
-        issubclass(kind, tuple) and constructor is not tuple
-    )
 
 
 def _is_draw(method: MethodType) -> bool:

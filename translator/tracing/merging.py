@@ -11,6 +11,7 @@ import numpy as np
 from tostatic.kernels.index import Index, Symbol, substitute
 from tostatic.runtime import functions
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.ir.program import AXES, INT64, Block, Type, Variable, variables_in
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
@@ -83,7 +84,7 @@ class Merger:
             return constant
         if type(value) is Items:
             return self._describe_list(value)
-        if isinstance(value, tuple):
+        if is_python_tuple(value):
             return Composite(type(value), tuple(map(self.describe, value)))
         if isinstance(value, Tensor):
             return Composite(Tensor, (self.describe(value._data),))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tostatic.kernels.index import Index, Simplified
+from tostatic.runtime.base.trees import is_python_tuple
 from tostatic.runtime.ir.program import Block, Operation, Variable, substitute_in
 from tostatic.runtime.ir.view import View
 from tostatic.runtime.ops import structure
@@ -162,7 +163,7 @@ class ResultPlanner:
         if kind is Tensor and value._grad is None and not trace.captures.find(value):
             data = self.plan(value._data)
             return lambda copier: Tensor._wrap(data(copier))
-        if isinstance(value, tuple) and not places.has_dict(value):
+        if is_python_tuple(value) and not places.has_dict(value):
             parts = [*map(self.plan, value)]
             return lambda copier: tuple.__new__(kind, [part(copier) for part in parts])
         if kind is list and trace.birth(value) > self._start:
