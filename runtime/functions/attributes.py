@@ -81,8 +81,12 @@ def _strides(value: Staged) -> tuple[Any, ...]:
 class Flags:
     """Read-only `array.flags`, derived from the layout known while tracing."""
 
+    _array: Array
+    _writeable: bool
+
     def __init__(self, value: Staged) -> None:
-        self.__dict__["array"] = as_array(value)
+        array = as_array(value)
+        vars(self).update(_array=array, _writeable=array is value and bool(array.writeable))
 
     def __getattr__(self, name: str) -> bool:
         if name.startswith("_"):
@@ -90,12 +94,11 @@ class Flags:
         return self[name.upper()]
 
     def __getitem__(self, name: str) -> bool:
-        array: Array = self.__dict__["array"]
         if name in ("W", "WRITEABLE"):
-            return bool(array.writeable)
+            return self._writeable
         if name not in ("C", "C_CONTIGUOUS", "CONTIGUOUS", "F", "F_CONTIGUOUS", "FORTRAN"):
             raise NoLowering(f"the flag {name} is not known in compiled code")
-        answer = is_contiguous(array, name[0])
+        answer = is_contiguous(self._array, name[0])
         if answer is None:
             raise _unknown_layout(f"flags.{name.lower()}")
         return answer

@@ -152,6 +152,11 @@ def in_place(name: str, left: Any, right: Any) -> Any:
     if not isinstance(right, (*_NUMBERS, range, *SEQUENCES)):
         return _with_other_object(name, left, right)
     if name == "matmul":
+        if not left.ndim or as_array(right).ndim < 2:
+            raise ValueError(
+                "inplace matrix multiplication requires the first operand to have at least one "
+                "and the second at least two dimensions."
+            )
         return matmul(left, right, out=left)
     left, right = long_integers.beside_floats(name, left, right)
     ufunc, operands = _ufunc_for(name, left, preferred_exponent(right) if name == "pow" else right)

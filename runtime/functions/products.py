@@ -8,7 +8,7 @@ import numpy as np
 
 from tostatic.kernels.index import product
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import AXES
+from tostatic.runtime.ir.program import AXES, FLOAT32
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import Array
@@ -19,6 +19,7 @@ from .conversion import as_array, result
 from .layout import (
     Layout,
     broadcast_shapes,
+    broadcast_to,
     common_layout,
     copied,
     expanded,
@@ -49,7 +50,7 @@ def _of_vectors(left: Array, right: Array, dtype: DType) -> Any:
 
     NumPy leaves its rounding to BLAS, so `any_order` lets a loop of them become a matrix product.
     """
-    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
+    wide = FLOAT32 if dtype == np.float16 else dtype
     first, second = (cast(cast(side.read(), dtype), wide) for side in (left, right))
     terms, add = apply("multiply", first, second), elementwise.add
     total = current_context().emit(structure.reduce, terms, axes=(0,), combine=add, any_order=True)
@@ -79,6 +80,16 @@ def _of_stacks(left: Array, right: Array, dtype: DType) -> Array:
     return layout.new(_of_matrices(first, second, dtype).read())
 
 
+def _delivered(value: Any, core_rank: int, out: Any, casting: Any) -> Any:
+    """Store a product in `out`, whose leading axes may be a larger batch than the operands'."""
+    (target,) = out if isinstance(out, tuple) and len(out) == 1 else (out,)
+    if isinstance(target, Array) and target.ndim > core_rank:
+        source = as_array(value)
+        core = source.sizes[source.ndim - core_rank :]
+        value = broadcast_to(source, (*target.sizes[: target.ndim - core_rank], *core))
+    return deliver(value, out, casting)
+
+
 @implements(np.matmul)
 def matmul(
     x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -89,7 +100,7 @@ def matmul(
     dtype = resolve_loop(np.matmul, [left, right], [None], dtype, casting)[2]
     right = _aligned(left, right)
     if left.ndim == right.ndim == 1:
-        return deliver(_of_vectors(left, right, dtype), out, casting)
+        return _delivered(_of_vectors(left, right, dtype), 0, out, casting)
     stack = _of_stacks(
         left if left.ndim > 1 else expanded(left, [0]),
         right if right.ndim > 1 else expanded(right, [1]),
@@ -97,7 +108,7 @@ def matmul(
     )
     if 1 in (left.ndim, right.ndim):
         stack = copied(first_along(stack, [stack.ndim - (2 if left.ndim == 1 else 1)]))
-    return deliver(stack, out, casting)
+    return _delivered(stack, (left.ndim > 1) + (right.ndim > 1), out, casting)
 
 
 @method("dot")
@@ -124,4 +135,5 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         value = copied(regrouped(matrix, (*rows, *columns)), "C")
     if isinstance(out, Array) and (out.dtype != dtype or is_contiguous(out) is False):
         raise ValueError("output array is not acceptable (must have the right dtype, be C-ordered)")
-    return deliver(value, out)
+    delivered = deliver(value, out)
+    return delivered if value.ndim else value

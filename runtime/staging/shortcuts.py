@@ -37,8 +37,6 @@ def method_binder(
     given = [*positional, *kwargs.values()]
     if not all(isinstance(value, (Scalar, *_CONSTANTS)) for value in given):
         return None
-    if not all(map(str.isidentifier, kwargs)):
-        return None
     find_owner = compile_nest(packer.pack(owner))
     if not given:
         return lambda: getattr(find_owner(()), method)
@@ -52,7 +50,11 @@ def method_binder(
         name = f"value{packer.position(value.read())}"
         return f"{_PYTHON_TYPES[value.dtype.kind]}({name})" if value.weak else name
 
-    arguments = [*map(source_of, positional), *(f"{k}={source_of(x)}" for k, x in kwargs.items())]
+    arguments = [*map(source_of, positional)]
+    if kwargs:
+        # The names are the user's text, so they are passed as constants and never written as code.
+        pairs = (f"{source_of(name)}: {source_of(value)}" for name, value in kwargs.items())
+        arguments.append(f"**{{{', '.join(pairs)}}}")
     parameters = [
         "method",
         *(f"constant{k}" for k in range(len(constants))),

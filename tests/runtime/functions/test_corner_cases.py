@@ -42,6 +42,9 @@ def case(expression):
         "np.tril_indices(3, far), np.triu_indices(3, -far), x[:huge].copy()",
         "np.rot90(m, 1.0).copy(), np.linalg.norm(m, axis=0.0), x.reshape(None).copy()",
         "np.tensordot(m, m, np.array([0, 0])), np.take(x, [1, 2], out=i[:2]).copy()",
+        "np.matmul(m, m.T, out=np.zeros((2, 3, 3))), np.matmul(x, x, out=np.zeros(3))",
+        "np.matmul(m[None], m[0], out=(np.zeros((2, 3)),)), np.dot(x, x, out=np.zeros(()))",
+        "s.flags.writeable, x.flags.writeable",
     ],
 )
 def test_agrees(expression):
@@ -56,6 +59,9 @@ def test_agrees(expression):
         ("np.interp(x, [0, 3], [0, 1], left=x)", TypeError),
         ("np.argmax(m, 0, out=x[:4])", TypeError),
         ("np.sum(m, True)", TypeError),
+        ("np.matmul(np.stack([m, m]), m.T, out=np.zeros((3, 3)))", ValueError),
+        ("operator.imatmul(m[:, :3], x[:3])", ValueError),
+        ("np.random.normal(**{'lambda': s})", TypeError),
     ],
 )
 def test_raises_as_numpy_does(expression, error):
