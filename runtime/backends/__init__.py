@@ -1,1 +1,1 @@
-"""The choice of a back end for a Program, and its drawing for Graphviz."""
+"""Compiles a Program for a back end, with or without timers, and draws one for Graphviz."""

@@ -15,6 +15,8 @@ from .transfers import is_on_device
 IMPORT_FIRST = "pass `tostatic.from_dlpack(x)` or `np.from_dlpack(x)`, which share its memory"
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
+GPU_DEVICE_TYPES = (_CUDA, _CUDA_MANAGED)
+"""DLPack's codes for CUDA's own and managed memory."""
 _CAPSULE = type(np.empty(0).__dlpack__())
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"
 
@@ -106,9 +108,6 @@ def is_foreign(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
-is_cupy_array = is_on_device
-
-
 def device_of(array: Any) -> tuple[int, int]:
     """The DLPack device type and number of an array."""
     return (_CUDA, int(array.data.device_id)) if is_on_device(array) else (_CPU, 0)
@@ -153,7 +152,7 @@ def imported(source: Any) -> Any:
             "use `to_tensor`, which copies"
         )
     kind = holder.__dlpack_device__()[0]
-    if kind in (_CUDA, _CUDA_MANAGED):
+    if kind in GPU_DEVICE_TYPES:
         return _cupy().from_dlpack(source)
     try:
         array = np.from_dlpack(holder)

@@ -35,6 +35,8 @@ from .variables import apply, cast, integer, literal, positions
 # the rounding of a sum.
 _WRAPPING = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
 _ROUNDING = ("add", "subtract", "maximum", "minimum")
+_MOST_UNMASKED_OPS = 200
+"""The most ops that `_unmasked` rebuilds, which bounds its recursion."""
 
 
 @obeys_no_grad(lambda array, key, value: (array,))
@@ -149,7 +151,7 @@ def _unmasked(
     if variable in MASKED:
         return _gated(MASKED[variable][1], mask) if MASKED[variable][0] is mask else None
     op = variable.producer
-    if op is None or not isinstance(op.primitive, Elementwise) or len(seen) > 200:
+    if op is None or not isinstance(op.primitive, Elementwise) or len(seen) > _MOST_UNMASKED_OPS:
         return None
     if op.type == "power" and variable.dtype.kind == "i":
         return None  # only the chosen exponents were checked

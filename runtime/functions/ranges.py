@@ -9,7 +9,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, maximum
 from tostatic.kernels.ir import DType
-from tostatic.runtime.ir.program import AXES, FLOAT64, INT64, MAXIMUM_SIZE
+from tostatic.runtime.ir.program import AXES, FLOAT32, FLOAT64, INT64, MAXIMUM_SIZE
 from tostatic.runtime.staging.values import Array, Staged, from_index
 
 from .bounds import fits, is_small, limits, proves
@@ -104,7 +104,7 @@ def _stepped(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
         size = max(math.ceil(span), 0)
     else:
         raise ValueError("arange: cannot compute length")
-    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
+    wide = FLOAT32 if dtype == np.float16 else dtype
     ends = [cast(cast(as_array(each).read(), dtype), wide) for each in (start, second)]
     counter = positions(AXES[0], (size,))
     offset = apply("multiply", cast(counter, wide), apply("subtract", ends[1], ends[0]))

@@ -15,7 +15,7 @@ from tostatic.runtime.base.errors import Location, user_location
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.table import Primitive
 
-from .program import AXES, MAXIMUM_SIZE, Block, Operation, Program, Type, Variable
+from .program import AXES, INT64, MAXIMUM_SIZE, Block, Operation, Program, Type, Variable
 
 
 class Builder:
@@ -137,7 +137,7 @@ class Builder:
 
     def size(self, name: str = "size") -> Variable:
         """Like `variable`, for a run-time dimension."""
-        variable = self.variable(Type(np.dtype(np.int64)), name)
+        variable = self.variable(Type(INT64), name)
         variable.lower, variable.upper = 0, MAXIMUM_SIZE
         return variable
 
@@ -171,7 +171,7 @@ class Builder:
         return output
 
     def check(self, condition: Variable, error: structure.Failure, *details: Variable) -> None:
-        """Raise `error(*details)` unless `condition`. A second check of it could never fail."""
+        """Append a check of `condition`, unless one is in scope: a second could never fail."""
         key = (structure.check, condition)
         if self._find(key) is None:
             op = self.append(structure.check, [condition, *details], [], error=error)

@@ -12,7 +12,8 @@ from tostatic.runtime.ops.structure import HostFunction, host
 
 from .program import INT64, Type
 
-Follower = tuple[HostFunction, list[Any]]
+GradientOp = tuple[HostFunction, list[Any]]
+"""A host op that consumes the gradient of another one's result, and its inputs."""
 
 _HOST_OPS: dict[str, HostOp] = {}
 
@@ -39,7 +40,7 @@ class HostOp:
     settings: Mapping[str, Callable[[Any], bool]]
     infer: Callable[..., list[Type]]
     evaluate: Callable[..., Sequence[Any]]
-    gradient: Callable[..., Follower] | None = None
+    gradient: Callable[..., GradientOp] | None = None
     counts: bool = False
 
     def __post_init__(self) -> None:
@@ -47,6 +48,7 @@ class HostOp:
             raise ValueError(f"two host ops are named {self.name}")
 
     def function(self, settings: Mapping[str, Any]) -> HostFunction:
+        """This op with its settings bound. Raises `ValueError` if they are not valid."""
         if set(settings) != set(self.settings):
             raise ValueError(f"{self.name} has the settings {[*self.settings]}, not {[*settings]}")
         for name, is_valid in self.settings.items():
@@ -66,6 +68,7 @@ class HostOp:
         cotangents: Sequence[Any],
         inputs: Sequence[Any],
     ) -> list[None]:
+        """The op's reverse rule, which appends its `GradientOp`."""
         assert self.gradient is not None
         function, operands = self.gradient(*cotangents, *inputs, **settings)
         emit.append(host, operands, [], function=function)

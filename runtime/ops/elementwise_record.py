@@ -11,7 +11,7 @@ import numpy as np
 
 from tostatic.kernels.ir import DType, FastPath, ScalarFunction
 from tostatic.kernels.scalar import DTYPES, suffix
-from tostatic.runtime.ir.program import BOOL, Type
+from tostatic.runtime.ir.program import BOOL, FLOAT32, Type
 
 from .table import Primitive, require
 
@@ -73,7 +73,7 @@ class Elementwise(Primitive):
         kind = _kind(first)
         widened = kind == "half" and kind not in self.code
         if widened:
-            kind, first = "real", np.dtype(np.float32)
+            kind, first = "real", FLOAT32
 
         def spelled(code: Code, dtype: DType = result) -> str:
             if callable(code):
@@ -108,12 +108,14 @@ def part_dtype(dtype: DType) -> DType:
 
 
 def _expand(code: str, dtype: DType, count: int) -> str:
+    """A `Code` template or helper name, spelled for `count` operands of `dtype`."""
     if code.isidentifier():
         code = f"ts_{code}_$T({', '.join(f'{{{position}}}' for position in range(count))})"
     return code.replace("$T", suffix(dtype)).replace("$R", suffix(part_dtype(dtype)))
 
 
 def _as_operand(text: str) -> str:
+    """A C expression in parentheses, unless it is one call, one operand or has them already."""
     outermost, removed = text, 1
     while removed:
         outermost, removed = re.subn(r"\([^()]*\)", "@", outermost)

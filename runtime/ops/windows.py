@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.index import Index, Shape, maximum
-from tostatic.runtime.ir.program import Type
+from tostatic.runtime.ir.program import FLOAT32, FLOAT64, Type
 
 from .structure import Array
 from .table import require
 
-DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+DTYPES = (FLOAT32, FLOAT64)
 
 
 def span_of(window: Index, dilation: int) -> Index:

@@ -92,7 +92,7 @@ class ModelRunner:
         finally:
             for variable, before in copies.items():
                 arrays.store_changes(given[variable], before, values[variable])
-        return outputs if on_device or backend != "cuda" else [*map(_on_host, outputs)]
+        return outputs if on_device or backend != "cuda" else [*map(transfers.to_host, outputs)]
 
     def _require_separate(self, given: dict[Variable, Any]) -> None:
         for written in self._written:
@@ -113,10 +113,6 @@ def _can_stay(variable: Variable, value: Any, backend: str) -> bool:
     if arrays.overlaps_itself(value):
         return variable.home is None
     return backend != "cuda" or transfers.is_on_device(value)
-
-
-def _on_host(value: Any) -> Any:
-    return transfers.to_host(value) if transfers.is_on_device(value) else value
 
 
 def _share_memory(first: Any, second: Any) -> bool:

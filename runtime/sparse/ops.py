@@ -15,7 +15,7 @@ import numpy as np
 from tostatic.kernels.index import Index
 from tostatic.runtime import functions
 from tostatic.runtime.base import transfers
-from tostatic.runtime.ir.named_functions import Follower, HostOp
+from tostatic.runtime.ir.named_functions import GradientOp, HostOp
 from tostatic.runtime.ir.program import FLOAT64, INT64, Type
 from tostatic.runtime.ops.table import require
 from tostatic.runtime.staging.context import current_context
@@ -134,7 +134,7 @@ def _look_up(handle: Any, ids: Any, *offsets: Any, **settings: Any) -> list[Any]
     return [table.look_up(ids, new_rows, padding)]
 
 
-def _pass_gradient(grad: Any, handle: Any, *positions: Any, **settings: Any) -> Follower:
+def _pass_gradient(grad: Any, handle: Any, *positions: Any, **settings: Any) -> GradientOp:
     """The op that follows a lookup in the backward pass, and sends `grad` to the table."""
     kept = {name: settings[name] for name in add_gradient.settings}
     return add_gradient.function(kept), [handle, grad, *positions]

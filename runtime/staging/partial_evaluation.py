@@ -14,7 +14,9 @@ from tostatic.runtime.ir.program import Operation, Variable
 from tostatic.runtime.ops import structure
 
 _STEP_LIMIT = 20_000
+"""The most ops that the loops behind a value may run while it is evaluated."""
 _LARGEST_FREELY_EVALUATED = 4096
+"""The most items in an array that `known` computes. Only `concrete` goes past it."""
 
 
 class NeedsValueError(TranslationError):
@@ -101,11 +103,13 @@ class PartialEvaluator:
 
 
 def _opaque(op: Operation) -> bool:
+    """Whether an op is or holds a host op or a call, which must not run while tracing."""
     nested = (inner for block in op.blocks for inner in block.walk())
     return any(each.primitive in (structure.host, structure.call) for each in (op, *nested))
 
 
 def _ops_behind(variable: Variable) -> list[Operation]:
+    """The ops that `variable` is computed from, in the order in which they run."""
     found: set[Operation] = set()
     pending = [variable]
     while pending:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tostatic.runtime.base import exchange
+from tostatic.runtime.base import exchange, transfers
 from tostatic.runtime.base.places import CPUPlace, CUDAPlace, moved_to, require_place
 from tostatic.runtime.base.trees import flatten
 from tostatic.runtime.functions.conversion import refuse_foreign_while_tracing
@@ -52,7 +52,7 @@ def to_tensor(
             exposed(made._data)
     elif isinstance(data, Tensor):
         made = data.detach() if id(data) in _FROM_LOD_TENSORS else data.detach().copy(order="K")
-    elif exchange.is_cupy_array(data):
+    elif transfers.is_on_device(data):
         made = Tensor._wrap(data.copy(order="K"))
     elif active_context() is None and exchange.is_foreign(data):
         made = from_dlpack(data)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tostatic.runtime.base import exchange, places
+from tostatic.runtime.base import exchange, places, transfers
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.base.places import CPUPlace, CUDAPlace
 from tostatic.runtime.base.trees import flatten
@@ -221,7 +221,7 @@ class Tensor(Operators):
         if isinstance(value, Tensor):
             value = value._untracked()
         if active_context() is None:
-            is_shared = exchange.is_foreign(value) or exchange.is_cupy_array(value)
+            is_shared = exchange.is_foreign(value) or transfers.is_on_device(value)
             value = exchange.imported(value) if is_shared else np.asarray(value)
             value = places.moved_to(value, self.place)
         with Recording(False):

@@ -11,10 +11,8 @@ import numpy as np
 
 from tostatic.kernels import cuda
 from tostatic.kernels.arrays import address, bounds, is_dense, strided
+from tostatic.runtime.base.exchange import GPU_DEVICE_TYPES
 from tostatic.runtime.base.transfers import device_array_type
-
-_DLPACK_GPUS = (2, 13)
-"""DLPack's codes for CUDA's own and managed memory."""
 
 
 def is_device_array(value: Any) -> bool:
@@ -28,7 +26,7 @@ def is_foreign_device_array(value: Any) -> bool:
     if issubclass(kind, (np.ndarray, type, device_array_type())):
         return False
     if hasattr(kind, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+        return value.__dlpack_device__()[0] in GPU_DEVICE_TYPES
     described = inspect.getattr_static(value, "__cuda_array_interface__", None)
     return described is not None and hasattr(value, "__cuda_array_interface__")
 
