@@ -13,13 +13,13 @@ from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.values import Array
 
+from .assignment import fitted
 from .casting import supported_dtype
 from .checks import require_equal
 from .conversion import as_array, result
 from .layout import (
     Layout,
     broadcast_shapes,
-    broadcast_to,
     common_layout,
     copied,
     expanded,
@@ -81,12 +81,12 @@ def _of_stacks(left: Array, right: Array, dtype: DType) -> Array:
 
 
 def _delivered(value: Any, core_rank: int, out: Any, casting: Any) -> Any:
-    """Store a product in `out`, whose leading axes may be a larger batch than the operands'."""
+    """Store a product in `out`, to whose batch axes it is broadcast as in an assignment."""
     (target,) = out if isinstance(out, tuple) and len(out) == 1 else (out,)
-    if isinstance(target, Array) and target.ndim > core_rank:
+    if isinstance(target, Array) and target.ndim >= core_rank:
         source = as_array(value)
-        core = source.sizes[source.ndim - core_rank :]
-        value = broadcast_to(source, (*target.sizes[: target.ndim - core_rank], *core))
+        shape = (*target.sizes[: target.ndim - core_rank], *source.sizes[source.ndim - core_rank :])
+        value = stretched(fitted(source, shape), shape)
     return deliver(value, out, casting)
 
 

@@ -26,6 +26,7 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 
 @implements(np.apply_along_axis)
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    """The unrolled form, for Programs built by hand. The translator stages a loop instead."""
     array = operand(arr)
     axis = conversion.to_axis(axis, array.ndim)
     lines = np.moveaxis(array, axis, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,9 +19,13 @@ from .purity import DISTRIBUTION_METHODS
 from .special import normal_probability
 
 _ROOT_OF_TAU = math.sqrt(2 * math.pi)
+_PARAMETER_NAMES = {"pmf": "k", "logpmf": "k", "ppf": "q", "isf": "q"}
+"""The name of the one parameter of each method of a frozen distribution, if it is not `x`."""
 
 
 def _register(name: str, compute: Callable[[Any, Any], Any]) -> None:
+    """Register a method of `norm`. `compute` gets the standardised points and the scale."""
+
     @implements(f"scipy.stats.norm.{name}")
     def lowering(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
         points, centre, spread = map(operand, (x, loc, scale))
@@ -61,5 +66,8 @@ class _Method(CallableStandIn):
     def __init__(self, method: Any, args: Any, kwargs: Any) -> None:
         self._method, self._args, self._kwargs = method, args, kwargs
 
-    def __call__(self, x: Any) -> Any:
-        return make(self._method, x, *self._args, **self._kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        name = _PARAMETER_NAMES.get(self._method.__name__, "x")
+        parameter = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        (points,) = inspect.Signature([parameter]).bind(*args, **kwargs).args
+        return make(self._method, points, *self._args, **self._kwargs)

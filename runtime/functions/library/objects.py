@@ -79,20 +79,21 @@ def kept(value: Any) -> Any:
 def flattened_call(
     function: Callable[..., Any], args: Sequence[Any]
 ) -> tuple[Callable[..., Any], Sequence[Any]]:
-    """Rewrite a call to take each `Remade` object's constructor arguments in its place."""
-    if not any(isinstance(each, Remade) for each in args):
+    """Rewrite a call to take each `RebuiltObject` object's constructor arguments in its place."""
+    if not any(isinstance(each, RebuiltObject) for each in args):
         return function, args
-    inner = [each._construction if isinstance(each, Remade) else None for each in args]
-    flat = [each._arguments() if isinstance(each, Remade) else each for each in args]
+    inner = [each._construction if isinstance(each, RebuiltObject) else None for each in args]
+    flat = [each._arguments() if isinstance(each, RebuiltObject) else each for each in args]
     return _Construction(function, inner), flat
 
 
 @functools.cache
-def stand_in_class(kind: type) -> type[Remade]:
-    return type(kind.__name__, (Remade,), {"stands_for": kind, "__module__": __name__})
+def stand_in_class(kind: type) -> type[RebuiltObject]:
+    """Return the subclass of `RebuiltObject` that traced code sees as the class `kind`."""
+    return type(kind.__name__, (RebuiltObject,), {"stands_for": kind, "__module__": __name__})
 
 
-class Remade(ObjectStandIn):
+class RebuiltObject(ObjectStandIn):
     """Proxy for the object `function(*args, **kwargs)`, of which `model` is a trial instance."""
 
     def __init__(
@@ -105,6 +106,7 @@ class Remade(ObjectStandIn):
         self._insides = make(np.zeros, ())
 
     def _arguments(self) -> Any:
+        """Return the constructor's `(args, kwargs)`, or refuse if the object has been written."""
         self._insides.read()
         return self._given
 
@@ -170,15 +172,15 @@ def _operator(name: str, step: int) -> Callable[..., Any]:
 
 
 for _name in (*BINARY, *COMPARISONS, *UNARY):
-    setattr(Remade, f"__{_name.rstrip('_')}__", _operator(_name, 1))
+    setattr(RebuiltObject, f"__{_name.rstrip('_')}__", _operator(_name, 1))
 for _name in BINARY:
-    setattr(Remade, f"__r{_name.rstrip('_')}__", _operator(_name, -1))
+    setattr(RebuiltObject, f"__r{_name.rstrip('_')}__", _operator(_name, -1))
 
 
 class _Method(CallableStandIn):
-    """A method bound to a `Remade` object, whose calls become host ops."""
+    """A method bound to a `RebuiltObject` object, whose calls become host ops."""
 
-    def __init__(self, owner: Remade, name: str) -> None:
+    def __init__(self, owner: RebuiltObject, name: str) -> None:
         self._owner, self._name = owner, name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from tostatic.runtime.functions.control_flow import repeated
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.values import from_index
 
-from .objects import Remade
+from .objects import RebuiltObject
 from .operands import gathered, make, operand
 
 _HIGHEST_UNROLLED_DEGREE = 32
@@ -38,13 +38,13 @@ def polyval(p: Any, x: Any) -> Any:
     return value if value.ndim else value[()]
 
 
-class _Polynomial(Remade):
+class _Polynomial(RebuiltObject):
     """Proxy for an `np.poly1d` of given coefficients, made and evaluated without a host op."""
 
     stands_for = np.poly1d
 
     def __call__(self, /, val: Any) -> Any:
-        if isinstance(val, Remade):
+        if isinstance(val, RebuiltObject):
             return super().__call__(val)
         (coefficients,), _ = self._arguments()
         return make(np.polyval, coefficients, val)

@@ -25,7 +25,7 @@ def call_pure(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping
     """Stage a call of a function in the tables of `purity`, and refuse any other."""
     name = purity.pure_name(function)
     if name in purity.DESCRIBES_TYPES:
-        models = (x._model if isinstance(x, objects.Remade) else miniature(x) for x in args)
+        models = (x._model if isinstance(x, objects.RebuiltObject) else miniature(x) for x in args)
         return function(*models, **kwargs)
     return call_by_trial(name, function, args, kwargs)
 
@@ -42,7 +42,7 @@ def call_by_trial(
     `overwritten` are arguments that it may write, although its signature does not show it.
     """
     # A saved Program looks a host function up by its title, so only a plain call may use its name.
-    has_object = any(isinstance(each, objects.Remade) for each in args)
+    has_object = any(isinstance(each, objects.RebuiltObject) for each in args)
     title = f"{name} (on an object)" if has_object else purity.full_name(function)
     function, args = objects.flattened_call(function, args)
     args, kwargs = plain_arguments(name, (tuple(args), dict(kwargs)))

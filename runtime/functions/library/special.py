@@ -62,6 +62,8 @@ def _register_ufunc(name: str, compute: Callable[..., Any]) -> None:
             raise NoLowering
         value = operand(compute(*(operand(each, dtype) for each in inputs)))
         (target,) = out if isinstance(out, tuple) else (out,)
+        if isinstance(target, Array):
+            value = layout.broadcast_to(value, target.sizes)
         return ufuncs.deliver(value if value.ndim else value[()], target)
 
 

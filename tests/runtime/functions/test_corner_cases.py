@@ -44,6 +44,7 @@ def case(expression):
         "np.tensordot(m, m, np.array([0, 0])), np.take(x, [1, 2], out=i[:2]).copy()",
         "np.matmul(m, m.T, out=np.zeros((2, 3, 3))), np.matmul(x, x, out=np.zeros(3))",
         "np.matmul(m[None], m[0], out=(np.zeros((2, 3)),)), np.dot(x, x, out=np.zeros(()))",
+        "np.matmul(m[None], m.T, out=np.zeros((3, 3)))",
         "s.flags.writeable, x.flags.writeable",
     ],
 )

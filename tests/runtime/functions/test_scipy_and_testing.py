@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize, sparse, stats
+from scipy import integrate, optimize, sparse, special, stats
 from scipy.spatial import distance
 
 from support.agreement import assert_agrees, assert_agrees_on, compiled
@@ -12,6 +12,8 @@ from tostatic import TranslationError
 
 @each(
     lambda x: (stats.norm(x[0], 2).pdf(x), stats.beta(1.5, b=2).ppf(abs(x) / 9)),
+    lambda x: (stats.norm(1, 2).ppf(q=abs(x) / 9), stats.poisson(3).pmf(k=x)),
+    lambda x: special.erf(x[0], out=np.zeros(x.shape)),
     lambda x: (stats.t.sf(x, len(x)), stats.poisson.logpmf(abs(x), 2.5)),
     lambda x: stats.norm.cdf(x.astype(np.float32), scale=np.float32(2)),
     lambda x: stats.multivariate_normal(np.ones(3), np.eye(3)).logpdf(x[:, :3]),
