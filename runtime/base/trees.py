@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 
-def is_python_tuple(value: Any) -> bool:
+def is_python_tuple(value: Any) -> TypeGuard[tuple[Any, ...]]:
     """Whether `value` is a tuple that `tuple.__new__` can rebuild from its items.
 
     A tuple type that is written in C, such as `time.struct_time` or `torch.Size`, has a constructor

@@ -18,9 +18,8 @@ import numpy as np
 
 from tostatic.kernels import ir
 from tostatic.kernels.index import Index, product
-from tostatic.runtime.ir.program import BOOL, INT64, Block, Operation, Variable
+from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Block, Operation, Variable
 from tostatic.runtime.ops import elementwise, linear_algebra
-from tostatic.runtime.ops.linear_algebra import FLOAT64
 from tostatic.runtime.ops.table import Primitive
 
 from .computing import define
