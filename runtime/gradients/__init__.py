@@ -1,7 +1,13 @@
 """Differentiation and batching of Programs. Every mode uses one reverse rule for each primitive."""
 
 # These add their rules to the table.
-from . import factorization_rules, segment_rules, window_rules  # noqa: F401
+from . import (  # noqa: F401
+    factorization_rules,
+    segment_rules,
+    structure_rules,
+    view_rule,
+    window_rules,
+)
 from .activity import Dependence, NoGradientError
 from .backward_program import Backward, split
 from .emitter import Emitter

@@ -70,6 +70,7 @@ class Dependence:
 def reachable(
     start: Iterable[Variable], edges: Mapping[Variable, Sequence[Variable]]
 ) -> set[Variable]:
+    """The Variables of `start`, and all that a path along `edges` leads to from them."""
     found = set(start)
     pending = [*found]
     while pending:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from tostatic.kernels.index import Compound, Index, Shape, Symbol, substitute, terms
 from tostatic.runtime.ir.builder import Builder
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import (
     AXES,
     BOOL,
@@ -76,7 +77,7 @@ class Batch:
             batched = self._batched[variable]
             is_exact = variable.shape == shape
             return batched if is_exact else self.emit.view(batched, (batch,), self.shape(shape))
-        if variable.producer and variable.producer.primitive is structure.empty:
+        if made_by(variable, structure.empty):
             return self.emit.empty(Type(variable.dtype, self.shape(shape)))
         return self.emit.view(variable, axes[: variable.ndim], self.shape(shape))
 

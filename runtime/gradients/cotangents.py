@@ -32,6 +32,7 @@ class Sweep:
     ) -> None:
         self.residuals, self.emit, self.active = residuals, residuals.emit, active
         self.found: dict[Variable, Variable] = {}
+        """The cotangent so far of each forward Variable that has one."""
         self.presence: dict[Variable, Presence] = {}
         self.counters = {x: self.new_counter(x) for x in sorted(lists, key=lambda x: x.order)}
         """For each partly used list, a Variable whose cotangent counts the uses of its elements."""
@@ -52,6 +53,7 @@ class Sweep:
         return variable in self.found and self.presence_of(variable) != ABSENT
 
     def new_counter(self, variable: Variable) -> Variable:
+        """An active Variable whose cotangent will count the uses of each element of `variable`."""
         counter = self.emit.builder.variable(Type(COUNT, variable.shape), "uses")
         self.active.add(counter)
         return counter
@@ -93,6 +95,10 @@ class Sweep:
     def exact(self, variable: Variable) -> Variable:
         """A Variable's cotangent, in exactly its shape."""
         return self.emit.fit(self.padded(variable), self.residuals.shape(variable))
+
+    def forward(self, variable: Variable) -> Variable:
+        """A Variable's forward value, in exactly its shape."""
+        return self.emit.fit(self.residuals.value(variable), self.residuals.shape(variable))
 
     def add(self, variable: Variable, cotangent: Variable) -> None:
         """Accumulates into a Variable's cotangent. One that is already there keeps its shape."""

@@ -12,7 +12,7 @@ from tostatic.runtime.ops import elementwise, linear_algebra, structure
 
 from .cotangents import Sweep
 from .emitter import Emitter, Term, where
-from .structure_rules import RULES
+from .rule_table import reverses
 
 _SINGULAR = structure.Failure.with_message(np.linalg.LinAlgError, "Singular matrix")
 
@@ -28,10 +28,6 @@ def _cofactors(a: Any) -> list[Any]:
 COFACTORS = structure.HostFunction(
     "gradient of numpy.linalg.det", _cofactors, is_pure=True, arguments=((Slot(0),), {})
 )
-
-
-def _forward(sweep: Sweep, variable: Variable) -> Variable:
-    return sweep.emit.fit(sweep.residuals.value(variable), sweep.residuals.shape(variable))
 
 
 def _transposed(emit: Emitter, matrices: Variable) -> Variable:
@@ -52,27 +48,35 @@ def _halved_lower(emit: Emitter, matrices: Variable) -> Variable:
     return where(depth > 0, items, where(depth < 0, 0, items / 2)).variable
 
 
+@reverses("solve")
 def _solve(sweep: Sweep, op: Operation) -> None:
     (a, b), (x,), emit = op.inputs, op.outputs, sweep.emit
-    by_b = emit(linear_algebra.solve, _transposed(emit, _forward(sweep, a)), sweep.exact(x))
+    by_b = emit(linear_algebra.solve, _transposed(emit, sweep.forward(a)), sweep.exact(x))
     sweep.add(b, by_b)
     if a in sweep.active:
-        outer = emit(structure.matmul, by_b, _transposed(emit, _forward(sweep, x)))
+        outer = emit(structure.matmul, by_b, _transposed(emit, sweep.forward(x)))
         sweep.add(a, emit(elementwise.negative, outer))
 
 
+@reverses("det")
 def _det(sweep: Sweep, op: Operation) -> None:
     """The rule for `det`. It is a host op, since a singular matrix's gradient needs an SVD."""
-    a, emit = _forward(sweep, op.inputs[0]), sweep.emit
+    a, emit = sweep.forward(op.inputs[0]), sweep.emit
     cofactors = emit.builder.variable(a.type)
     emit.append(structure.host, [a], [cofactors], function=COFACTORS)
     g = emit.fit(sweep.exact(op.outputs[0]), a.shape)
     sweep.add(op.inputs[0], emit(elementwise.multiply, g, cofactors))
 
 
+@reverses("det_sign")
+def _det_sign(sweep: Sweep, op: Operation) -> None:
+    """The sign is piecewise constant, so nothing flows back."""
+
+
+@reverses("log_abs_det")
 def _log_abs_det(sweep: Sweep, op: Operation) -> None:
     emit = sweep.emit
-    a = _transposed(emit, _forward(sweep, op.inputs[0]))
+    a = _transposed(emit, sweep.forward(op.inputs[0]))
     is_regular = (~Term(emit, emit(linear_algebra.det_sign, a)).equals(0)).variable
     if axes := tuple(range(is_regular.ndim)):
         is_regular = emit(structure.reduce, is_regular, axes=axes, combine=elementwise.logical_and)
@@ -82,19 +86,13 @@ def _log_abs_det(sweep: Sweep, op: Operation) -> None:
     sweep.add(op.inputs[0], emit(linear_algebra.solve, a, scaled_identity))
 
 
+@reverses("cholesky")
 def _cholesky(sweep: Sweep, op: Operation) -> None:
     """The rule for `cholesky`. Only the lower triangle is read, so only that has a gradient."""
     emit = sweep.emit
-    upper = _transposed(emit, _forward(sweep, op.outputs[0]))
+    upper = _transposed(emit, sweep.forward(op.outputs[0]))
     share = _halved_lower(emit, emit(structure.matmul, upper, sweep.exact(op.outputs[0])))
     for _ in range(2):
         share = _transposed(emit, emit(linear_algebra.solve, upper, share))
     symmetric = emit(elementwise.add, share, _transposed(emit, share))
     sweep.add(op.inputs[0], _halved_lower(emit, symmetric))
-
-
-RULES["solve", None] = _solve
-RULES["det", None] = _det
-RULES["det_sign", None] = lambda sweep, op: None
-RULES["log_abs_det", None] = _log_abs_det
-RULES["cholesky", None] = _cholesky

@@ -9,6 +9,7 @@ from tostatic.runtime.ir.program import Block, Operation, Variable
 from tostatic.runtime.ops import structure
 
 from . import host_rules
+from .rule_table import rule_key
 from .variation import Variation
 
 _LINEAR = {
@@ -30,7 +31,7 @@ def is_linear_op(op: Operation) -> bool:
         # A list in place of the array could hold constants.
         is_listed = function.name in host_rules.LINEAR and len(op.outputs) == 1
         return is_listed and any(isinstance(x, Slot | Applied) for x in function.arguments[0][:1])
-    return (op.type, getattr(op.attributes.get("combine"), "name", None)) in _LINEAR
+    return rule_key(op) in _LINEAR
 
 
 def is_linear_in(block: Block, sources: Iterable[Variable]) -> bool:

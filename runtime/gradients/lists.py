@@ -16,7 +16,7 @@ from tostatic.runtime.ops import structure
 from .activity import edges, reachable
 from .cotangents import Sweep
 from .emitter import Term
-from .structure_rules import RULES
+from .rule_table import RULES
 from .used_flags import Presence, either
 
 _MOVES = (structure.view, structure.gather, structure.write, structure.append)

@@ -20,6 +20,7 @@ from tostatic.kernels.index import (
     product,
     symbols_in,
 )
+from tostatic.runtime.ir.producers import constant_value, made_by
 from tostatic.runtime.ir.program import (
     AXES,
     INT64,
@@ -61,6 +62,7 @@ class Residuals:
         """Note a new result of an op of the forward block."""
 
     def indices(self, indices: Shape) -> Shape:
+        """Forward indices, in terms of symbols that are in scope in the sweep."""
         symbols = sorted(variables_in(indices), key=lambda symbol: symbol.order)
         values: dict[Symbol, Index] = {symbol: self.symbol(symbol) for symbol in symbols}
         forward: Shape = substitute_in(tuple(indices), values)
@@ -186,9 +188,8 @@ class OutOfScope(Residuals):
         if self._outer is not None and variable not in self._defined:
             return self._outer.symbol(variable)
         if variable not in self._symbols:
-            op = variable.producer
             found: Index
-            if op is not None and op.primitive is structure.index:
+            if op := made_by(variable, structure.index):
                 found = self._attribute(op.attributes["expression"])
             else:
                 found = self.value(variable)
@@ -241,7 +242,7 @@ class InLoop(OutOfScope):
         self._step = self.block.parameters[0]
         limit = op.attributes["count"]
         self._is_counted = limit is not None and all(
-            map(is_true, (op.inputs[0], self.block.results[0]))
+            map(constant_value, (op.inputs[0], self.block.results[0]))
         )
         if self._is_counted:
             self._rows_so_far = self._rows = maximum(limit, 0)
@@ -344,9 +345,3 @@ class InLoop(OutOfScope):
 
 def _flat_map(offset: Index, shape: Shape) -> Shape:
     return (offset + dot(contiguous_strides(shape), AXES[: len(shape)]),)
-
-
-def is_true(variable: Variable) -> bool:
-    """Whether a Variable is a true constant."""
-    op = variable.producer
-    return op is not None and op.primitive is structure.constant and bool(op.attributes["value"])

@@ -1,4 +1,4 @@
-"""The reverse sweep over ops, branches and loops."""
+"""Reverse-mode differentiation: the sweep back over ops, branches and loops."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import BOOL, Block, Operation, Type, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from . import elementwise_rules, host_rules, structure_rules
+from . import elementwise_rules, host_rules
 from .activity import Dependence, NoGradientError
 from .cotangents import Sweep
 from .custom_rules import reverse_custom
@@ -20,6 +20,7 @@ from .linearity import is_linear_op
 from .lists import count_uses, is_move, partly_used_lists
 from .recomputation import reverse_recomputed, take_segment
 from .residuals import InBranch, InLoop, InScope
+from .rule_table import RULES, rule_key
 from .used_flags import (
     ABSENT,
     CarriedFlags,
@@ -31,7 +32,7 @@ from .used_flags import (
     either,
 )
 
-_LINEAR = {("reduce", "add"), ("scan", "add"), ("scatter", None), ("scatter", "add")}
+_KEEPING_ZEROS = {("reduce", "add"), ("scan", "add"), ("scatter", None), ("scatter", "add")}
 _HOLOMORPHIC = {
     *((name, None) for name in ("matmul", "solve", "det", "sparse_product")),
     *((name, "multiply") for name in ("reduce", "scan")),
@@ -106,28 +107,22 @@ def obstacle(op: Operation) -> NoGradientError | None:
     """The error to raise if no gradient can pass back through an op without blocks, or None."""
     if elementwise_rules.partials(op):
         return None
-    name, function = " of ".join(filter(None, _key(op))), op.attributes.get("function")
+    name, function = " of ".join(filter(None, rule_key(op))), op.attributes.get("function")
     if op.primitive is structure.host and function is not None:
         name = function.name
         if function.gradient or (name in host_rules.REVERSE and not function.written):
             return None
-    elif _key(op) in structure_rules.RULES:
+    elif rule_key(op) in RULES:
         is_real = all(variable.dtype.kind != "c" for variable in (*op.inputs, *op.outputs))
-        if is_real or is_linear_op(op) or _key(op) in _HOLOMORPHIC:
+        if is_real or is_linear_op(op) or rule_key(op) in _HOLOMORPHIC:
             return None
-    on_what = " on complex numbers" * (
-        op.type in elementwise_rules.RULES or _key(op) in structure_rules.RULES
-    )
+    on_what = " on complex numbers" * (op.type in elementwise_rules.RULES or rule_key(op) in RULES)
     return NoGradientError(
         f"`{name}` has no gradient{on_what}",
         "write it with other array functions, give it a rule with `tostatic.custom_vjp`, or pass "
         "its input through `tostatic.stop_gradient`",
         op.location,
     )
-
-
-def _key(op: Operation) -> tuple[str, str | None]:
-    return op.type, getattr(op.attributes.get("combine"), "name", None)
 
 
 def reverse_ops(sweep: Sweep, ops: Sequence[Operation]) -> None:
@@ -142,10 +137,11 @@ def reverse_ops(sweep: Sweep, ops: Sequence[Operation]) -> None:
         presence = either(*presences)
         sweep.residuals.reversing(op)
         sweep.emit.builder.location = op.location
+        # A rule that could turn a cotangent of zeros into NaN is skipped where that is absent.
         has_paths = op.blocks and not op.custom_gradient
         if op.checkpoints:
             _reverse_checkpoint(sweep, take_segment(sweep, op, pending))
-        elif presence is not None and (len(presences) == 1 if has_paths else not _is_linear(op)):
+        elif presence is not None and (len(presences) == 1 if has_paths else not _keeps_zeros(op)):
             guarded = [op]
             while pending and all(
                 sweep.presence_of(x) in (presence, ABSENT) for x in pending[-1].outputs
@@ -162,11 +158,11 @@ def reverse_ops(sweep: Sweep, ops: Sequence[Operation]) -> None:
             _reverse_plain(sweep, op, presence)
 
 
-def _is_linear(op: Operation) -> bool:
+def _keeps_zeros(op: Operation) -> bool:
     """Whether an op's rule turns zeros into zeros, whatever the forward values were."""
     if partials := elementwise_rules.partials(op):
         return op.type == "where" or not any(map(elementwise_rules.needs, filter(None, partials)))
-    return is_move(op) or _key(op) in _LINEAR
+    return is_move(op) or rule_key(op) in _KEEPING_ZEROS
 
 
 def _reverse_plain(sweep: Sweep, op: Operation, presence: Presence) -> None:
@@ -178,7 +174,7 @@ def _reverse_plain(sweep: Sweep, op: Operation, presence: Presence) -> None:
     elif elementwise_rules.partials(op):
         _reverse_elementwise(sweep, op)
     else:
-        structure_rules.RULES[_key(op)](sweep, op)
+        RULES[rule_key(op)](sweep, op)
     reached = [x for x, earlier in before.items() if sweep.found.get(x) is not earlier]
     if is_move(op) and any(x in sweep.counters for x in (*op.inputs, *op.outputs)):
         count_uses(sweep, op, reached, presence)
@@ -202,14 +198,10 @@ def _reverse_elementwise(sweep: Sweep, op: Operation) -> None:
 def _reverse_host(sweep: Sweep, op: Operation) -> None:
     cotangents = [sweep.exact(x) if x in sweep.found else None for x in op.outputs]
     function, residuals = op.attributes["function"], sweep.residuals
-
-    def read(variable: Variable) -> Variable:
-        return sweep.emit.fit(residuals.value(variable), residuals.shape(variable))
-
     if function.gradient:
         shares = function.gradient(sweep.emit, cotangents, [*map(residuals.value, op.inputs)])
     else:
-        shares = host_rules.REVERSE[function.name](sweep.emit, op, cotangents, read)
+        shares = host_rules.REVERSE[function.name](sweep.emit, op, cotangents, sweep.forward)
     for operand, share in zip(op.inputs, shares, strict=True):
         if share is not None:
             sweep.add(operand, share)

@@ -10,9 +10,10 @@ from tostatic.runtime.ops.sparse_product import sparse_product
 from .activity import NoGradientError
 from .cotangents import Sweep
 from .emitter import Term, where
-from .structure_rules import RULES
+from .rule_table import reverses
 
 
+@reverses("segment_reduce", "add", "maximum", "minimum")
 def _reverse_reduce(sweep: Sweep, op: Operation) -> None:
     """The rule for `segment_reduce`. As in Paddle, only the first of equal extremes counts."""
     emit, (source, *bounds) = sweep.emit, op.inputs
@@ -25,7 +26,7 @@ def _reverse_reduce(sweep: Sweep, op: Operation) -> None:
 
     share = spread(sweep.exact(op.outputs[0]))
     if op.attributes["combine"] is not elementwise.add:
-        x = Term(emit, emit.fit(sweep.residuals.value(source), shape))
+        x = Term(emit, sweep.forward(source))
         row = Term(emit, emit.index(AXES[0], shape))
         is_extreme = x.equals(spread(sweep.residuals.value(op.outputs[0]))) | ~x.equals(x)
         candidates = where(is_extreme, row, MAXIMUM_SIZE).variable
@@ -34,12 +35,14 @@ def _reverse_reduce(sweep: Sweep, op: Operation) -> None:
     sweep.add(source, share.variable)
 
 
+@reverses("segment_spread")
 def _reverse_spread(sweep: Sweep, op: Operation) -> None:
     source, *bounds = op.inputs
     operands = (sweep.exact(op.outputs[0]), *map(sweep.residuals.value, bounds))
     sweep.add(source, sweep.emit(segment_reduce, *operands, combine=elementwise.add))
 
 
+@reverses("sparse_product")
 def _reverse_sparse_product(sweep: Sweep, op: Operation) -> None:
     """The rule for `sparse_product`. The same arrays in the other form are the transpose."""
     *matrix, x = op.inputs
@@ -52,8 +55,3 @@ def _reverse_sparse_product(sweep: Sweep, op: Operation) -> None:
     operands = (*map(sweep.residuals.value, matrix), sweep.exact(op.outputs[0]))
     rows, by_rows = sweep.residuals.shape(x)[0], not op.attributes["by_rows"]
     sweep.add(x, sweep.emit(sparse_product, *operands, rows=rows, by_rows=by_rows))
-
-
-RULES["sparse_product", None] = _reverse_sparse_product
-RULES["segment_spread", None] = _reverse_spread
-RULES.update({("segment_reduce", name): _reverse_reduce for name in ("add", "maximum", "minimum")})

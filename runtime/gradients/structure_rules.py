@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,21 +12,9 @@ from tostatic.runtime.ops import elementwise, structure
 
 from .cotangents import Sweep
 from .emitter import Emitter, Term, call, where
-from .view_rule import reverse_view
-
-Rule = Callable[[Sweep, Operation], None]
-RULES: dict[tuple[str, str | None], Rule] = {("view", None): reverse_view}
-"""The rules, by the names of the primitive and of its `combine`, if it has one."""
+from .rule_table import reverses
 
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
-
-
-def _rule(name: str, *combines: str | None) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update({(name, combine): rule for combine in combines or (None,)})
-        return rule
-
-    return register
 
 
 def _add_broadcast(sweep: Sweep, operand: Variable, cotangent: Variable) -> None:
@@ -35,7 +22,7 @@ def _add_broadcast(sweep: Sweep, operand: Variable, cotangent: Variable) -> None
     sweep.add(operand, cotangent if operand.shape else sweep.emit.sum(cotangent))
 
 
-@_rule("write")
+@reverses("write")
 def _write(sweep: Sweep, op: Operation) -> None:
     (base, value), emit = op.inputs, sweep.emit
     map, shape = (sweep.residuals.indices(op.attributes[name]) for name in ("map", "shape"))
@@ -47,7 +34,7 @@ def _write(sweep: Sweep, op: Operation) -> None:
         sweep.add(base, emit(structure.write, g, emit.constant(0, g.dtype), map=map, shape=shape))
 
 
-@_rule("append")
+@reverses("append")
 def _append(sweep: Sweep, op: Operation) -> None:
     base, item = op.inputs
     g = sweep.padded(op.outputs[0])
@@ -57,13 +44,13 @@ def _append(sweep: Sweep, op: Operation) -> None:
     sweep.add(base, g)
 
 
-@_rule("gather")
+@reverses("gather")
 def _gather(sweep: Sweep, op: Operation) -> None:
     base, *indices = op.inputs
     sweep.scatter(base, sweep.exact(op.outputs[0]), [*map(sweep.residuals.value, indices)])
 
 
-@_rule("scatter")
+@reverses("scatter")
 def _assignment(sweep: Sweep, op: Operation) -> None:
     base, value, emit = *op.inputs[:2], sweep.emit
     indices = [*map(sweep.residuals.value, op.inputs[2:])]
@@ -83,7 +70,7 @@ def _assignment(sweep: Sweep, op: Operation) -> None:
         sweep.add(base, emit(structure.scatter, g, zero, *indices, combine=None))
 
 
-@_rule("scatter", "add", "subtract")
+@reverses("scatter", "add", "subtract")
 def _accumulation(sweep: Sweep, op: Operation) -> None:
     base, value, *indices = op.inputs
     g, emit = sweep.padded(op.outputs[0]), sweep.emit
@@ -94,7 +81,7 @@ def _accumulation(sweep: Sweep, op: Operation) -> None:
     sweep.add(base, g)
 
 
-@_rule("scatter", *_EXTREMES)
+@reverses("scatter", *_EXTREMES)
 def _scattered_extreme(sweep: Sweep, op: Operation) -> None:
     emit, g = sweep.emit, Term(sweep.emit, sweep.exact(op.outputs[0]))
     base, value, *indices = map(sweep.residuals.value, op.inputs)
@@ -129,13 +116,13 @@ class _Reduction:
         return Term(self.emit, folded)
 
 
-@_rule("reduce", "add")
+@reverses("reduce", "add")
 def _sum(sweep: Sweep, op: Operation) -> None:
     reduction = _Reduction(sweep, op)
     sweep.add(op.inputs[0], reduction.spread(reduction.g).variable)
 
 
-@_rule("reduce", *_EXTREMES)
+@reverses("reduce", *_EXTREMES)
 def _extreme(sweep: Sweep, op: Operation) -> None:
     """The rule for a maximum or a minimum. Ties share the gradient."""
     reduction = _Reduction(sweep, op)
@@ -145,7 +132,7 @@ def _extreme(sweep: Sweep, op: Operation) -> None:
     sweep.add(op.inputs[0], where(wins, reduction.spread(share), 0).variable)
 
 
-@_rule("reduce", "multiply")
+@reverses("reduce", "multiply")
 def _product(sweep: Sweep, op: Operation) -> None:
     """The rule for a product: each item gets the product of the others, even if it is zero."""
     reduction = _Reduction(sweep, op)
@@ -175,17 +162,18 @@ def _sums_from_the_end(term: Term, axis: int) -> Term:
 
 
 def _along(emit: Emitter, positions: Variable, axis: int) -> list[Variable]:
+    """The subscripts that pick `positions` along one axis, as `np.take_along_axis` does."""
     shape: Shape = positions.shape
     return [positions if k == axis else emit.index(AXES[k], shape) for k in range(len(shape))]
 
 
-@_rule("scan", "add")
+@reverses("scan", "add")
 def _running_sum(sweep: Sweep, op: Operation) -> None:
     g = Term(sweep.emit, sweep.exact(op.outputs[0]))
     sweep.add(op.inputs[0], _sums_from_the_end(g, op.attributes["axis"]).variable)
 
 
-@_rule("scan", "multiply")
+@reverses("scan", "multiply")
 def _running_product(sweep: Sweep, op: Operation) -> None:
     """The rule for `cumprod`.
 
@@ -200,7 +188,7 @@ def _running_product(sweep: Sweep, op: Operation) -> None:
     sweep.add(op.inputs[0], where(is_first, _sums_from_the_end(g * without, axis), plain).variable)
 
 
-@_rule("scan", *_EXTREMES)
+@reverses("scan", *_EXTREMES)
 def _running_extreme(sweep: Sweep, op: Operation) -> None:
     axis, g, emit = op.attributes["axis"], sweep.exact(op.outputs[0]), sweep.emit
     x, out = (Term(emit, sweep.residuals.value(each)) for each in (*op.inputs, *op.outputs))
@@ -209,7 +197,7 @@ def _running_extreme(sweep: Sweep, op: Operation) -> None:
     sweep.scatter(op.inputs[0], g, _along(emit, winners, axis))
 
 
-@_rule("scan", "logaddexp")
+@reverses("scan", "logaddexp")
 def _running_log_sum(sweep: Sweep, op: Operation) -> None:
     """The rule for `logaddexp.accumulate`.
 
@@ -230,14 +218,14 @@ def _running_log_sum(sweep: Sweep, op: Operation) -> None:
     sweep.add(op.inputs[0], (part(g + offset) - part(offset)).variable)
 
 
-@_rule("sort")
+@reverses("sort")
 def _sort(sweep: Sweep, op: Operation) -> None:
     (x,), emit = op.inputs, sweep.emit
     origins = emit(structure.sort, sweep.residuals.value(x), positions=True)
     sweep.scatter(x, sweep.exact(op.outputs[0]), _along(emit, origins, x.ndim - 1))
 
 
-@_rule("matmul")
+@reverses("matmul")
 def _matmul(sweep: Sweep, op: Operation) -> None:
     (left, right), emit = op.inputs, sweep.emit
     g = sweep.exact(op.outputs[0])

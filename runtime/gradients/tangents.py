@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tostatic.runtime.ir.builder import Builder
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import Block, Operation, Variable
 from tostatic.runtime.ops import elementwise, structure
 
@@ -81,7 +82,7 @@ class _ForwardSweep:
     def _tangent(self, emit: Emitter, variable: Variable) -> Variable:
         if variable in self.found:
             return self.found[variable]
-        is_unspecified = variable.producer and variable.producer.primitive is structure.empty
+        is_unspecified = made_by(variable, structure.empty)
         return emit.empty(variable.type) if is_unspecified else emit.zeros(variable.type)
 
     def _declare(self, variable: Variable, producer: Operation | None) -> Variable:

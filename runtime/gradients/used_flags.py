@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from tostatic.kernels.index import Index, at_least
+from tostatic.runtime.ir.producers import constant_value
 from tostatic.runtime.ir.program import BOOL, Operation, Type, Variable
 from tostatic.runtime.ops import elementwise, structure
 
 from .activity import edges
 from .emitter import Emitter, Term
-from .residuals import is_true
 
 Presence = frozenset[Variable] | None
 """Run-time flags that say whether a value has a cotangent: it has if any flag is true.
@@ -90,7 +90,7 @@ class CarriedFlags:
 def always_runs(loop: Operation) -> bool:
     """Whether a loop provably makes at least one iteration."""
     count = loop.attributes["count"]
-    return is_true(loop.inputs[0]) and (count is None or at_least(count, 1))
+    return bool(constant_value(loop.inputs[0])) and (count is None or at_least(count, 1))
 
 
 def always_present(

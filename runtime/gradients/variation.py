@@ -18,6 +18,7 @@ class Variation:
         self._visit(ops)
 
     def reaches(self, op: Operation) -> bool:
+        """Whether an op uses any value that varies."""
         return not self.varying.isdisjoint(op.uses())
 
     def has_ragged(self, block: Block) -> bool:

@@ -19,12 +19,14 @@ from tostatic.kernels.index import (
 from tostatic.runtime.ir.program import AXES, Operation, substitute_in
 
 from .cotangents import Sweep
+from .rule_table import reverses
 
 _MOST_AXES_PERMUTED = 5
 """The highest rank at which the search for an inverse tries every order of the axes."""
 
 
-def reverse_view(sweep: Sweep, op: Operation) -> None:
+@reverses("view")
+def _reverse_view(sweep: Sweep, op: Operation) -> None:
     (base,), emit = op.inputs, sweep.emit
     g = sweep.exact(op.outputs[0])
     map, base_shape = sweep.residuals.indices(op.attributes["map"]), sweep.residuals.shape(base)
@@ -93,7 +95,7 @@ def _axis_orders(rank: int, base_rank: int) -> Iterator[tuple[tuple[int, ...], t
 
 def _is_injective(map: Shape, shape: Shape, base_shape: Shape) -> bool:
     """Whether a view provably reads no element twice."""
-    told: set[Symbol] = set()
+    distinguished: set[Symbol] = set()
     for index in (*map, dot(map, contiguous_strides(base_shape))):
         axes = [axis for axis in AXES[: len(shape)] if axis in symbols_in([index])]
         strides = [stride_of(index, axis) for axis in axes]
@@ -103,8 +105,8 @@ def _is_injective(map: Shape, shape: Shape, base_shape: Shape) -> bool:
             if stride is not None and symbols_in([stride]).isdisjoint(AXES)
         ]
         if len(steps) == len(axes) and _are_digits(steps, 1):
-            told.update(axes)
-    return len(told) == len(shape)
+            distinguished.update(axes)
+    return len(distinguished) == len(shape)
 
 
 def _are_digits(steps: list[tuple[Index, Index]], reach: Index) -> bool:

@@ -9,7 +9,7 @@ from tostatic.runtime.ops.convolution import OPERANDS, convolution_transpose
 from tostatic.runtime.ops.pooling import max_pool
 
 from .cotangents import Sweep
-from .structure_rules import RULES
+from .rule_table import RULES, reverses
 
 _PRIMITIVE_BY_RESULT = {names[-1]: primitive for primitive, names in OPERANDS.items()}
 
@@ -30,6 +30,10 @@ def _reverse_convolution(sweep: Sweep, op: Operation) -> None:
             sweep.add(operand, sweep.emit(primitive, *inputs, **attributes))
 
 
+RULES.update({(primitive.name, None): _reverse_convolution for primitive in OPERANDS})
+
+
+@reverses("max_pool")
 def _reverse_max_pool(sweep: Sweep, op: Operation) -> None:
     """The rule for `max_pool`. As in Paddle, the first of equal items gets the whole cotangent."""
     (images,), emit, g = op.inputs, sweep.emit, sweep.exact(op.outputs[0])
@@ -45,6 +49,7 @@ def _reverse_max_pool(sweep: Sweep, op: Operation) -> None:
     sweep.add(images, emit.view(planes, (*AXES[:2], AXES[2] * width + AXES[3]), shape))
 
 
+@reverses("average_pool")
 def _reverse_average_pool(sweep: Sweep, op: Operation) -> None:
     """The rule for `average_pool`, which is a convolution of each channel with ones."""
     (images,), emit, g = op.inputs, sweep.emit, sweep.exact(op.outputs[0])
@@ -78,8 +83,3 @@ def _reverse_average_pool(sweep: Sweep, op: Operation) -> None:
         size=tuple(size),
     )
     sweep.add(images, emit.view(spread, (AXES[0] * channels + AXES[1], 0, *AXES[2:4]), shape))
-
-
-RULES.update({(primitive.name, None): _reverse_convolution for primitive in OPERANDS})
-RULES["max_pool", None] = _reverse_max_pool
-RULES["average_pool", None] = _reverse_average_pool

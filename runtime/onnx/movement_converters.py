@@ -23,9 +23,9 @@ from tostatic.kernels.index import (
     substitute,
     symbols_in,
 )
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, Operation, Variable
 from tostatic.runtime.ops import structure
-from tostatic.runtime.passes.rewriter import made_by
 
 from .elementwise_converters import is_nan, widened
 from .graph import NotConvertible, Value, where

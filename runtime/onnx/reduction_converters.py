@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 
 from tostatic.kernels.index import Index, Shape, at_least, product
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import BOOL, FLOAT64, INT64, Operation, Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import identity
-from tostatic.runtime.passes.rewriter import made_by
 
 from .elementwise_converters import FLOAT32, INT32, apply, is_nan, widened
 from .graph import Value, where

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from tostatic.kernels.index import at_least, symbols_in
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
 from .ranges import is_within
-from .rewriter import Rewriter, made_by
+from .rewriter import Rewriter
 
 
 def delay_broadcasts(program: Program) -> bool:

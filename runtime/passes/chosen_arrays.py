@@ -14,6 +14,7 @@ import numpy as np
 from tostatic.kernels.cost import estimate_size
 from tostatic.kernels.index import Index, Shape, Symbol, substitute
 from tostatic.runtime.ir.builder import Builder, DetachedBuilder
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import (
     AXES,
     Block,
@@ -23,8 +24,6 @@ from tostatic.runtime.ir.program import (
     ordered_variables_in,
 )
 from tostatic.runtime.ops import structure
-
-from .rewriter import made_by
 
 _LARGEST_COPIED = 16
 """The most items for which one copy is as cheap as a branch at each read."""

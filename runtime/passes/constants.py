@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tostatic.kernels.index import at_least, symbols_in
+from tostatic.runtime.ir.producers import constant_value
 from tostatic.runtime.ir.program import Operation, Program, Variable
 from tostatic.runtime.ops import structure
 
-from .rewriter import Rewriter, constant_value
+from .rewriter import Rewriter
 
 _LARGEST_RESULT = 32
 """The most items of a folded result, which the generated code has to store."""

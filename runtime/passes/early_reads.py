@@ -7,12 +7,12 @@ Keeping the old version for that would copy all of it.
 from __future__ import annotations
 
 from tostatic.kernels.cost import estimate_size
+from tostatic.runtime.ir.producers import behind_views
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
 from tostatic.runtime.ops import structure
 
 from .boundaries import overwritten_by
 from .ranges import is_within
-from .rewriter import made_by
 
 _MUCH_SMALLER = 4
 """The factor by which a read must be smaller than its array."""
@@ -25,12 +25,11 @@ def read_before_writing(program: Program) -> bool:
 
 
 def _root(array: Variable) -> Variable:
-    while view := made_by(array, structure.view):
-        array = view.inputs[0]
-    return array
+    return behind_views(array)[0]
 
 
 def _reorder(block: Block) -> bool:
+    """Moves reads ahead of the ops of `block` that overwrite them. Returns whether any moved."""
     defined_at = dict.fromkeys(block.parameters, -1)
     replaced_at: dict[Variable, int] = {}
     ahead: list[list[Operation]] = [[] for _ in block.ops]

@@ -12,10 +12,11 @@ from collections.abc import Callable
 
 from tostatic.kernels.cost import estimate
 from tostatic.kernels.index import Index, Shape, at_least, maximum, minimum
+from tostatic.runtime.ir.producers import constant_value, made_by
 from tostatic.runtime.ir.program import AXES, INT64, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import Rewriter, constant_value, made_by
+from .rewriter import Rewriter
 
 _FEWEST_GROUPS = 4
 """The fewest groups for which one scatter is faster than a vectorised pass for each group."""

@@ -10,23 +10,15 @@ from collections import Counter
 
 import numpy as np
 
+from tostatic.runtime.ir.producers import behind_views, made_by
 from tostatic.runtime.ir.program import Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import Rewriter, made_by
+from .rewriter import Rewriter
 
 
 def narrow_half_products(program: Program) -> bool:
     return _Narrower(program).run()
-
-
-def _behind_views(variable: Variable) -> tuple[Variable, list[Operation]]:
-    """The array that `variable` is a view of, and the view ops from there to it."""
-    views: list[Operation] = []
-    while view := made_by(variable, structure.view):
-        views.insert(0, view)
-        (variable,) = view.inputs
-    return variable, views
 
 
 class _Narrower(Rewriter):
@@ -42,14 +34,14 @@ class _Narrower(Rewriter):
     def rewrite(self, op: Operation) -> Variable | None:
         if op.primitive is not elementwise.cast or op.outputs[0].dtype != np.float16:
             return None
-        wide, result_views = _behind_views(op.inputs[0])
+        wide, result_views = behind_views(op.inputs[0])
         product = made_by(wide, structure.matmul)
         if product is None or wide.dtype != np.float32 or product not in self._block.ops:
             return None
         if any(self._uses[x] != 1 for x in (wide, *(view.outputs[0] for view in result_views))):
             return None
         operands = []
-        for base, views in map(_behind_views, product.inputs):
+        for base, views in map(behind_views, product.inputs):
             cast = made_by(base, elementwise.cast)
             if not (cast and cast.inputs[0].dtype == np.float16 and self.can_read(cast.inputs[0])):
                 return None

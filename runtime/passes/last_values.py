@@ -13,20 +13,22 @@ from __future__ import annotations
 
 from tostatic.kernels.cost import estimate
 from tostatic.kernels.index import at_least, symbols_in
+from tostatic.runtime.ir.producers import constant_value, made_by
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable
 from tostatic.runtime.ops import structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
 from .boundaries import size_of
 from .loop_invariants import is_safe_anywhere
-from .rewriter import constant_value, made_by
 
 _SMALLEST = 1 << 14
 """The items of the smallest array whose stores are worth saving."""
 _MUCH_SMALLER = 8
 """How many times smaller than the array the values that are carried in its place must be."""
 _FEWEST_ITERATIONS = 8
+"""The fewest iterations that pay for computing the array once more."""
 _LONGEST_RECIPE = 40
+"""The most ops that are repeated after the loop."""
 
 
 def recompute_last_values(program: Program) -> bool:

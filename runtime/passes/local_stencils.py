@@ -11,17 +11,17 @@ import functools
 
 from tostatic.kernels.index import at_least, product
 from tostatic.runtime.ir.builder import Builder
-from tostatic.runtime.ir.program import AXES, Block, Operation, Program, Variable, clone_block
+from tostatic.runtime.ir.producers import made_by
+from tostatic.runtime.ir.program import AXES, Block, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.elementwise import Elementwise
 
-from .rewriter import made_by
+from .copies import defined_by, renamed_copy
 
 _SMALLEST = 4096
 """The size, in items, up to which an array is not worth copying."""
 _THICKEST_BORDER = 16
-"""The most items that a stencil may leave out along an axis whose size is known only at run time.
-"""
+"""The most items that a stencil may leave out along an axis that has a run-time size."""
 
 
 def localize_stencils(program: Program) -> bool:
@@ -72,27 +72,16 @@ def _invariant_checks(loop: Operation) -> Block | None:
 def _localize_if_passing(
     loop: Operation, places: list[int], tests: Block, builder: Builder
 ) -> None:
-    tests = _renamed_copy(tests, builder)
+    """Appends a branch between the loop on copies, if all `tests` pass, and the loop as it was."""
+    tests = renamed_copy(builder, tests)
     builder.block.ops += tests.ops
     passing = functools.reduce(
         functools.partial(builder.emit, elementwise.logical_and), tests.results
     )
-    local, in_place = (_renamed_copy(Block([], [loop], loop.outputs), builder) for _ in range(2))
+    local, in_place = (renamed_copy(builder, Block([], [loop], loop.outputs)) for _ in range(2))
     with builder.inside(local):
         _localize(local.ops.pop(), places, builder)
     builder.append(structure.cond, [passing], loop.outputs, [local, in_place])
-
-
-def _renamed_copy(block: Block, builder: Builder) -> Block:
-    copy = clone_block(block, {})
-    for variable in _defined_in(list(copy.walk())):
-        variable.name = builder.reserve("" if variable.is_temporary else variable.name)
-    return copy
-
-
-def _defined_in(ops: list[Operation]) -> list[Variable]:
-    parameters = [x for op in ops for nested in op.blocks for x in nested.parameters]
-    return [*parameters, *(x for op in ops for x in op.outputs)]
 
 
 def _stencil_places(loop: Operation) -> list[int]:
@@ -107,6 +96,7 @@ def _stencil_places(loop: Operation) -> list[int]:
 
 
 def _fills_most(write: Operation) -> bool:
+    """Whether a write covers all of a large array but a border."""
     shape, full = write.attributes["shape"], write.inputs[0].shape
     if len(shape) != len(full):
         return False
@@ -144,7 +134,7 @@ def _localize(loop: Operation, places: list[int], builder: Builder) -> None:
         loop.outputs[place] = builder.variable(final[place].type)
         loop.outputs[place].producer = loop
     homes = {final[place].home for place in places}
-    for variable in _defined_in([loop, *loop.blocks[0].walk()]):
+    for variable in defined_by([loop, *loop.blocks[0].walk()]):
         if variable.home in homes:
             variable.home = None
     builder.block.ops.append(loop)

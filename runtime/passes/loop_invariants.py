@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tostatic.kernels.index import at_least
+from tostatic.runtime.ir.producers import constant_value
 from tostatic.runtime.ir.program import Block, Operation, Program, Variable, variables_in
 from tostatic.runtime.ops import elementwise, linear_algebra, structure
 
 from .ranges import is_valid_shape, is_within
-from .rewriter import constant_value
 
 _SAFE_ON_ANY_INPUT = (structure.constant, structure.reduce, structure.scan, structure.sort)
 

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime.ir.builder import Builder
+from tostatic.runtime.ir.producers import constant_value
 from tostatic.runtime.ir.program import (
     INT64,
     Block,
     Operation,
     Program,
     Variable,
-    clone_block,
     variables_in,
 )
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import constant_value
+from .copies import renamed_copy
 
 _MOST_STATES = 4
 """The most copies of a loop's body."""
@@ -34,7 +34,7 @@ State = dict[Variable, int]
 """Known values for some of a loop's carried integers."""
 
 
-def specialize_rotations(program: Program) -> bool:
+def unswitch_loops(program: Program) -> bool:
     builder, changed = Builder(program), False
     loops = [op for op in program.global_block().walk() if op.primitive is structure.while_loop]
     for loop in reversed(loops):
@@ -105,11 +105,7 @@ def _dispatched(
 
     state, *others = states
     if not others:
-        copy = clone_block(body, {x: constant(value) for x, value in state.items()})
-        defined = (x for op in copy.walk() for x in op.outputs)
-        passed = (x for op in copy.walk() for block in op.blocks for x in block.parameters)
-        for variable in (*defined, *passed):
-            variable.name = builder.reserve("" if variable.is_temporary else variable.name)
+        copy = renamed_copy(builder, body, {x: constant(value) for x, value in state.items()})
         builder.block.ops += copy.ops
         return copy.results
     matches = constant(True)

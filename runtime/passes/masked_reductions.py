@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import Rewriter, made_by
+from .rewriter import Rewriter
 
 _MAXIMUM_COST = 24
 """The highest cost of `f`. A costlier function is better computed on the chosen items alone."""

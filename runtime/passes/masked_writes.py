@@ -8,10 +8,11 @@ back, likewise becomes a scatter into the array. The values are the same in a si
 
 from __future__ import annotations
 
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import Rewriter, made_by
+from .rewriter import Rewriter
 
 
 def with_narrow_writes(program: Program) -> Program:

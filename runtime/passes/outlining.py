@@ -140,7 +140,7 @@ class _Outliner:
         ordered = _with_setup_first(block.ops, overwritten)
         self.ops = [op for op in ordered if op.primitive is not structure.constant]
         numbers: dict[Hashable, int] = {}
-        self.marks = [numbers.setdefault(_mark(op), len(numbers)) for op in self.ops]
+        self.signatures = [numbers.setdefault(_signature(op), len(numbers)) for op in self.ops]
         self.weights = [0, *itertools.accumulate(len([*Block(ops=[x]).walk()]) for x in self.ops)]
         self.boundaries = Boundaries(self.ops, block.results, overwritten, stored)
         self.places: dict[Hashable, list[int]] = defaultdict(list)
@@ -153,7 +153,7 @@ class _Outliner:
         self.symbols: list[Symbol] = []
 
     def _run_at(self, start: int, length: int) -> tuple[int, ...]:
-        return tuple(self.marks[start : start + length])
+        return tuple(self.signatures[start : start + length])
 
     def run(self) -> bool:
         position = 0
@@ -176,6 +176,7 @@ class _Outliner:
         return bool(self.calls)
 
     def _saved(self, repeat: _Repeat) -> int:
+        """The number of ops that one function for all the occurrences would remove."""
         first = repeat.starts[0]
         return (self.weights[first + repeat.length] - self.weights[first]) * (
             len(repeat.starts) - 1
@@ -198,6 +199,7 @@ class _Outliner:
                 yield self._occurrences(start, end - start)
 
     def _cut(self, best: int, worst: int) -> int:
+        """The position between these two that the fewest items cross. A tie goes towards `best`."""
         step = 1 if worst >= best else -1
         return min(range(best, worst + step, step), key=self.crossing.__getitem__)
 
@@ -209,6 +211,7 @@ class _Outliner:
         return _Repeat(starts, length)
 
     def _outline(self, repeat: _Repeat) -> bool:
+        """Makes a function of each group of occurrences that compute the same, where that pays."""
         groups: dict[Hashable, dict[int, Fragment]] = defaultdict(dict)
         for start in repeat.starts:
             end = start + repeat.length
@@ -258,7 +261,7 @@ class _Outliner:
         return True
 
 
-def _mark(op: Operation) -> Hashable:
+def _signature(op: Operation) -> Hashable:
     """A cheap summary, which is equal for ops that may be the same step of two runs."""
     sizes = (size if isinstance(size, int) else None for x in op.outputs for size in x.shape)
     return op.primitive, op.location, *sizes

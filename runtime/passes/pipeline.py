@@ -1,4 +1,4 @@
-"""The optimization pipeline: the order in which the passes run."""
+"""The optimisation pipeline: the order in which the passes run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .last_values import recompute_last_values
 from .local_stencils import localize_stencils
 from .long_products import regroup_long_products
 from .loop_invariants import hoist_loop_invariants
-from .loop_unswitching import specialize_rotations
+from .loop_unswitching import unswitch_loops
 from .masked_reductions import reduce_without_gathering
 from .pooling_scatters import gather_pooling_gradients
 from .reciprocals import multiply_by_reciprocals
@@ -35,7 +35,7 @@ from .sparse_scatters import scatter_sparse_columns
 Pass = Callable[[Program], bool]
 """A pass, which changes a Program in place and returns whether it did."""
 
-_ROUND: tuple[Pass, ...] = (
+_CLEANUPS: tuple[Pass, ...] = (
     flatten_short_branches,
     simplify,
     delay_broadcasts,
@@ -43,6 +43,7 @@ _ROUND: tuple[Pass, ...] = (
     fold_constants,
     merge_common_subexpressions,
 )
+"""The passes that are repeated after a larger rewrite, since each gives the others more to do."""
 _MAXIMUM_ROUNDS = 3
 
 
@@ -58,16 +59,16 @@ def optimize(program: Program, target: Target = CPU) -> Program:
                 verify(program)
         return changed
 
-    def settle() -> None:
+    def clean_up() -> None:
         for _ in range(_MAXIMUM_ROUNDS):
-            if not run(*_ROUND):
+            if not run(*_CLEANUPS):
                 break
             run(remove_dead_code)
 
     run(remove_dead_code, unroll_short_sorts)
-    settle()
+    clean_up()
     if target.fast_math and run(multiply_by_reciprocals):
-        settle()
+        clean_up()
     if target.is_gpu and run(
         narrow_half_products,
         regroup_long_products,
@@ -75,18 +76,18 @@ def optimize(program: Program, target: Target = CPU) -> Program:
         gather_pooling_gradients,
     ):
         run(remove_dead_code)
-    if run(specialize_rotations):
-        settle()
+    if run(unswitch_loops):
+        clean_up()
     if run(
         read_before_writing, functools.partial(carry_windows, target=target), read_chosen_arrays
     ):
         run(remove_dead_code)
-        settle()
+        clean_up()
     if target.is_gpu and run(localize_stencils):
-        settle()
+        clean_up()
     if run(hoist_loop_invariants):
         run(merge_common_subexpressions, remove_dead_code)
     if not target.is_gpu and run(sum_groups_at_once, recompute_last_values):
-        settle()
+        clean_up()
         run(hoist_loop_invariants, remove_dead_code)
     return program

@@ -11,11 +11,12 @@ import itertools
 from typing import Any
 
 from tostatic.kernels.index import Index, maximum, minimum
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.pooling import max_pool
 
-from .rewriter import Rewriter, made_by
+from .rewriter import Rewriter
 
 _MOST_WINDOWS = 25
 """The most windows that one pixel may lie in, each of which costs a few ops."""

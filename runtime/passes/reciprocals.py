@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tostatic.kernels.index import symbols_in
+from tostatic.runtime.ir.producers import constant_value, made_by
 from tostatic.runtime.ir.program import AXES, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 
-from .rewriter import Rewriter, constant_value, made_by
+from .rewriter import Rewriter
 
 _ROUNDINGS = (elementwise.rint, elementwise.floor, elementwise.ceil, elementwise.copysign)
 

@@ -9,22 +9,11 @@ import numpy as np
 
 from tostatic.kernels.index import Index, Shape, Simplified, Symbol
 from tostatic.runtime.ir.builder import Builder, DetachedBuilder
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, INT64, Block, Operation, Program, Variable
 from tostatic.runtime.ir.program import substitute_in as substituted
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.table import Primitive
-
-
-def constant_value(variable: Variable) -> structure.Array | None:
-    """The value of a Variable that a `constant` op defines, and otherwise None."""
-    op = made_by(variable, structure.constant)
-    return None if op is None else op.attributes["value"]
-
-
-def made_by(variable: Variable, primitive: Primitive) -> Operation | None:
-    """The op that defines a Variable, if it is of this primitive."""
-    op = variable.producer
-    return op if op is not None and op.primitive is primitive else None
 
 
 class Rewriter:

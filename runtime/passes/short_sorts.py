@@ -37,8 +37,8 @@ class _Unroller(Rewriter):
         ]
         # Exchanging only neighbours keeps ties in order. On a tie both functions take their second
         # operand, and only `maximum` takes a NaN.
-        for turn in range(length):
-            for k in range(turn % 2, length - 1, 2):
+        for phase in range(length):
+            for k in range(phase % 2, length - 1, 2):
                 first, second = items[k : k + 2]
                 items[k] = self.emit(elementwise.fmin, second, first)
                 items[k + 1] = self.emit(elementwise.maximum, first, second)

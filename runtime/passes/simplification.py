@@ -9,17 +9,20 @@ from collections.abc import Callable
 import numpy as np
 
 from tostatic.kernels.index import Compound, Index, Shape, Symbol, atoms, substitute
+from tostatic.runtime.ir.producers import constant_value, made_by
 from tostatic.runtime.ir.program import AXES, FLOAT64, Operation, Program, Variable
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.ops.table import Primitive
 
-from .rewriter import Rewriter, constant_value, made_by
+from .rewriter import Rewriter
 
 Rule = Callable[[Rewriter, Operation], Variable | None]
 _RULES: dict[Primitive, list[Rule]] = defaultdict(list)
 
 _LARGEST_EXPONENT = 4
+"""The highest power that becomes multiplications."""
 _DEEPEST_MAP = 3
+"""The deepest nesting of divisions, remainders and the like in a composed index map."""
 
 
 def simplify(program: Program) -> bool:
@@ -48,10 +51,12 @@ def rewrites(*primitives: Primitive) -> Callable[[Rule], Rule]:
 
 
 def _scalar(variable: Variable) -> structure.Array | None:
+    """The value of a scalar constant, and otherwise None."""
     return None if variable.shape else constant_value(variable)
 
 
 def _is_identity(op: Operation) -> bool:
+    """Whether a view or a write covers all of its base, with each item in its place."""
     map: Shape = op.attributes["map"]
     shape: Shape = op.attributes["shape"]
     return shape == op.inputs[0].shape and all(
@@ -61,6 +66,7 @@ def _is_identity(op: Operation) -> bool:
 
 
 def _nesting(index: Index) -> int:
+    """The depth to which operations other than sums and products nest in an index."""
     compounds = (atom for atom in atoms(index) if isinstance(atom, Compound))
     return max((1 + max(_nesting(x.left), _nesting(x.right)) for x in compounds), default=0)
 

@@ -15,10 +15,9 @@ from typing import NamedTuple
 from tostatic.kernels.cost import Target, estimate
 from tostatic.kernels.index import Index, Shape, maximum, minimum, substitute, symbols_in
 from tostatic.runtime.ir.builder import Builder, DetachedBuilder
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import AXES, Block, Operation, Program, Type, Variable
 from tostatic.runtime.ops import elementwise, structure
-
-from .rewriter import made_by
 
 _FEWEST_FIXED_ROWS = 128
 """The length from which an array that keeps its length, such as a delay line, is worth a window."""

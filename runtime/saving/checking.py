@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tostatic.kernels.index import Index, stride_of, substitute, symbols_in
+from tostatic.runtime.ir.producers import made_by
 from tostatic.runtime.ir.program import (
     AXES,
     FLOAT64,
@@ -18,7 +19,6 @@ from tostatic.runtime.ir.program import (
 )
 from tostatic.runtime.ir.verifier import verify
 from tostatic.runtime.ops import structure
-from tostatic.runtime.passes.rewriter import made_by
 from tostatic.runtime.sparse.selected_rows import SelectedRows
 
 from . import portable

@@ -16,7 +16,7 @@ from support.differences import (
 from support.samples import each
 from tostatic.runtime import gradients
 from tostatic.runtime.engines.partitioning import engine
-from tostatic.runtime.gradients import elementwise_rules, structure_rules
+from tostatic.runtime.gradients import elementwise_rules, rule_table
 from tostatic.runtime.interpreter import reference
 from tostatic.runtime.ir.builder import Builder
 from tostatic.runtime.ir.program import FLOAT64, Program, Type
@@ -64,7 +64,7 @@ def test_an_elementwise_op_has_the_slope_of_its_values(name):
 
 
 def test_every_other_primitive_has_a_rule_or_needs_none():
-    ruled = {name for name, _ in structure_rules.RULES}
+    ruled = {name for name, _ in rule_table.RULES}
     no_float_flows = {"constant", "empty", "index", "bounded", "arg_reduce", "nonzero", "check"}
     special = {"host", "call", "cond", "while", engine.name}
     assert set(TABLE) - set(ELEMENTWISE) == ruled | no_float_flows | special
