@@ -17,9 +17,7 @@ from tostatic.runtime.base.nests import Nest, Slot
 from tostatic.runtime.gradients.custom_rules import drop_rules
 from tostatic.runtime.interpreter.failures import raise_failure
 from tostatic.runtime.ir.program import Block, Variable
-from tostatic.runtime.ops import structure
 from tostatic.runtime.passes.dead_code import remove_dead_code
-from tostatic.runtime.passes.rewriter import constant_value
 from tostatic.runtime.saving.loaded import LoadedFunction
 from tostatic.runtime.saving.model import Model, drop_unused_weights
 from tostatic.runtime.saving.nest_encoding import encode_nest
@@ -33,6 +31,7 @@ from tostatic.translator.tracing.results import ExportPacker
 from tostatic.translator.tracing.trace import Strategy, Trace
 
 from .bound_function import BoundStaticFunction
+from .effects import always_raises
 from .static_function import StaticFunction
 
 
@@ -261,7 +260,7 @@ class _Arguments:
 def _raise_certain_failure(block: Block, function: Any) -> None:
     """Raise now if the Program would raise on every call, since saving it would be useless."""
     for op in block.ops:
-        if op.primitive is structure.check and constant_value(op.inputs[0]) == np.False_:
+        if always_raises(op):
             if len(op.inputs) == 1:
                 raise_failure(op.attributes["error"], op.location)
             raise TranslationError(

@@ -22,7 +22,7 @@ from tostatic.translator.tracing.trace import Strategy
 from tostatic.translator.tracing.unwinding import Unwinder
 
 from .compiled_call import CompiledCall
-from .partial.restarts import checks_limits_first
+from .effects import checks_limits_first
 
 _MOST_STEPS = 5_000
 """The ops that a rehearsal runs. An int that grows with each byte overflows within a few dozen."""

@@ -12,7 +12,7 @@ from tostatic.translator.tracing.trace import Strategy
 
 from .cache import FunctionCache
 from .compiled_call import Backends, CompiledCall
-from .partial.restarts import checks_limits_first
+from .effects import checks_limits_first
 
 
 def reason_to_specialize(error: BaseException) -> str | None:

@@ -20,7 +20,7 @@ from tostatic.translator.tracing.results import reachable
 from tostatic.translator.tracing.trace import Trace
 
 
-def require_faithful(trace: Trace, result: Any) -> None:
+def require_same_aliasing(trace: Trace, result: Any) -> None:
     """Raises `TranslationError` if rebuilding `result` would detach a view from its base."""
     if any(type(x) in (*VIEWS_OF_DICTS, MappingProxyType) for x in _variables(result)):
         raise TranslationError("a view of a dict outlives the compiled statements")

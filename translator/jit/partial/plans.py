@@ -50,9 +50,13 @@ class Site:
     too_small_at: int | None = None
     """The scale of the inputs with which it was found to do too little work."""
     was_tried_hot: bool = False
+    """Whether it has been traced for running often, which is tried only once."""
     visits: int = 0
+    """The number of times that its hook has run."""
     calls: int = 0
+    """The number of calls that it has made as Python."""
     callees: set[Plan] = field(default_factory=set)
+    """The plans of the functions that it has called."""
 
     def is_due(self) -> bool:
         """Whether to look at its values on this visit, which costs more than most statements."""
@@ -92,6 +96,7 @@ class Plan:
             site.visits, site.calls, self.quiet[number] = 0, 0, False
 
     def note_entry(self) -> None:
+        """Counts a call, and makes the plan idle if many calls have compiled nothing."""
         self.entries += 1
         if self.entries % PATIENCE == 0:
             self.is_idle = not leads_to_a_region(self.sites)
@@ -251,6 +256,7 @@ def _around_its_loops(run: list[Site], reads_container: list[bool]) -> list[Site
 
 
 def _reason_for(statement: Statement, refusal: Refusal) -> str:
+    """The comment that `explain()` puts on a refused statement."""
     is_nested = statement.children and refusal.line not in (None, statement.lines[0])
     return f"line {refusal.line}: {refusal.cause}" if is_nested else refusal.cause
 

@@ -19,8 +19,7 @@ from tostatic.runtime.base.transfers import is_on_device
 from tostatic.runtime.ir.program import INT64, Block, Operation, Program
 from tostatic.runtime.ops import structure
 from tostatic.runtime.tensor.tensor import Tensor
-
-from .restarts import always_raises, writes_objects
+from tostatic.translator.jit.effects import always_raises, writes_objects
 
 LARGE_ARRAYS = 512
 """The number of items in its arrays from which a region with no loop is traced."""
@@ -37,7 +36,7 @@ _SHARE_OF_REPORTS = 0.02
 """The assumed probability of a branch that returns to Python. Most only print a report."""
 _GAIN_FOR_A_COPIED_ITEM = 100
 """The least saving for each item that a run copies. Scalar loops reach it; array code does not."""
-_GUESSED_TURNS, _GUESSED_SIZE = 1000, 32
+_GUESSED_ITERATIONS, _GUESSED_SIZE = 1000, 32
 _SAMPLED_ITEMS, _SAMPLED_DEPTH = 16, 3
 
 _BOOKKEEPING = (structure.constant, structure.index, structure.bounded, structure.check)
@@ -94,10 +93,10 @@ def has_loop(program: Program) -> bool:
     return any(op.primitive is structure.while_loop for op in program.global_block().walk())
 
 
-def gain(program: Program, inputs: Sequence[Any], turns: float | None = None) -> float:
+def gain(program: Program, inputs: Sequence[Any], iterations: float | None = None) -> float:
     """The saving over Python of one run on these inputs. It is negative if host ops dominate.
 
-    `turns` is the number of turns that a loop on the data takes, if that has been seen.
+    `iterations` is the number of iterations that a loop on the data takes, if that has been seen.
     """
     block = program.global_block()
     known: dict[Symbol, Index] = {
@@ -105,14 +104,16 @@ def gain(program: Program, inputs: Sequence[Any], turns: float | None = None) ->
         for parameter, value in zip(block.parameters, inputs, strict=True)
         if parameter.dtype == INT64 and not parameter.shape and not is_on_device(value)
     }
-    return _Estimate(known, _GUESSED_TURNS if turns is None else turns).of_block(block)
+    return _Estimate(known, _GUESSED_ITERATIONS if iterations is None else iterations).of_block(
+        block
+    )
 
 
 class _Estimate:
     """Adds up the saving of each op, with known or guessed values for the sizes."""
 
-    def __init__(self, known: dict[Symbol, Index], turns: float) -> None:
-        self._known, self._turns = known, turns
+    def __init__(self, known: dict[Symbol, Index], iterations: float) -> None:
+        self._known, self._iterations = known, iterations
 
     def of_block(self, block: Block) -> float:
         return sum(map(self._of_op, block.ops))
@@ -153,8 +154,8 @@ class _Estimate:
 
     def _of_loop(self, op: Operation) -> float:
         (body,), count = op.blocks, op.attributes["count"]
-        turns: float = self._turns if count is None else self._value(count)
-        if count is not None and turns <= 0 and not isinstance(count, int):
-            turns = 1  # a difference of two guesses says nothing
-        self._known[body.parameters[0]] = int(turns) // 2
-        return turns * self.of_block(body)
+        iterations: float = self._iterations if count is None else self._value(count)
+        if count is not None and iterations <= 0 and not isinstance(count, int):
+            iterations = 1  # a difference of two guesses says nothing
+        self._known[body.parameters[0]] = int(iterations) // 2
+        return iterations * self.of_block(body)

@@ -25,9 +25,9 @@ from tostatic.translator.tracing.places import cell_value
 from tostatic.translator.tracing.trace import Trace
 
 from . import profit
+from .aliasing import require_same_aliasing
 from .attempts import Allowance, Rejection, trace_for_speed
 from .building import compile_or_reject, require_native
-from .leaving import require_faithful
 from .restarts import Restart, RestartableCall, is_limit
 
 MOST_SETBACKS = 6
@@ -43,7 +43,7 @@ class _RegionCall(RestartableCall):
 
     def __init__(self, trace: Trace, result: Any) -> None:
         self._scanned = [trace.captures.position_of(source) for source in trace.captures.scanned]
-        require_faithful(trace, result)
+        require_same_aliasing(trace, result)
         super().__init__(trace, result)
         self.has_buffers = trace.captures.has_buffers
 
@@ -76,9 +76,11 @@ class Region:
         self._allowance, self._is_hot = allowance, is_hot
         self._unbound: frozenset[str] = frozenset()
         self._outlined: _Layout | None = None
-        self._runs, self._next_review, self._turns = 0, 1, 0.0
+        self._runs, self._next_review, self._iterations = 0, 1, 0.0
         self._balance = 0.0
+        """The estimated time that its runs have saved so far, less what they have cost."""
         self._setbacks = 0
+        """The number of times that it was compiled again, or had to restart as Python."""
         self._has_failed = False
         self._first_scanned_items = 0
         self.cache.history.buffers_appends = True
@@ -110,7 +112,7 @@ class Region:
         if self._runs >= self._next_review:
             self._review(entry, found)
         try:
-            jump, value, turns, *results = entry.run(*found)
+            jump, value, iterations, *results = entry.run(*found)
         except Restart as restart:
             if not self._runs:
                 raise Rejection(restart.refusal) from None
@@ -121,7 +123,7 @@ class Region:
                 self._has_failed, self._next_review = True, 0
             raise
         self._runs += 1
-        self._turns += turns
+        self._iterations += iterations
         if jump > Jump.RETURN:
             return Jump.RETURN, self._with_passed(layout.outlined.returns[jump], value, cells)
         if jump != Jump.RETURN:
@@ -201,19 +203,22 @@ class Region:
             history.buffers_appends = False
 
     def _require_steady_inputs(self, entry: _RegionCall, found: Any) -> None:
-        """Has the region split at once if a container grows, since a part may not read it."""
+        """Rejects the region if a container that it reads grows. A smaller one may not read it."""
         has_grown = entry.scanned_items(found[1]) > self._first_scanned_items
         has_more_guards = len(entry.guards) > len(self.cache.entries[0].guards)
         if has_grown and has_more_guards and len(self.statements) > 1:
             raise Rejection(Refusal("a container that it reads keeps growing"))
 
     def _require_long_loops(self, entry: _RegionCall, found: Any) -> None:
-        """The first Program was built on a guess at its `while` loops, but the next need not be."""
-        turns = self._mean_turns()
-        if turns is not None and profit.gain(entry.program, found[0], turns) < entry.cost(found[1]):
+        """Rejects the region if its `while` loops have proved too short to pay for a recompile."""
+        iterations = self._mean_iterations()
+        if iterations is not None and profit.gain(entry.program, found[0], iterations) < entry.cost(
+            found[1]
+        ):
             raise Rejection(TOO_SMALL)
 
     def _require_profit(self, entry: _RegionCall, found: Any) -> None:
+        """Rejects the region unless its first Program saves well more than entering it costs."""
         gain, cost = profit.gain(entry.program, found[0]), entry.cost(found[1])
         is_occasional = not (self._is_hot or profit.has_loop(entry.program))
         if gain < (profit.LEAST_STRAIGHT_GAIN if is_occasional else 2 * profit.entry_cost(0, 0)):
@@ -227,16 +232,19 @@ class Region:
             raise Rejection(
                 Refusal("a run met a limit of compiled code after it had had an effect")
             )
-        gain, cost = profit.gain(entry.program, found[0], self._mean_turns()), entry.cost(found[1])
+        gain, cost = (
+            profit.gain(entry.program, found[0], self._mean_iterations()),
+            entry.cost(found[1]),
+        )
         self._balance += (gain - cost) * self._runs / 2
         self._next_review = 2 * self._runs
         if self._balance < -_TOLERATED_LOSS:
             raise Rejection(_COSTLY_GUARDS)
 
-    def _mean_turns(self) -> float | None:
+    def _mean_iterations(self) -> float | None:
         """The mean iterations of a `while` loop per run, or None if no such loop has run."""
         loops = self._outlined.outlined.while_loops if self._outlined else 0
-        return self._turns / (self._runs * loops) if self._runs and loops else None
+        return self._iterations / (self._runs * loops) if self._runs and loops else None
 
     def _note_setback(self, refusal: Refusal) -> None:
         self._setbacks += 1

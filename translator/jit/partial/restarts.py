@@ -1,7 +1,6 @@
-"""Lets a run start again as Python, where it meets one of our limits before it has had an effect.
+"""Restarts a run as Python, if it meets a limit of compiled code before it has had an effect.
 
-The limits are a refusal that depends on the data, and a Python int that passes 64 bits. A write to
-an array does not count as an effect if the run is long enough to pay for a backup copy.
+A write to an array does not count as an effect if the run is long enough to pay for a backup copy.
 """
 
 from __future__ import annotations
@@ -12,13 +11,19 @@ from dataclasses import replace
 from typing import Any
 
 from tostatic.runtime.base.errors import Location, TranslationError
-from tostatic.runtime.ir.program import Block, Operation, Program
+from tostatic.runtime.ir.program import Block
 from tostatic.runtime.ops import structure
-from tostatic.runtime.ops.structure import WRITE_OBJECTS, Failure, HostFunction
+from tostatic.runtime.ops.structure import Failure, HostFunction
 from tostatic.translator.jit.compiled_call import CompiledCall, Refusal
+from tostatic.translator.jit.effects import (
+    always_raises,
+    checks_a_limit,
+    is_effect,
+    ops_before_effects,
+    writes_objects,
+)
 from tostatic.translator.tracing.raised import is_our_limit
 from tostatic.translator.tracing.trace import Trace
-from tostatic.translator.tracing.unwinding import Unwinder
 
 
 class Restart(Exception):
@@ -67,55 +72,6 @@ def is_limit(error: BaseException) -> bool:
     return isinstance(error, TranslationError) or is_our_limit(error)
 
 
-def checks_limits_first(program: Program) -> bool:
-    """Whether a run that meets a limit is certain to have had no effect yet."""
-    block = program.global_block()
-    early = _ops_before_effects(block, _is_effect)
-    return all(op in early for op in block.walk() if _may_meet_a_limit(op))
-
-
-def _may_meet_a_limit(op: Operation) -> bool:
-    computes_on_host = op.primitive is structure.host and bool(op.outputs)
-    return computes_on_host or op.primitive is structure.call or _checks_a_limit(op)
-
-
-def _is_effect(op: Operation, undoes_writes: bool = False) -> bool:
-    if op.primitive is structure.host:
-        return not op.attributes["function"].is_pure
-    if op.primitive.effect and op.primitive is not structure.check:
-        return True
-    return not undoes_writes and any(output.home for output in op.outputs)
-
-
-def _ops_before_effects(top: Block, is_effect: Callable[[Operation], bool]) -> set[Operation]:
-    """The ops without blocks that are no effect, and that no effect precedes on any run."""
-    found: set[Operation] = set()
-
-    def has_effect(block: Block) -> bool:
-        """Whether a run that reaches the end of the block may have had an effect in it."""
-        return not any(map(always_raises, block.ops)) and any(
-            any(map(has_effect, op.blocks)) if op.blocks else is_effect(op) for op in block.ops
-        )
-
-    def search(block: Block) -> None:
-        for op in block.ops:
-            if not op.blocks:
-                if is_effect(op):
-                    return
-                found.add(op)
-                continue
-            ends_search = any(map(has_effect, op.blocks))
-            # A loop's effect precedes all of its next iteration.
-            if not (ends_search and op.primitive is structure.while_loop):
-                for nested in op.blocks:
-                    search(nested)
-            if ends_search:
-                return
-
-    search(top)
-    return found
-
-
 def _restart_at_limits(top: Block, definition: Location | None, undoes_writes: bool) -> bool:
     """Has the ops that no effect precedes raise `Restart` in place of a limit.
 
@@ -129,7 +85,7 @@ def _restart_at_limits(top: Block, definition: Location | None, undoes_writes: b
         for position, op in enumerate(block.ops)
         if writes_objects(op) and _meets_a_limit(block, position + 1)
     }
-    early = _ops_before_effects(top, lambda x: x not in needless and _is_effect(x, undoes_writes))
+    early = ops_before_effects(top, lambda x: x not in needless and is_effect(x, undoes_writes))
     needless &= early
     for block in blocks:
         block.ops = [op for op in block.ops if op not in needless]
@@ -137,13 +93,13 @@ def _restart_at_limits(top: Block, definition: Location | None, undoes_writes: b
     for op in early - needless:
         where = op.location
         line = where.line if where and definition and where[::2] == definition[::2] else None
-        if _checks_a_limit(op):
+        if checks_a_limit(op):
             has_changed = True
-            build = functools.partial(_built, op.attributes["error"].build, line, where)
+            build = functools.partial(_build_restart, op.attributes["error"].build, line, where)
             op.attributes["error"] = Failure(Restart, build)
         elif op.primitive is structure.host and not undoes_writes:
             function: HostFunction = op.attributes["function"]
-            run = functools.partial(_run, function.run, line, where)
+            run = functools.partial(_run_or_restart, function.run, line, where)
             op.attributes["function"] = replace(function, run=run)
     return has_changed
 
@@ -152,13 +108,15 @@ def _restart(limit: BaseException, line: int | None, where: Location | None) -> 
     return Restart(Refusal(getattr(limit, "cause", "a Python int passed 64 bits"), line, where))
 
 
-def _built(
+def _build_restart(
     build: Callable[..., BaseException], line: int | None, where: Location | None, *details: Any
 ) -> Restart:
     return _restart(build(*details), line, where)
 
 
-def _run(run: Callable[..., Any], line: int | None, where: Location | None, *values: Any) -> Any:
+def _run_or_restart(
+    run: Callable[..., Any], line: int | None, where: Location | None, *values: Any
+) -> Any:
     try:
         return run(*values)
     except (TranslationError, OverflowError) as error:
@@ -167,28 +125,7 @@ def _run(run: Callable[..., Any], line: int | None, where: Location | None, *val
         raise _restart(error, line, where) from None
 
 
-def writes_objects(op: Operation) -> bool:
-    """Whether `op` applies the deferred writes to the caller's objects."""
-    return op.primitive is structure.host and op.attributes["function"].name == WRITE_OBJECTS
-
-
-def always_raises(op: Operation) -> bool:
-    """Whether `op` is a check whose condition is the constant False."""
-    condition = op.inputs[0].producer if op.primitive is structure.check else None
-    if condition is None or condition.primitive is not structure.constant:
-        return False
-    return not condition.attributes["value"]
-
-
 def _meets_a_limit(block: Block, start: int) -> bool:
     """Whether the next thing that the block does from `start` on is to raise at a limit."""
     op = next((x for x in block.ops[start:] if x.primitive is not structure.constant), None)
-    return op is not None and always_raises(op) and _checks_a_limit(op)
-
-
-def _checks_a_limit(op: Operation) -> bool:
-    if op.primitive is not structure.check:
-        return False
-    failure: Failure = op.attributes["error"]
-    is_refusal = issubclass(failure.kind, TranslationError)
-    return is_refusal or Unwinder.checks_a_limit(failure, op.inputs[1:])
+    return op is not None and always_raises(op) and checks_a_limit(op)
