@@ -87,7 +87,7 @@ class TranslationError(Exception):
         self.fix = fix
         self.location = location or user_location()
         self._caller = _own_caller() if self.location and is_installed(self.location.file) else None
-        self.way_out = ""
+        self._way_out = ""  # advice that depends on the mode, added as the error leaves a call
 
     def __str__(self) -> str:
         lines = [self.cause]
@@ -95,8 +95,8 @@ class TranslationError(Exception):
             lines += [f"{self._caller}"] * bool(self._caller) + [str(self.location)]
         if self.fix:
             lines.append(f"  Fix: {self.fix}")
-        if self.way_out:
-            lines.append(f"  Or: {self.way_out}")
+        if self._way_out:
+            lines.append(f"  Or: {self._way_out}")
         return "\n".join(lines)
 
 

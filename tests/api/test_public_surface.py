@@ -46,3 +46,8 @@ def test_a_public_module_shows_no_internal_function_or_class():
         if getattr(value, "__module__", "").startswith("tostatic")
     ]
     assert shown == []
+
+
+def test_a_refusal_shows_only_its_listed_attributes():
+    shown = {name for name in vars(tostatic.TranslationError("cause")) if name[0] != "_"}
+    assert shown == {"cause", "fix", "location"}

@@ -64,7 +64,7 @@ def _described(target: Target, spec_texts: Sequence[str]) -> Iterator[tuple[Any,
         yield function, specs, target.input_spec
     except TranslationError as error:
         if not target.full_graph:
-            error.way_out = _PARTS_ARE_FOUND_BY_RUNNING
+            error._way_out = _PARTS_ARE_FOUND_BY_RUNNING
         raise
     except WrongArguments as error:
         raise UsageError(f"give one --spec for each argument of {target.name}: {error}") from None

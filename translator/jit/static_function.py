@@ -136,7 +136,7 @@ class StaticFunction(Transparent, Generic[P, R]):
     def _prepare(self, error: BaseException) -> None:
         """Makes an error that leaves a call fit to be shown."""
         if isinstance(error, TranslationError) and self._full_graph:
-            error.way_out = error.way_out or _WAY_OUT_OF_A_RUN
+            error._way_out = error._way_out or _WAY_OUT_OF_A_RUN
         hide_own_frames(error)
 
     @property
@@ -231,7 +231,7 @@ class StaticFunction(Transparent, Generic[P, R]):
             entry = trace_call(call, CompiledCall, self._cache.history)
         except Refused as refused:
             error = refused.error if verifying() else refused.error.with_traceback(None)
-            error.way_out = _WAY_OUT
+            error._way_out = _WAY_OUT
             raise error from None
         entry = with_constants_if_needed(entry, call, self._cache.history)
         entry.compile(*self._backends)
@@ -314,7 +314,7 @@ class StaticFunction(Transparent, Generic[P, R]):
             )
         except TranslationError as error:
             if self._full_graph:
-                error.way_out = _WAY_OUT
+                error._way_out = _WAY_OUT
                 raise
             call = RefusedCall(Refusal.of(error, python_function(self.__wrapped__)), None)
         if isinstance(call, CompiledCall):
