@@ -44,8 +44,8 @@ from .tracing.user_code import is_user_function
 T = TypeVar("T")
 
 MOST_ATTEMPTS = 500
-"""Traces of one call. Most fallbacks are taken at most three times; the two that name a line of
-the user's code may be taken that often for each such line."""
+"""The most traces of one call. Most fallbacks are taken only a few times, but those that concern
+one line, loop or dict of the user's are taken once for each."""
 OPERATORS = Operators(operators, plain, load_attribute, Environment)
 _ARGUMENT_LIST = Source(f"({ARGUMENTS}, {KEYWORDS})", "the argument list")
 _log = logging.getLogger("tostatic")
@@ -190,6 +190,7 @@ def _activity(name: str, trace: Trace) -> str:
 
 
 def _over_budget(trace: Trace, signal: OverBudget) -> TranslationError:
+    """The refusal for a spent budget, at the construct that spent most of it."""
     error = trace.watchdog.refusal().with_traceback(signal.__traceback__)
     if error.location == trace.caller:
         error.location = trace.definition or error.location
@@ -213,6 +214,7 @@ def _naming_recursion(error: TranslationError, recursions: list[Recursion]) -> T
 
 
 def _recursion_behind(error: BaseException) -> Recursion | None:
+    """The recursion that was in progress where an error was raised, if any."""
     overflow = error.__context__ if isinstance(error.__context__, RecursionError) else error
     found = find_recursion(traceback.walk_tb(overflow.__traceback__))
     return found and found._replace(frames=[])  # they would keep the whole attempt alive
@@ -226,6 +228,7 @@ def _naming_foreign_arrays(error: TranslationError, trace: Trace) -> Translation
 
 
 def _attempt(trace: Trace, call: Call, finish: Callable[[Trace, Any], T]) -> T:
+    """Trace the call once under the trace's strategy, then finish and verify its Program."""
     args, kwargs = _take_arguments(trace, call)
     trace.started, trace.inputs.array_arguments = True, len(trace.inputs.arrays)
 
@@ -269,6 +272,7 @@ def _blaming_definition(trace: Trace) -> Iterator[None]:
 
 
 def _take_arguments(trace: Trace, call: Call) -> tuple[list[Any], dict[str, Any]]:
+    """Guard the call's signature, and capture its positional and keyword arguments."""
     guards, captures = trace.guards, trace.captures
     names = positional_names(call.function)
     paths = _argument_paths(names, len(call.args))
@@ -318,6 +322,7 @@ def _take_function(trace: Trace, callee: Any) -> Any:
 
 
 def _append_only(callee: Any) -> frozenset[str]:
+    """The parameters that the callee uses only to append to, whose items need no guards."""
     function = python_function(callee)
     with contextlib.suppress(NoSource):
         if (
@@ -330,6 +335,7 @@ def _append_only(callee: Any) -> frozenset[str]:
 
 
 def _specs_by_path(path: str, spec: Any) -> dict[str, InputSpec]:
+    """Flatten a nested `input_spec` to the path of each argument that it describes."""
     if isinstance(spec, InputSpec):
         return {path: spec}
     if not isinstance(spec, list | tuple | dict):

@@ -63,6 +63,7 @@ class FailedAttempt:
         return replace(self.plan, strategy=replace(self.strategy, **changes))
 
     def error_to_report(self) -> TranslationError:
+        """The refusal that the user sees when no fallback is left."""
         is_own = self.strategy.any_layout or isinstance(self.signal, UnavoidableError)
         error = self.signal if is_own else self.plan.pinned or self.plan.clearest
         assert isinstance(error, TranslationError)
@@ -110,7 +111,7 @@ def _share_memory(failed: FailedAttempt) -> Plan:
     return replace(failed.plan, shared=tuple(failed.signal.groups))
 
 
-def _hand_over_generators(failed: FailedAttempt) -> Plan:
+def _consume_generators(failed: FailedAttempt) -> Plan:
     plan = failed.changing(searches=True)
     return replace(plan, pinned=plan.pinned or plan.clearest)
 
@@ -137,8 +138,9 @@ def _restart_with_separate_rows(failed: FailedAttempt) -> Plan:
 
 
 def _restart_with_fixed_lists(failed: FailedAttempt) -> Plan:
-    strategy = Strategy(packs_lists=False, splits_types=failed.strategy.splits_types)
-    strategy = replace(strategy, recursions=failed.strategy.recursions)
+    """Starts again with the lengths of lists as constants, which leaves other numbers as inputs."""
+    old = failed.strategy
+    strategy = Strategy(packs_lists=False, splits_types=old.splits_types, recursions=old.recursions)
     return replace(failed.plan, strategy=strategy, clearest=None)
 
 
@@ -237,6 +239,7 @@ _ON_REFUSAL = (
         lambda x: x.hit_limit and x.trace.calls.runaway() is not None,
         _stage_recursion,
     ),
+    # The last row would do the same, but only after the rows between had been tried in vain.
     Fallback(
         _INLINE_RECURSION,
         lambda x: isinstance(x.signal, RecursionRefusal) and bool(_not_yet_inlined(x)),
@@ -273,7 +276,7 @@ _ON_REFUSAL = (
     Fallback(
         "let `next` and `islice` use up their generators",
         lambda x: Hint.ADVANCED_GENERATOR in x.trace.hints and not x.strategy.searches,
-        _hand_over_generators,
+        _consume_generators,
     ),
     Fallback(
         "fix the lengths of the caller's lists",

@@ -196,6 +196,8 @@ def inner_generator(converted: FunctionType) -> FunctionType | None:
 
 
 def _note_inner_generators(original: CodeType, converted: CodeType) -> None:
+    """Pair each nested generator function with its original, by name and line."""
+
     def inner(outer: CodeType) -> Iterator[CodeType]:
         for code in nested_code(outer):
             is_generator = code.co_flags & inspect.CO_GENERATOR and code.co_name.isidentifier()
@@ -223,6 +225,7 @@ def _without_header(function: Node) -> Node:
 
 
 def _append_only(unit: Unit) -> frozenset[str]:
+    """The parameters and free variables whose every use is an `append` or an `extend`."""
     uses: Counter[str] = Counter()
     appends: Counter[str] = Counter()
     parameters = parameters_of(unit.root)

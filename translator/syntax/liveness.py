@@ -96,6 +96,7 @@ class Liveness:
         return self._simple_statement(node, live, exits)
 
     def _simple_statement(self, node: Node, live: Names, exits: Exits) -> Names:
+        """Like `_statement`, for a statement that holds no block."""
         if isinstance(node, JUMPS):
             live = exits.of(type(node))
         elif isinstance(node, gast.Raise):

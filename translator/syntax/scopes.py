@@ -28,6 +28,7 @@ def outer_parts(scope: Node) -> list[Node]:
 
 
 def inner_parts(scope: Node) -> list[Node]:
+    """The parts of a def, lambda, class or comprehension that run in its own scope."""
     if not isinstance(scope, COMPREHENSIONS):
         return [scope.body] if isinstance(scope, gast.Lambda) else list(scope.body)
     first, *others = scope.generators
@@ -49,6 +50,7 @@ def has_yield(nodes: Iterable[Node]) -> bool:
 
 
 def walrus_targets(nodes: Iterable[Node]) -> set[str]:
+    """The names that `:=` binds in the scope of `nodes`, also from inside comprehensions."""
     names = set()
     for node in walk_scope(nodes):
         if isinstance(node, gast.NamedExpr):

@@ -11,7 +11,7 @@ import gast
 Node: TypeAlias = Any  # gast builds its classes at import time, so they have no static types
 
 Mark: TypeAlias = Literal[
-    "final",  # plumbing, which no later pass may rewrite (its children may be)
+    "final",  # added by a pass, and not to be rewritten (its children may be)
     "generated",  # a def, lambda or declaration that the user did not write
     "immediate",  # a generator expression that is used up where it stands
     "maybe_unbound",  # a use of a local variable that may have no value
@@ -56,7 +56,7 @@ def variable(name: str, at: Node) -> Node:
 
 
 def temporary(name: str, at: Node) -> Node:
-    """A variable that holds plumbing and so needs no instrumentation."""
+    """A variable that conversion has added, whose reads need no instrumentation."""
     return mark(variable(name, at), "final")
 
 

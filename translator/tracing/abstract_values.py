@@ -26,6 +26,7 @@ from .markers import Marker
 from .parts import DeferredRecipe
 
 _MOST_KINDS_OF_ROW = 16
+"""The most options, other than constant strings, that the items of one list may have."""
 MOST_OPTIONS = 60
 """The most Python values, such as constant strings, that one value may be a choice of."""
 
@@ -81,6 +82,7 @@ class Same(AbstractValue):
     value: Any
     widened: Number | AbstractArray | None = None
     keeps_identity: bool = False
+    """Whether it must stay this very array, as an option of a `Choice`, if it meets another."""
     window: Window | None = None
     """The abstract value to use if a view meets another and must keep aliasing its base."""
     by_parts: Callable[[], AbstractValue] | None = None
@@ -127,7 +129,9 @@ def equivalent(first: Any, second: Any) -> bool:
         return first.storage is second.storage and bool(first.window == second.window)
     if isinstance(first, float | complex | np.generic):
         return bool(np.asarray(first).tobytes() == np.asarray(second).tobytes())
-    return isinstance(first, int | str | bytes | range | np.dtype) and bool(first == second)
+    if isinstance(first, range):  # `==` compares only the items
+        return repr(first) == repr(second)
+    return isinstance(first, int | str | bytes | np.dtype) and bool(first == second)
 
 
 def of_number(value: Any) -> Same | None:

@@ -69,6 +69,7 @@ class AttributeColumns:
         return None if column is None else (column, row)
 
     def _capture(self, table: ObjectTable, name: str) -> list[Any] | None:
+        """Make an attribute's column an input. None if its values are not numbers of one type."""
         trace, constant = self._trace, self._trace.guards.constant
         # Python often needs the value of an int, so one has a column only on request.
         if not (table.first_is_float(name) or name in (trace.strategy.columns or ())):

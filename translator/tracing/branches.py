@@ -9,7 +9,7 @@ from typing import Any
 from tostatic.runtime.functions import checks
 from tostatic.runtime.ir.program import Block, Variable
 from tostatic.runtime.ops import elementwise, structure
-from tostatic.runtime.staging.storage import Clobbered, Storage
+from tostatic.runtime.staging.storage import Storage
 
 from . import abstract_values
 from .lazy_variants import LazyVariant
@@ -96,9 +96,8 @@ def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
 
     for storage, version in zip(storages, versions, strict=True):
         storage.advance(version)
-    for clobbered, write in changed.items():
-        if isinstance(clobbered, Clobbered):
-            store(trace, clobbered, write)
+    for path in paths:
+        path.redo_clobbers()
     result, *merged = merger.rebuild(roots, outputs, sharing)
     journalled = {place: place for place in changed}
     for place, value in zip(places[1:], merged, strict=True):

@@ -39,6 +39,7 @@ def keep(value: Any) -> int:
 
 
 def made_once(key: object, make: Callable[[Any], Any], values: Any) -> Any:
+    """`make(values)`, which is computed only once for each key in the running call."""
     made = current().made
     if key not in made:
         made[key] = make(values)
@@ -46,4 +47,5 @@ def made_once(key: object, make: Callable[[Any], Any], values: Any) -> Any:
 
 
 def kept(ticket: Any) -> Any:
+    """The object for which `keep` returned this index."""
     return current().made[keep][int(ticket)]

@@ -35,6 +35,7 @@ from .sharing import Incoming, Position, Sharing
 from .trace import LimitError, Trace
 
 _MOST_ATTEMPTS = 16
+"""The most traces of a function's body before its types are said never to settle."""
 _MOST_OPTIONS = 6
 """The most types or constants that one argument, result or written place may have."""
 _TOO_DEEP = Failure.with_message(RecursionError, "maximum recursion depth exceeded")
@@ -123,7 +124,7 @@ class StagedFunction:
                 # What was an older array may now be received by value.
                 self.storages = []
         changed = trace.journal.originals(self._mark)
-        self._widen_places({x: x.resolve(x.get()) for x in changed if isinstance(x, PythonPlace)})
+        self._widen_places({x: x.traced() for x in changed if isinstance(x, PythonPlace)})
         depth = builder.index(self._depth + (frames - self.frames))
         limit = builder.index(trace.recursion_limit())
         trace.check(trace.emit(elementwise.less, depth, limit), _TOO_DEEP)
@@ -157,7 +158,7 @@ class StagedFunction:
 
     def _values(self, given: Mapping[int | str, Any]) -> list[Any]:
         """The value that passes through each incoming channel, as of now."""
-        return [*(given[key] for key in self.arguments), *(x.resolve(x.get()) for x in self.places)]
+        return [*(given[key] for key in self.arguments), *(x.traced() for x in self.places)]
 
     def _flatten(
         self, channels: Mapping[Position, Channel], values: Sequence[Any], incoming: Incoming
@@ -214,9 +215,9 @@ class StagedFunction:
         for place, abstract in self._found_places:
             name = f"`{place.name}`" if hasattr(place, "name") else "a value that it changes"
             channel = self.places.setdefault(place, Channel(name, self.merger, place=place))
-            channel.widen(place.resolve(place.get()))
+            channel.widen(place.traced())
             channel.abstract = abstract_values.join(channel.abstract, abstract)
-            channel.widen(place.resolve(place.get()))
+            channel.widen(place.traced())
             require_no_choice(place, channel.abstract)
             self._is_settled = False
 
@@ -311,7 +312,7 @@ class StagedFunction:
         self._widen_places({place: path.content(place) for place in path.python_places()})
         leaving = Incoming()
         with path.resumed():
-            values = [path.value, *(x.resolve(x.get()) for x in self.places)]
+            values = [path.value, *(x.traced() for x in self.places)]
             path.block.results = self._flatten(self._outgoing(), values, leaving)
         for at, things in self._received.objects.items():
             leaving.objects[_ON_ENTRY, at] = things

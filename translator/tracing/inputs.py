@@ -35,7 +35,7 @@ LONGEST_LIST_OF_INPUTS = 16
 _LONGEST_SHAPE = 4
 """A list of no more ints is most often a shape or axes, whose values Python needs."""
 _LONGEST_FIXED_AXIS = 16
-"""A shorter axis is most often fixed by the problem, and makes faster code as a constant."""
+"""An axis up to this long is most often fixed by the problem, and is faster as a constant."""
 _MOST_COMPARED = 12
 """Up to this many arrays, comparing each pair is the cheapest way to see that none is repeated."""
 
@@ -50,6 +50,7 @@ class History:
     varied: set[Hashable] = field(default_factory=set)
 
     def varies(self, key: Hashable, value: Any) -> bool:
+        """Record a value under a key, and return whether that key has ever had another."""
         if self.first.setdefault(key, value) != value:
             self.varied.add(key)
         return key in self.varied
@@ -169,6 +170,7 @@ class Inputs:
         return scalar
 
     def _make_optional(self, variable: Variable, source: Source, value: Any) -> None:
+        """Let the trace turn an input into a guarded constant, should it need the value."""
         self.has_optional = True
         self.trace.evaluator.specializable[variable] = lambda: self.fix(source, value)
 
@@ -211,7 +213,7 @@ class Inputs:
         return tuple(shape)
 
     def _unless_alike(self, real: Any, source: Source, shape: Sequence[Index]) -> str:
-        """The start of a guard, which an array of this shape, dtype and layout passes at once."""
+        """A guard's prefix, `quick_test or `, which lets a like array skip the slower tests."""
         if type(real) is not np.ndarray or not real.flags.carray:
             return ""
         if not all(isinstance(size, int) for size in shape):
@@ -325,6 +327,7 @@ class Inputs:
         )
 
     def _enter(self, entry: ArrayInput) -> Array:
+        """List an array input, and mark its staged array as the caller's."""
         entry.array.born = 0
         if entry.array.storage.external is None:
             entry.variable.home = entry.variable
@@ -376,6 +379,7 @@ class Inputs:
         return [entries[position] for position in sorted(written)]
 
     def _guard_overlaps(self, entries: list[ArrayInput], written: frozenset[int]) -> None:
+        """Guard that the written arrays overlap only as traced. Raises `OverlapFound` if new."""
         for entry in (entries[position] for position in written):
             if entry.may_repeat and entry.array.writeable:
                 if arrays.overlaps_itself(entry.real):

@@ -35,6 +35,7 @@ RANDOM_STATE = (np.random.Generator, np.random.RandomState)
 
 
 def is_fixed_by_identity(value: Any) -> bool:
+    """Whether a guard on a value's identity is enough, since the trace cannot see it change."""
     if value is None or value is ... or value is NotImplemented:
         return True
     if isinstance(value, bool | Marker | type | ModuleType | np.ufunc):

@@ -67,7 +67,7 @@ class Roll:
         self.sharing = Sharing()
         self.position = (*trace.loop_position, next(trace.loop_numbers))
         types = tuple(_coarse_type(cell.get()) for cell in variables.cells)
-        self.hint_key = (site, self.position, types)
+        self._key = (site, self.position, types)
 
     def is_to_blame(self, error: TranslationError) -> bool:
         """Whether unrolling this loop could get past the error."""
@@ -84,7 +84,7 @@ class Roll:
         length, outer = len(trace.builder.block.ops), (trace.loop_position, trace.loop_numbers)
         frozen = {**trace.frozen}
         try:
-            self._take_hints()
+            self._load_fixed_point()
             for attempt in range(_MOST_ATTEMPTS):
                 trace.loop_position, trace.loop_numbers = self.position, itertools.count()
                 if self._attempt():
@@ -92,7 +92,7 @@ class Roll:
                     return
                 trace.builder.truncate(length)
                 if attempt > 1:
-                    self._consider_keeping_text()
+                    self._consider_joining_on_host()
             raise self._unsettled()
         except (TranslationError, PeelFirst):
             trace.builder.truncate(length)
@@ -101,8 +101,8 @@ class Roll:
         finally:
             trace.loop_position, trace.loop_numbers = outer
 
-    def _consider_keeping_text(self) -> None:
-        """Fall back to joining text on the host, if a carried string keeps gaining forms."""
+    def _consider_joining_on_host(self) -> None:
+        """Fall back to joining text on the host, if a carried string keeps gaining options."""
         trace = self.trace
         if Hint.JOINED_TEXT_IN_LOOP in trace.hints and not trace.strategy.joins_on_host:
             if any(
@@ -133,31 +133,31 @@ class Roll:
                 named[cell.name, list] = Contents(items, self.trace.birth(items))
         return named
 
-    def _take_hints(self) -> None:
+    def _load_fixed_point(self) -> None:
         """Start from the fixed point of the last attempt at an enclosing loop.
 
         Without this, the time to trace would double with each level of nesting.
         """
         named = self._named_places()
-        for key, hint in self.trace.loop_hints.get(self.hint_key, {}).items():
+        for key, earlier in self.trace.fixed_points.get(self._key, {}).items():
             place = named.get(key, key)
             if isinstance(place, PythonPlace):
-                abstract = abstract_values.join(self._describe_entry(place), hint)
+                abstract = abstract_values.join(self._describe_entry(place), earlier)
                 if not (isinstance(place, Contents) and isinstance(abstract, Choice)):
                     self.abstracts[place] = abstract
 
-    def _leave_hints(self) -> None:
+    def _save_fixed_point(self) -> None:
         if not self.trace.loops:
             return
         names = {place: name for name, place in self._named_places().items()}
-        self.trace.loop_hints[self.hint_key] = {
+        self.trace.fixed_points[self._key] = {
             names.get(place, place): abstract_values.portable(abstract)
             for place, abstract in self.abstracts.items()
             if place in names or place.born < self.trace.loops[0].first_start
         }
 
     def _describe_entry(self, place: PythonPlace) -> AbstractValue:
-        return self.merger.describe_place(place, place.resolve(place.get()))
+        return self.merger.describe_place(place, place.traced())
 
     def _flatten(self, values: list[Any], incoming: Incoming) -> list[Variable]:
         return [
@@ -173,7 +173,7 @@ class Roll:
         """Trace the body once. Appends the loop and returns True if that was a fixed point."""
         trace, merger = self.trace, self.merger
         entry = Incoming()
-        initial = self._flatten([place.resolve(place.get()) for place in self.abstracts], entry)
+        initial = self._flatten([place.traced() for place in self.abstracts], entry)
         self.sharing.add(entry, merger.start)
 
         counter = trace.builder.variable(Type(INT64), "step")
@@ -213,7 +213,7 @@ class Roll:
             return False
         self._require_unclobbered(path, loop)
         self._consider_peeling(entry, repeat)
-        self._leave_hints()
+        self._save_fixed_point()
         self._finish(path, loop, initial, repeat)
         return True
 
@@ -294,9 +294,7 @@ class Roll:
 
         for storage, version in versions.items():
             storage.advance(version)
-        for clobbered, write in path.changes.items():
-            if isinstance(clobbered, Clobbered):
-                store(trace, clobbered, write)
+        path.redo_clobbers()
         sharing = self.sharing
         if self.enters:
             sharing = Sharing()
@@ -352,7 +350,7 @@ def _drop_parameters(body: Block, pairs: list[tuple[Variable, Variable]]) -> Non
 
 
 def _coarse_type(value: Any) -> object:
-    """A key for a value's type, by which a loop finds the hints that it left before."""
+    """A key for a value's type, by which a loop finds the fixed point that it reached before."""
     if isinstance(value, Staged):
         return value.python_type if not value.ndim else (value.dtype, value.ndim)
     if type(value) in (tuple, list):

@@ -66,6 +66,7 @@ class PickingLoop:
         return True
 
     def _step(self, step: Callable[[Index], Any], counter: Index) -> Any:
+        """Trace one iteration, and refuse if the loop is better unrolled."""
         try:
             going = step(counter)
         except Retry as signal:
@@ -80,6 +81,7 @@ class PickingLoop:
         return going
 
     def is_older(self, time: int) -> bool:
+        """Whether a logical time is before the start of the loop."""
         return time < self.roll.merger.start
 
     def packed(self, parts: Sequence[Any], pack: Callable[[], Any]) -> Any:

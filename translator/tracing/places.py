@@ -26,7 +26,12 @@ class PythonPlace(Place):
         """Turn the result of `get` into a traced value."""
         return content
 
+    def traced(self) -> Any:
+        """The traced value that the place holds now."""
+        return self.resolve(self.get())
+
     def same(self, first: Any, second: Any) -> bool:
+        """Whether two results of `get` show the place unchanged."""
         return first is second
 
 

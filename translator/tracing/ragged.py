@@ -60,7 +60,7 @@ class TracedTable:
             f"{table}.width == {width} and {table}.dtype == {trace.guards.constant(dtype)}",
             f"the rows of {source.path} are {dtype}[{width}]",
         )
-        # A number has no place. It is by the array that an exporting trace knows the table.
+        # An exported Program keeps the handle as an array. Otherwise it is a number, on no device.
         handle, read = (real._table.handle, "") if trace.exporting else (real._handle, "[()]")
         taken = trace.captures.take(
             handle, trace.guards.source(f"{table}.handle{read}", source.path)

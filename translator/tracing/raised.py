@@ -52,7 +52,10 @@ class StandIns:
         self.trace = trace
         self._real: dict[int, Deferred] = {}
         self.asked_for_types: list[None] = []
-        """A flag, as a container: not empty once traced code has looked at a stand-in's class."""
+        """Not empty once traced code has looked at a stand-in's class.
+
+        It is a list so that host ops which were staged earlier see the change.
+        """
 
     def real(self, error: Any) -> Deferred | None:
         return self._real.get(id(error))
@@ -166,10 +169,13 @@ def _keep(value: Any) -> Any:
 
 
 def _carried(value: Any) -> Any:
+    """A part of an exception as a `Parcel` holds it: run-time text is replaced by a ticket."""
     return _Ticket(_keep(value)) if isinstance(value, Deferred) else value
 
 
 def _delivered(value: Any) -> Any:
+    """The inverse of `_carried`."""
+
     def deliver(part: Any) -> Any:
         return (
             Deferred.call(str, calls_in_progress.kept, part.number)

@@ -46,6 +46,7 @@ class Rebuilder:
         self.built: dict[Position, Any] = {}
 
     def build(self, abstract: AbstractValue, at: Position) -> Any:
+        """The traced value for the abstract value at a position. It takes the next Variables."""
         value = self._build(abstract, at)
         if (
             isinstance(abstract, AbstractArray | AbstractList)
@@ -111,6 +112,7 @@ class Rebuilder:
         return Array(abstract.storage, View(sizes, map, abstract.strides), abstract.writeable)
 
     def _next_array(self) -> Variable:
+        """The next Variable, as a view whose sizes are the closed forms that are `known`."""
         variable = next(self.variables)
         known: Mapping[Any, Index] = self.known
         shape = tuple(known.get(size, size) for size in variable.shape)

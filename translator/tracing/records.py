@@ -281,6 +281,7 @@ class Packing:
         ]
 
     def note(self, run: Rows) -> None:
+        """Note the arrays of a run that is copied into the columns."""
         of_arrays = [column for column in run.columns if column.kind == "array"]
         self.arrays += [column.array for column in of_arrays]
         self._items += [column.array.storage for column in of_arrays[:1]]
@@ -343,6 +344,7 @@ class Packing:
         return [cell for pair in zip(parts, values, strict=True) for cell in self._cells(*pair)]
 
     def _list_cells(self, abstract: AbstractList, items: list[Any]) -> list[Any]:
+        """The entries of an item that is itself a list, which is frozen from then on."""
         from .nested_inputs import note_stored_row
 
         note_stored_row(current_trace(), items)
@@ -370,6 +372,7 @@ class Packing:
         raise _Misfit
 
     def _variant_cells(self, abstract: AbstractValue, variant: Variant) -> list[Any]:
+        """The entries of a variant, each chosen from those of its options by the tag."""
         tag: Any = Scalar(variant.tag, weak=True)
         cells = None
         for number, option in variant.options.items():

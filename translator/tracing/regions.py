@@ -19,6 +19,7 @@ from tostatic.runtime.base.stack import deeper_stack
 from tostatic.runtime.ir.program import Block
 from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.journal import Place
+from tostatic.runtime.staging.storage import Clobbered
 
 from .budget import PATH
 from .markers import UNDEFINED
@@ -26,10 +27,12 @@ from .places import Attribute, Cell, PythonPlace
 from .trace import LimitError, Trace, current_trace
 
 DEEPEST_NESTING = 60
+"""The most loops, `try` forks and levels of an inlined recursion that may be open at once."""
 DEEPEST_BRANCHES = 200
-"""The limit with distinct `if`s counted too. C compilers may stop at 256 nested blocks."""
+"""The most open branches and loops of any kind. C compilers may stop at 256 nested blocks."""
 _DEPTH_WITHIN_THE_STACK = 20
-_FRAMES_PER_REGION = 20
+"""The nesting past which each further level raises Python's recursion limit."""
+_FRAMES_PER_LEVEL = 20
 
 
 class Diverged(TraceSignal):
@@ -85,6 +88,10 @@ class Path:
         written = self.changes if place in self.changes else self.assigned
         return place.resolve(written[place] if place in written else place.get())
 
+    def redo_clobbers(self) -> None:
+        """Mark again the arrays that the path may have overwritten through another name."""
+        self.trace.journal.redo({p: x for p, x in self.changes.items() if isinstance(p, Clobbered)})
+
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
         """Temporarily redo the path's writes, and append ops at its end."""
@@ -120,7 +127,7 @@ def region(trace: Trace) -> Iterator[int]:
     trace.region_start = start
     trace.depth += 1
     try:
-        with deeper_stack(_FRAMES_PER_REGION) if is_deep else contextlib.nullcontext():
+        with deeper_stack(_FRAMES_PER_LEVEL) if is_deep else contextlib.nullcontext():
             yield start
     except (TraceSignal, TranslationError):
         trace.generators.discard(start)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Recursions:
-    """How recursive functions are traced. One that is in neither set is inlined for a start."""
+    """How recursive functions are traced. One in no set is inlined until it goes too far."""
 
     staged: frozenset[CodeType] = frozenset()
     """The callees that become functions of the Program."""
@@ -110,7 +110,7 @@ class Hint(enum.Enum):
     """Something that a trace did. If it is then refused, this says which fallback may help."""
 
     SPLIT_TYPES = enum.auto()
-    """The trace traced a call once for each type of its result."""
+    """The trace ran a call once for each type of its result."""
     ROLLED_SHORT_LOOP = enum.auto()
     """The trace staged a loop or an iterator that could have been unrolled."""
     ROLLED_COUNTED_LOOP = enum.auto()
@@ -187,7 +187,9 @@ class _WatchedBuilder(Builder):
         self.probing = False
         """Whether an iteration is being tried as plain Python, so that an op raises `Staging`."""
         self.appended = 0
+        """The number of ops so far, including those that have been discarded."""
         self.effects = 0
+        """How many of those are checks, host ops or writes to inputs."""
         self.ages: dict[Operation, int] = {}
         """The value of `appended` just after each op."""
         self.shared: set[Operation] = set()
@@ -198,6 +200,7 @@ class _WatchedBuilder(Builder):
         """A callback that gets the dtype of each matrix product."""
 
     def about_to_append(self) -> None:
+        """Call before staging anything: it ends an iteration that is being tried as Python."""
         if self.probing:
             raise Staging
 
@@ -274,18 +277,20 @@ class Trace(StagingContext):
         self.started = False
         """Whether the function is running: its arguments are taken, and it has not returned."""
         self.always_raises = False
+        """Whether every path through the function ends in an exception."""
         self.callables: dict[int, tuple[Any, Callable[..., Any]]] = {}
         """Each function that traced code has called, and its converted form, by `id`."""
 
         self.host_ops = 0
+        """The number of host ops so far."""
         self.python_writes = 0
         """The number of writes to the caller's Python objects so far."""
 
         self.depth = 0
         """The number of staged branches and loops that are open."""
         self.chosen: dict[Variable, int] = {}
-        """The tags of the variants that are being dispatched on."""
-        self.loop_hints: dict[Hashable, Any] = {}
+        """The option that is being traced for each variant under dispatch, by its tag."""
+        self.fixed_points: dict[Hashable, Any] = {}
         """The fixed point that each inner loop reached last, from which its next trace starts."""
         self.loop_position: tuple[int, ...] = ()
         """Identifies the open loop: its number among its siblings, after those of outer loops."""
@@ -390,6 +395,7 @@ class Trace(StagingContext):
             self.frozen[id(iterator)] = iterator
 
     def write(self, place: PythonPlace, value: Any) -> None:
+        """Assign a traced value to a Python place, through the journal."""
         self._before_write(place)
         place.set(value)
 
@@ -399,11 +405,13 @@ class Trace(StagingContext):
         self.note_contents(container)
 
     def note_contents(self, container: Any) -> None:
+        """Journal a container's items before a change, even if the container is frozen."""
         if self.deferred.is_table(container):
             raise Retry(Request.SEPARATE_ROWS)
         self._before_write(Contents(container, self.birth(container)))
 
     def require_changeable(self, value: Any) -> None:
+        """Refuse a change to a frozen object, which its other names would not see."""
         if id(value) in self.frozen:
             raise TranslationError(
                 f"this {type(value).__name__} is changed, but which other names see the change "
@@ -412,6 +420,7 @@ class Trace(StagingContext):
             )
 
     def _before_write(self, place: PythonPlace) -> None:
+        """Tell the journal, and all else that follows writes, that a place is about to change."""
         if place.born < self.region_start:
             self.journal.note(place)
         self.python_writes += not place.born
@@ -444,6 +453,7 @@ class Trace(StagingContext):
     def host(
         self, function: HostFunction, inputs: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
+        """Stage a host op, after the deferred writes, which its Python may look at."""
         self.host_ops += 1
         if self.deferred.pending():
             self._flush()

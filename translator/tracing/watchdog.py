@@ -1,6 +1,6 @@
 """Enforces the limits on one attempt at tracing, and finds the loop or recursion that is to blame.
 
-It looks at the trace at fixed intervals of work. A loop or a recursion whose pace would take it far
+It checks the trace at fixed intervals of work. A loop or a recursion whose pace would take it far
 past a limit is refused early.
 """
 
@@ -53,7 +53,7 @@ class Unrolling:
     load_before: float
     done: int = 0
     load_after_first: float | None = None
-    """The load at the first look after one iteration, which may have set much up."""
+    """The load at the first check after one iteration, which may have set much up."""
 
 
 class _Suspect(NamedTuple):
@@ -76,7 +76,7 @@ class Watchdog:
         self._loops: list[Unrolling] = []
         self._lengths: dict[int, tuple[Any, int]] = {}
         self._open_calls: list[tuple[FrameType, float]] = []
-        """The calls of a recursion at the last look, and the load when each was first seen."""
+        """The calls of a recursion at the last check, and the load when each was first seen."""
         self._call_loads: dict[int, float] = {}
         """The greatest load of a finished call at each depth of that recursion."""
         self._suspect: _Suspect | None = None
@@ -195,7 +195,7 @@ class Watchdog:
     def _follow_calls(
         self, recursion: Recursion | None, stack: list[tuple[FrameType, int]], load: float
     ) -> None:
-        """Records the loads of the calls that have returned since the last look."""
+        """Records the loads of the calls that have returned since the last check."""
         running = {frame for frame, _ in stack}
         while self._open_calls and self._open_calls[-1][0] not in running:
             used, depth = load - self._open_calls.pop()[1], len(self._open_calls)

@@ -413,3 +413,17 @@ def test_a_closure_reads_a_variable_that_may_be_unbound(x, reader):
     if reader == 0:
         return scaled()
     return (lambda: gain)() if reader == 1 else x * gain
+
+
+@agrees()
+def test_ranges_with_equal_items_are_told_apart(x):
+    steps = range(0, 3, 2) if x.sum() > 0 else range(0, 4, 2)
+    return x * steps.stop
+
+
+@agrees()
+def test_a_bare_annotation_evaluates_its_target(x):
+    items = [x, x, x, x]
+    items.pop().size: int
+    items.pop()[: len(items.pop())]: int
+    return len(items)

@@ -34,6 +34,14 @@ def test_short_lists_of_ints_as_shapes_and_axes():
     agrees(arrange, [([2, 3, 1, 2, 1][:n], [*range(n)][::-1]) for n in range(2, 6)])
 
 
+def test_a_list_that_python_needs_leaves_the_other_numbers_inputs():
+    def scale(sizes, factor):
+        return np.ones(sizes) * factor
+
+    calls = [([1] * n, 2.0) for n in (5, 6)] + [([1] * 6, 3.0), ([1] * 6, 4.0)]
+    agrees(scale, calls, programs=2)
+
+
 INT_USES = {
     "reshape": lambda k: np.ones(np.prod(k)).reshape(k),
     "tile": lambda k: np.tile(X, k),

@@ -117,6 +117,7 @@ def _makes_a_list(node: Node) -> bool:
 
 
 def _is_convertible(node: Node) -> bool:
+    """Whether each part of a comprehension may get its own copy of the loop variables."""
     parts = inner_parts(node)
     unbound = local_names(node)
     if walrus_targets(parts) or captured_names(parts) & unbound:

@@ -47,8 +47,11 @@ class Declarations(Pass):
         self.generic_visit(node)
         if self.in_class_body:
             return node
-        if node.value is None:
+        if node.value is None and isinstance(node.target, gast.Name):
             return place(gast.Pass(), node)
+        if node.value is None:  # Python still evaluates the `a` and `i` of `a.b: T` and `a[i]: T`
+            parts = filter(None, [node.target.value, getattr(node.target, "slice", None)])
+            return [place(gast.Expr(part), node) for part in parts]
         return gast.copy_location(gast.Assign([node.target], node.value, None), node)
 
     def _refuse_hidden_stores(self, scope: Node, declared: set[str]) -> None:

@@ -48,6 +48,7 @@ class LiveVariables(Pass):
 
 
 def _deferred_parts(node: Node) -> list[Node]:
+    """The parts of a construct that will move into closures. Empty for any other node."""
     if isinstance(node, gast.If):
         return [*node.body, *node.orelse]
     if isinstance(node, gast.Try) and node.handlers:

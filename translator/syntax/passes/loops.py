@@ -54,6 +54,7 @@ class Loops(Pass):
         return self._finish([self.define(name, node.body, node.shared, at, item)], call, node)
 
     def _outlives(self, name: str, loop: Node) -> bool:
+        """Whether a loop's variable is seen outside its body, and so cannot be a parameter."""
         is_global = any(name in declared_names(scope, gast.Global) for scope in self.scopes)
         return is_global or name in loop.shared
 

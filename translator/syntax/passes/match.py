@@ -55,6 +55,7 @@ class Match(Pass):
         return self.statements("TARGET = VALUE", TARGET=target, VALUE=value, at=target)[0]
 
     def _bind_then(self, bindings: dict[str, Node], result: Node) -> Node:
+        """An expression that assigns the bindings with `:=`, and then evaluates `result`."""
         stores = [
             self.quote("(NAME := VALUE)", NAME=variable(name, value), VALUE=value, at=value)
             for name, value in bindings.items()
@@ -64,10 +65,12 @@ class Match(Pass):
         return self.quote("(STORES, RESULT)[-1]", STORES=stores, RESULT=result, at=result)
 
     def _on(self, subject: Node, text: str, at: Node, **values: object) -> Node:
+        """The expression `text`, with `SUBJECT` and the other placeholders filled in."""
         # A template may name the subject twice, and no two places may share a node.
         return clone(self.quote(text, SUBJECT=subject, at=at, **values))
 
     def _plan(self, pattern: Node, subject: Node, plan: _Plan) -> None:
+        """Add to `plan` the tests and bindings with which `pattern` matches `subject`."""
         if isinstance(pattern, gast.MatchValue):
             plan.tests.append(self._on(subject, "SUBJECT == VALUE", pattern, VALUE=pattern.value))
         elif isinstance(pattern, gast.MatchSingleton):

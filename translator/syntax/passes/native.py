@@ -31,6 +31,7 @@ class NativeStatements(Pass):
 
 
 def _is_pinned(block: list[Node]) -> bool:
+    """Whether a block holds a `yield`, or a jump out of a `finally`."""
     tries = (node for node in walk_scope(block) if isinstance(node, gast.Try))
     return has_yield(block) or any(escaping_jumps(node.finalbody) for node in tries)
 

@@ -71,6 +71,7 @@ class Unpacking(Pass):
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def _holder(self, at: Node) -> tuple[Node, Node]:
+        """A new temporary variable, as a target and as a value."""
         load = temporary(self.unit.fresh("packed"), at)
         store = clone(load)
         store.ctx = gast.Store()
@@ -81,6 +82,7 @@ class Unpacking(Pass):
         return [place(gast.Assign([part], source, None), target) for part, source in steps]
 
     def _steps(self, target: Node, value: Node) -> list[tuple[Node, Node]]:
+        """The assignments, as pairs of target and value, that unpack one level each."""
         if not isinstance(target, TARGET_LISTS):
             return [(target, value)]
         parts, unpacked = split_target(self, target, value)

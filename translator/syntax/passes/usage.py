@@ -12,6 +12,7 @@ _CONSUMING_METHODS = frozenset("extend fromiter fsum join prod".split())
 
 
 def mark_truth_only(test: Node) -> Node:
+    """Mark the `and` and `or` of a test, whose values need not be kept, and return the test."""
     if isinstance(test, gast.BoolOp):
         mark(test, "truth_only")
         for operand in test.values:

@@ -131,6 +131,7 @@ class Describer:
         self._parts = 0
 
     def describe(self, value: Any) -> Description:
+        """The description of any traced value. Raises `Indescribable` if it has none."""
         self._parts += 1
         if self._parts > _MOST_PARTS:
             raise Indescribable
@@ -197,6 +198,7 @@ class Describer:
         return type(value), self.trace.captures.find(value) is None, id(value) in self.trace.frozen
 
     def _keep(self, owner: Any, *names: str) -> None:
+        """Note attributes that the call must leave as they are, if it is to get a summary."""
         self.states += [(owner, name, getattr(owner, name)) for name in names]
 
     def _function(self, function: FunctionType) -> Description:
@@ -245,6 +247,7 @@ class Describer:
         return flags, aliases, self._indices(storage.strides), self._contents(storage)
 
     def _contents(self, storage: Storage) -> Description:
+        """The description of the Variable that a storage holds, as the innermost loop sees it."""
         variable, time = storage.get()
         if self.loop is None or self.loop.start <= time:
             return self._variable(variable)

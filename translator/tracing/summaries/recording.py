@@ -72,7 +72,7 @@ class Summary:
     result: Recipe
     planner: ResultPlanner
     line: Location | None
-    """The line of the call, if ops are attributed to it, as those of our own layers are."""
+    """The line of the call, if any op is attributed to it, as the ops of `nn` layers are."""
 
     @functools.cached_property
     def _uses(self) -> set[Variable] | None:
@@ -243,6 +243,7 @@ class Recording:
         return behind.intersection(described)
 
     def _writes(self) -> dict[int, Variable]:
+        """The last version of each older array that the call wrote, by its storage's position."""
         writes = {}
         for place in self.trace.journal.originals(self._mark):
             if place.born > self.start or type(place) is Link:
