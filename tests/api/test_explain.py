@@ -125,6 +125,12 @@ def test_the_summary_says_what_to_change():
     ]
 
 
+def test_the_summary_says_when_there_is_no_c_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    summary = to_static(softmax).explain(X).split("\n\n")[1]
+    assert "the slow `reference` back end" in summary and "no-such-compiler" in summary
+
+
 def test_layers_and_their_guards_are_folded():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, dropout=0.0), 2)
     text = explain(model, np.ones((2, 10, 32), np.float32))

@@ -21,7 +21,7 @@ from tostatic.translator.tracing.guards import Check, Guards, use_native_test
 from tostatic.translator.tracing.memory import is_device_array
 from tostatic.translator.tracing.trace import Hint, Trace
 
-from .tape_node import Boundary, TensorPacker
+from .tape_node import TapeLink, TensorPacker
 
 if TYPE_CHECKING:
     from tostatic.kernels.profiling import TimedRunner
@@ -53,8 +53,9 @@ class CompiledCall:
         packer = TensorPacker(trace, result)
         self._make_result = compile_nest(packer.pack(result))
         self._replay = packer.pending_writes() if trace.deferred.pending() else None
-        boundary = Boundary(trace, packer)
+        link = TapeLink(trace, packer)
         self._spare = [None] * packer.spare_slots
+        """Slots after the outputs, in which a run keeps the objects that it builds only once."""
         self.program = trace.builder.program
         block = self.program.global_block()
         block.results = packer.variables
@@ -68,14 +69,15 @@ class CompiledCall:
             for entry in trace.inputs.finish()
             if entry.copied
         ]
+        """The position of each input that is passed as a copy, and a getter of its original."""
         self._uploaded_densely = [
             entry.variable
             for entry in trace.inputs.arrays
             if not (is_device_array(entry.real) or overlaps_itself(entry.real))
         ]
         """The NumPy inputs that `cuda` uploads without their gaps, since it copies them anyway."""
-        boundary.finish(trace)
-        self._boundary = boundary if boundary.is_needed else None
+        link.finish(trace)
+        self._tape_link = link if link.is_needed else None
         trace.captures.finish()
         inputs = [trace.inputs.expressions[variable] for variable in block.parameters]
         self.check = trace.guards.compile(inputs, [*trace.captures.objects])
@@ -92,11 +94,11 @@ class CompiledCall:
         self.array_arguments = trace.inputs.array_arguments
         """How many of `input_specs` are of arguments."""
         self.always_raises = trace.always_raises
-        self.has_backward = boundary.has_backward
+        self.has_backward = link.has_backward
         self.results_on_device = trace.inputs.devices.finish()
         """Whether each result stays on the GPU; None for a call on the host."""
         self._is_simple = not (
-            trace.captures.is_fetched_from or trace.host_ops or self._spare or self._boundary
+            trace.captures.is_fetched_from or trace.host_ops or self._spare or self._tape_link
         )
         self.has_effects = bool(trace.host_ops) or any(x.home is not None for x in block.parameters)
         self.may_unroll_instead = (
@@ -122,8 +124,8 @@ class CompiledCall:
             self.runner = compile_program(self.program, chosen, self.results_on_device, fast_math)
         if chosen == "cpu":
             use_native_test(self.check)
-        if self._boundary is not None:
-            self._boundary.compile(chosen, fast_math)
+        if self._tape_link is not None:
+            self._tape_link.compile(chosen, fast_math)
         self._compiled_for = chosen, self.results_on_device, fast_math
         for watcher in [*watchers]:
             watcher(self)
@@ -145,7 +147,7 @@ class CompiledCall:
         calls = calls_in_progress.stack.calls
         calls.append(tuple.__new__(calls_in_progress.Call, (objects, {})))  # it skips `__new__`
         try:
-            if self._boundary or self._copied or self._spare:
+            if self._tape_link or self._copied or self._spare:
                 values: Sequence[Any] = self._run_with_extras(inputs)
             else:
                 values = self.runner(*inputs)
@@ -157,8 +159,8 @@ class CompiledCall:
 
     def _run_with_extras(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs and spare slots of a run with a node on the tape, or misaligned inputs."""
-        boundary = self._boundary
-        begun = boundary and boundary.before(inputs)
+        link = self._tape_link
+        begun = link and link.before(inputs)
         copies = [inputs[position].copy() for position, _ in self._copied] if self._copied else ()
         try:
             values = [*self.runner(*inputs), *self._spare]
@@ -166,8 +168,8 @@ class CompiledCall:
             for number, before in enumerate(copies):
                 position, original = self._copied[number]
                 store_changes(original(()), before, inputs[position])
-        if boundary and begun:
-            boundary.after(begun, values)
+        if link and begun:
+            link.after(begun, values)
         return values
 
 
@@ -178,6 +180,7 @@ class Refusal(NamedTuple):
     line: int | None = None
     """The line of the compiled function itself that led to it, if one did."""
     where: Location | None = None
+    fix: str | None = None
 
     @property
     def message(self) -> str:
@@ -187,7 +190,7 @@ class Refusal(NamedTuple):
     def of(error: TranslationError, function: FunctionType | None) -> Refusal:
         """For an error that was raised while `function` was traced."""
         if function is None:
-            return Refusal(error.cause, None, error.location)
+            return Refusal(error.cause, None, error.location, error.fix)
         code = function.__code__
         lines, entered = [], set[int]()
         for frame, line in traceback.walk_tb(error.__traceback__):
@@ -202,7 +205,7 @@ class Refusal(NamedTuple):
             lines.append(line)
         if not lines and error.location and error.location[::2] == (code.co_filename, code.co_name):
             lines = [error.location.line] * (error.location.line != code.co_firstlineno)
-        return Refusal(error.cause, lines[-1] if lines else None, error.location)
+        return Refusal(error.cause, lines[-1] if lines else None, error.location, error.fix)
 
 
 class RefusedCall:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tostatic.kernels import ir
 from tostatic.kernels.cost import target_for
+from tostatic.kernels.cpu.compiler import NoCompilerError, find_compiler
 from tostatic.kernels.outline import host_calls_in_loops, outline, planned_memory
 from tostatic.kernels.wording import counted, source_line
 from tostatic.runtime.base import display
@@ -69,14 +70,14 @@ def explain(
     ]
     sections = [
         _heading(name, call),
-        section("Summary", summary),
-        section(f"Kernels ({kernels})", outline(schedule)),
-        section("Host ops", without_repeats(_at_line(op, "function") for op in host_ops)),
-        section("Checks at run time", without_repeats(_at_line(op, "error") for op in checks)),
-        section("Guards", folded_guards(call.guards)),
-        section("Planned memory", memory),
-        section("Fallbacks", [*dict.fromkeys(call.fallbacks)]),
-        section("Recompiles", recompiles[-_MOST_RECOMPILES:]),
+        _section("Summary", summary),
+        _section(f"Kernels ({kernels})", outline(schedule)),
+        _section("Host ops", without_repeats(_at_line(op, "function") for op in host_ops)),
+        _section("Checks at run time", without_repeats(_at_line(op, "error") for op in checks)),
+        _section("Guards", folded_guards(call.guards)),
+        _section("Planned memory", memory),
+        _section("Fallbacks", [*dict.fromkeys(call.fallbacks)]),
+        _section("Recompiles", recompiles[-_MOST_RECOMPILES:]),
     ]
     return Explanation("\n\n".join(sections))
 
@@ -87,6 +88,12 @@ def _advice(
     """What the user could change, with the most likely gain first."""
     if call.always_raises:
         yield "Every such call raises an exception. Checks at run time, below, gives the line."
+    if call.results_on_device is None:
+        try:
+            find_compiler()
+        except NoCompilerError as error:
+            yield "It runs on the slow `reference` back end, and not as the kernels below."
+            yield f"  {error}"
     for lines in [*dict.fromkeys(x.lines for x in in_loops)][:_MOST_NAMED_HOST_OPS]:
         place = "".join(f" at {source_line(*line)}" for line in lines)
         yield f"A loop returns to Python{place}"
@@ -121,6 +128,5 @@ def _at_line(op: Operation, attribute: str) -> str:
     return name if op.location is None else f"{name} at {source_line(*op.location[:2])}"
 
 
-def section(heading: str, lines: Sequence[str]) -> str:
-    """One part of a report. A blank line separates the parts."""
+def _section(heading: str, lines: Sequence[str]) -> str:
     return "\n  ".join([f"{heading}:", *lines]) if lines else f"{heading}: none"

@@ -105,7 +105,7 @@ def _tensor_leaves(abstract: Any) -> list[bool]:
     return [False] * (count - len(flags)) + flags
 
 
-class Boundary:
+class TapeLink:
     """Links a compiled call to the eager tape, before and after each run. It holds no Tensor."""
 
     def __init__(self, trace: Trace, packer: TensorPacker) -> None:
@@ -157,7 +157,7 @@ class Boundary:
         ]
         self._tensor_inputs = {k for k, x in enumerate(parameters) if x in tensor_data}
         if self._outputs:
-            self._sort_outputs(trace)
+            self._keep_differentiable_outputs(trace)
         if self._outputs:
             sources = {
                 version: source.array.window
@@ -171,7 +171,7 @@ class Boundary:
                 for version in self._backward.sources
             ]
 
-    def _sort_outputs(self, trace: Trace) -> None:
+    def _keep_differentiable_outputs(self, trace: Trace) -> None:
         """Keep the outputs that have a gradient. One that cannot have any fails only when asked."""
         tape, block = trace.tape, trace.builder.program.global_block()
         given = {x for x, source in tape.versions.items() if trace.captures.find(source.tensor)}
@@ -204,6 +204,7 @@ class Boundary:
         return any((self._flags, self._written, self._outputs, self._failing, self._computed))
 
     def compile(self, backend: str, fast_math: bool) -> None:
+        """Chooses the back end of the backward Programs, which are compiled when first needed."""
         self._compile = functools.partial(compile_program, backend=backend, fast_math=fast_math)
 
     def _runner(self, given: tuple[bool, ...]) -> Runner:
@@ -230,6 +231,7 @@ class Boundary:
         return edges, {k: _kept(inputs[k], k in self._tensor_inputs) for k in read}
 
     def after(self, begun: tuple[list[Any], dict[int, Any]], values: Sequence[Any]) -> None:
+        """Adds the run to the tape, given the result of `before` and the Program's outputs."""
         for output, make_error in self._failing:
             node = graph.Node(functools.partial(_fail, make_error), ())
             _attach(output, values, node, 0)

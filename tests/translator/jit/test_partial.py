@@ -400,6 +400,7 @@ def test_explain_before_any_call_runs_nothing():
     text = partly(time_loop).explain(x)
     assert "it has not run yet" in text and (x == X).all()
     assert text.startswith("time_loop\n\nSummary:") and "call the function before" in text
+    assert "\n    Fix: " in text
 
 
 def test_a_refusal_names_the_way_out():

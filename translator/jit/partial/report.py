@@ -75,6 +75,7 @@ def explanation(name: str, compiler: PartialCompiler, refusal: Refusal) -> str:
     lines = [
         f"Compiled in part: {summary(compiler)}.",
         *f"It is not compiled whole because {refusal.message}".splitlines(),
+        *([f"  Fix: {refusal.fix}"] if refusal.fix else []),
         "A line that is marked Python runs as it would with no decorator. Its comment says why."
         if compiler.has_run
         else "Lines are compiled as they run, so call the function before you explain it.",

@@ -50,7 +50,7 @@ class RestartableCall(CompiledCall):
 
     def undo_writes_at_limits(self) -> None:
         """Has each run copy the arrays that it writes, if that lets it restart at more limits."""
-        if self._copied or self._boundary is not None:
+        if self._copied or self._tape_link is not None:
             return  # the Program's inputs are then not all that a write changes
         if _restart_at_limits(self.program.global_block(), self._definition, undoes_writes=True):
             self._backed_up = self.written_inputs()
