@@ -32,7 +32,7 @@ class Recording:
     """
 
     def __init__(self, records: bool, decorate: Callable[[Any], Any] | None = None) -> None:
-        self._records, self.decorate = records, decorate
+        self._records, self._decorate = records, decorate
 
     def __enter__(self) -> None:
         mode.outer.append(mode.recording)
@@ -42,6 +42,6 @@ class Recording:
         mode.recording = mode.outer.pop()
 
     def __call__(self, function: F) -> F:
-        assert self.decorate is not None
-        decorated: F = self.decorate(function)
+        assert self._decorate is not None
+        decorated: F = self._decorate(function)
         return decorated

@@ -51,3 +51,7 @@ def test_a_public_module_shows_no_internal_function_or_class():
 def test_a_refusal_shows_only_its_listed_attributes():
     shown = {name for name in vars(tostatic.TranslationError("cause")) if name[0] != "_"}
     assert shown == {"cause", "fix", "location"}
+
+
+def test_no_grad_shows_no_attribute():
+    assert [name for name in dir(tostatic.no_grad()) if name[0] != "_"] == []

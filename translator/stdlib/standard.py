@@ -131,7 +131,7 @@ def _wrappers(callee: Any) -> Handler | None:
         )
         return lambda: contextlib.contextmanager(convert_call(function))(*args, **keywords)
     if isinstance(callee, Recording):
-        return convert_call(callee.decorate)
+        return convert_call(callee._decorate)
     if isinstance(callee, _ErrorState):
         return callee
     if isinstance(callee, FunctionType) and callee.__code__ is _IGNORING_ERRORS:
