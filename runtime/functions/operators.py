@@ -82,8 +82,11 @@ def _with_other_object(name: str, value: Any, other: Any) -> Any:
             f"arithmetic with a `{type(other).__name__}` cannot be compiled",
             "convert it to a float or an int first",
         )
-    if name not in ("eq", "ne") or isinstance(other, Wrapper) or not isinstance(value, Array):
+    if name not in ("eq", "ne") or isinstance(other, Wrapper):
         return NotImplemented
+    if not isinstance(value, Array):
+        as_text = isinstance(other, str | bytes) and not is_weak(value)
+        return np.bool_(name == "ne") if as_text else NotImplemented
     if getattr(other, "__array_ufunc__", True) is None:
         return NotImplemented
     by_identity = other is None or vars(object)["__eq__"] is type(other).__eq__

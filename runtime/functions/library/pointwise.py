@@ -38,7 +38,10 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: An
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
-    left, right = operand(a1), operand(a2)
+    try:
+        left, right = operand(a1), operand(a2)
+    except ValueError:  # to NumPy, a ragged list equals nothing
+        return False
     if left.ndim != right.ndim:
         return False
     same_shape = operand(True)

@@ -97,6 +97,7 @@ def add_in_place(a, b):
     raising(TypeError, lambda x, n: np.add(x, 1, out=x, where=n)),
     lambda x, n: (x**0.5, x**-1, x**3, x**4, 2**x, n**3, (n > 0) ** 2, x[0] ** 2),
     lambda x, n: (x == None, x != "a", x == object(), x[0] == None),  # noqa: E711
+    lambda x, n: (x[0] == "a", b"a" != x[0], float(x[0]) == "a", np.array_equal(x, [[1], [1, 2]])),
     lambda x, n: ([1, 2, 3, 4] * x, x + range(4), (x[0], 1) + x[1], [x[0]] * np.int64(2)),
     lambda x, n: (-x, +x, abs(x), ~n, divmod(x, 2), 1j * x[0], x[0] * 1j),
     raising(TypeError, lambda x, n: -(n > 0)),
