@@ -43,6 +43,7 @@ _PLAIN_NUMBERS = frozenset((bool, int, float))
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
+    """Apply a binary operator or a comparison, by its name in the `operator` module."""
     if type(left) in _PLAIN_NUMBERS and type(right) in _PLAIN_NUMBERS:
         # Loops that run as plain Python while tracing spend their time here.
         return getattr(operator, name, divmod)(left, right)
@@ -53,6 +54,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 
 def _binary(name: str, left: Any, right: Any) -> Any:
+    """Follow Python's rules for the operands' special methods, where neither is a `Variant`."""
     if isinstance(left, Staged | Tensor) and type(right) in facades.TIME_SCALARS:
         right = facades.lifted(right)
     if isinstance(right, Staged | Tensor) and type(left) in facades.TIME_SCALARS:
@@ -105,6 +107,7 @@ def _defers_to(other: Any) -> bool:
 
 
 def _builtin_binary(name: str, left: Any, right: Any) -> Any:
+    """Apply an operator for which no method of the user's gave a result."""
     function = getattr(operator, name, divmod)
     kinds = python_type(left), python_type(right)
     is_format = name == "mod" and issubclass(kinds[0], str | bytes)
@@ -155,6 +158,7 @@ def _stands_for_container(value: Any) -> bool:
 
 
 def _on_text(name: str, left: Any, right: Any) -> Any:
+    """Apply an operator to text, or return NotImplemented if it needs no special care."""
     function = getattr(operator, name, divmod)
     if name == "add" and python_type(left) is python_type(right) is str:
         return text.concatenated(left, right)
@@ -226,6 +230,11 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
     return not expected
 
 
+def is_same(first: Any, second: Any) -> Truth:
+    """Compare two items as a container does: they are one object, or they are equal."""
+    return first is second or truth(binary("eq", first, second))
+
+
 def _contains(container: Any, item: Any) -> Truth:
     from .comprehensions import any_of, mapped
 
@@ -262,6 +271,7 @@ def _contains(container: Any, item: Any) -> Truth:
 
 
 def compare(name: str, left: Any, right: Any) -> Any:
+    """Evaluate one comparison, which may also be "is_", "is_not", "in" or "not_in"."""
     if name in ("is_", "is_not"):
         if picked_objects.are_comparable(left, right):
             return picked_objects.identical(left, right, name == "is_")
@@ -289,6 +299,7 @@ def _unary(name: str, operand: Any) -> Any:
 
 
 def inplace(name: str, target: Any, operand: Any) -> Any:
+    """Evaluate an augmented assignment such as `+=`, and return the value to assign."""
     if type(target) in _PLAIN_NUMBERS:
         return binary(name, target, operand)
     return dispatch(_inplace, name, target, operand)

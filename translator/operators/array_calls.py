@@ -32,7 +32,7 @@ from tostatic.translator.tracing.user_code import is_library_module
 
 from .conditions import choose, truth
 from .protocols import adopt, concretely, require_understood, user_method
-from .ranges import StagedRange
+from .ranges import StagedRange, unknowns_in
 
 _MOST_ROWS_EXPANDED = 8
 _MOST_COMBINATIONS = 16
@@ -96,6 +96,7 @@ def _holds_tensor(value: Any) -> bool:
 
 
 def _box_recipe(items: Any) -> boxed_items.BoxRecipe | None:
+    """The recipe of the items, if this is a staged list of arrays of different shapes."""
     runs = (x for x in items if isinstance(x, Records)) if type(items) is list else ()
     return next(filter(None, (abstract_values.box_recipe(run.abstract) for run in runs)), None)
 
@@ -127,6 +128,7 @@ def _override(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 def call_array_function(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    """Trace a call of a NumPy function, an array's method or a function of `math`."""
     overridden = _override(function, args, kwargs)
     if overridden is NotImplemented:
         overridden = facades.call(function, args, kwargs)
@@ -168,6 +170,7 @@ def _has_arrays_of_several_types(items: Any) -> bool:
 
 
 def _has_runs(value: Any) -> bool:
+    """Whether a value has `Rows`, at any depth of lists and tuples."""
     return isinstance(value, Rows) or (type(value) in (list, tuple) and any(map(_has_runs, value)))
 
 
@@ -184,11 +187,10 @@ def _changes_type_if_empty(function: Any, items: Any, options: Sequence[Any]) ->
     has_dtype = any(isinstance(each, type | np.dtype | str) for each in options)
     if is_flat and (has_dtype or all(run.array.dtype == np.float64 for run in items)):
         return False
-    trace = current_trace()
     # If sizes alone decide, the rare empty call gets its own Program, and the others need no
     # branch.
-    by_data = trace.evaluator.unknowns(trace.builder.index(rows.length(items)))
-    return bool(by_data) and truth(items) is not True and trace.may_split_types()
+    by_data = unknowns_in(rows.length(items))
+    return bool(by_data) and truth(items) is not True and current_trace().may_split_types()
 
 
 _MATH_OF_SEQUENCES = ("dist", "fsum", "prod", "sumprod")

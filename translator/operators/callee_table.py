@@ -54,6 +54,7 @@ def rule(function: Callable[[Any], Handler | None]) -> Callable[[Any], Handler |
 
 
 def find(callee: Any) -> Handler | None:
+    """Return the callee's own handler, or that of the first rule that takes it, or None."""
     if id(callee) in _BY_IDENTITY:
         return _BY_IDENTITY[id(callee)][1]
     return next(filter(None, (each(callee) for each in _RULES)), None)

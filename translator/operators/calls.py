@@ -86,6 +86,7 @@ def _without_none_options(argument: Any) -> Any:
 
 
 def _converted(function: FunctionType) -> Callable[..., Any]:
+    """Return the callable that traces a user's function, which is made once for each trace."""
     trace = current_trace()
     trace.budget.spend(CALL)
     if id(function) not in trace.callables:
@@ -109,6 +110,7 @@ def _converted(function: FunctionType) -> Callable[..., Any]:
 
 
 def _noting_birth(generator_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a generator function, so that the trace records when each generator was made."""
     return lambda *args, **kwargs: adopt(generator_function(*args, **kwargs))
 
 
@@ -152,6 +154,7 @@ def _take_back(function: FunctionType) -> FunctionType:
 
 
 def _names_itself(function: FunctionType, cells: dict[str, CellType]) -> bool:
+    """Whether the function's own name, in its body, still refers to the function."""
     captures, name = current_trace().captures, function.__code__.co_name
     if name in cells:
         named = cell_value(cells[name])

@@ -20,6 +20,7 @@ from .text import make_text
 
 
 def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call of the user's class: its `__new__`, and then its `__init__`."""
     if method := user_method(cls, "__call__"):
         return method(*args, **kwargs)
     if isinstance(cls, enum.EnumMeta):

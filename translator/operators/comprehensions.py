@@ -38,6 +38,17 @@ class Generator:
         self._pulled = self._pulled or self._pull(0, ())
         return next(self._pulled)
 
+    @property
+    def close(self) -> Callable[[], None]:
+        """The generator's `close` method, which the iterators of `map` and the like lack."""
+        if self.shown_as is not GeneratorType:
+            raise AttributeError(f"{self.shown_as.__name__!r} object has no attribute 'close'")
+        return self._close
+
+    def _close(self) -> None:
+        require_rewindable(self)
+        self._pulled = iter(())
+
     def _iterable(self, depth: int, bound: tuple[Any, ...]) -> Any:
         return self._clauses[depth][1](*bound) if depth else self._first
 

@@ -60,13 +60,10 @@ def choose(test: Any, if_true: Lazy, if_false: Lazy, variables: Variables | None
     return branch(condition.read(), if_true, if_false, variables)
 
 
-def _nothing() -> None:
-    return None
-
-
 def convert_if(
-    test: Any, if_true: Lazy, if_false: Lazy = _nothing, live: Collection[str] = ()
+    test: Any, if_true: Lazy, if_false: Lazy = lambda: None, live: Collection[str] = ()
 ) -> Any:
+    """Trace an `if`. `live` names the variables that may be read after it."""
     trace, condition = current_trace(), truth(test)
     if isinstance(condition, bool):
         trace.count_python_step()
@@ -90,6 +87,7 @@ def convert_not(value: Any) -> Truth:
 def _short_circuit(
     first: Any, rest: tuple[Lazy, ...], live: Collection[str], stops_on: bool, keeps_value: bool
 ) -> Any:
+    """Evaluate `and` or `or`, which stops at the first operand whose truth is `stops_on`."""
     if not rest:
         return first if keeps_value else truth(first)
     if len(rest) > _LONGEST_CHAIN:

@@ -25,11 +25,9 @@ from . import (
     lists,
     subscripts,
 )
-from .arithmetic import binary
 from .calls import convert_call
 from .comprehensions import collect, mapped
-from .conditions import choose, truth
-from .iterables import is_long_sequence, mapping, unpack
+from .iterables import mapping, unpack
 from .protocols import (
     adopt,
     as_key,
@@ -53,6 +51,7 @@ _SHORTEST_LIST_OF_ROWS = 65
 
 
 def length(value: Any) -> Any:
+    """Evaluate `len(value)`, which may be staged."""
     if method := user_method(value, "__len__"):
         return dispatch(_checked_length, method())
     value = untensored(value)
@@ -77,6 +76,7 @@ def _checked_length(count: Any) -> Any:
 
 
 def to_list(iterable: Any = ()) -> list[Any]:
+    """Evaluate `list(iterable)`. The items of a long array stay together, as `Rows`."""
     trace = current_trace()
     if type(iterable) in (list, tuple):
         return trace.new([*iterable])  # type: ignore[no-any-return]
@@ -92,16 +92,19 @@ def to_list(iterable: Any = ()) -> list[Any]:
 
 
 def new_container(container: Any) -> Any:
+    """Bring a new dict or set into the trace, and return it or its staged replacement."""
     return hash_tables.track(adopt(container))
 
 
 def dict_entries(source: Any = (), /, **keywords: Any) -> dict[Any, Any]:
+    """The entries of `dict(source, **keywords)`, as a plain dict with constant keys."""
     if hasattr(python_type(source), "keys"):
         return {**mapping(source), **keywords}
     return {**collect("dict", mapped(source, lambda pair: unpack(pair, 2, None))), **keywords}
 
 
 def to_dict(source: Any = (), /, **keywords: Any) -> Any:
+    """Evaluate `dict(source, **keywords)`, whose keys may come from the data."""
     if isinstance(source, hash_dicts.HashedDict):
         source = source.items()
     if not hasattr(python_type(source), "keys"):
@@ -125,7 +128,7 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
     if not kwargs and (method := list_methods.find(owner, name, args)):
         return method(owner, *args)
     if isinstance(owner, list | tuple | deque) and name in ("count", "index") and len(args) == 1:
-        return (count_of if name == "count" else _index_of)(owner, args[0])
+        return (list_methods.count_of if name == "count" else list_methods.index_of)(owner, *args)
     if name == "get" and args and dictionaries.is_keyed_by_data(owner, args[0]):
         return dictionaries.look_up(owner, args[0], lambda: args[1] if args[1:] else None)
     if isinstance(owner, list) and name == "pop":
@@ -155,6 +158,7 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
 
 
 def _arguments(owner: Any, name: str, args: Sequence[Any]) -> Sequence[Any]:
+    """Convert a method's arguments to what Python's own method can take."""
     if not args:
         return args
     if isinstance(owner, dict | set | frozenset) and name in _TAKE_A_KEY:
@@ -172,25 +176,3 @@ def _arguments(owner: Any, name: str, args: Sequence[Any]) -> Sequence[Any]:
     if name in ("insert", "rotate"):
         return (concretely(args[0], f"`{name}`"), *args[1:])
     return args
-
-
-def count_of(items: Any, wanted: Any, /) -> Any:
-    """Count the items that equal `wanted`."""
-    return convert_call(sum)(
-        mapped(items, lambda item: truth(item is wanted or binary("eq", item, wanted)))
-    )
-
-
-def _index_of(items: Any, wanted: Any) -> Any:
-    """Trace `items.index(wanted)`: as a branch for each item, or as a loop if there are many."""
-    if is_long_sequence(items):
-        return list_methods.index_of(items, wanted)
-
-    def first(start: int) -> Any:
-        for position in range(start, len(items)):
-            found = truth(items[position] is wanted or binary("eq", items[position], wanted))
-            if found is not False:
-                return choose(found, lambda: position, lambda: first(position + 1))  # noqa: B023
-        raise ValueError("the value is not in the list")
-
-    return first(0)

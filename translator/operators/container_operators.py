@@ -73,6 +73,7 @@ def _negated_for_ne(name: str, equal: Any) -> Truth:
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
+    """Apply a binary operator or a comparison, of which one operand at least is a container."""
     for operate in (_on_sequences, _on_sets, _on_dicts, _on_ranges):
         result = operate(name, left, right)
         if result is not NotImplemented:
@@ -148,27 +149,17 @@ def _compare_sequences(name: str, left: Any, right: Any) -> Any:
         return _order_by_position(name, left, right)
     left, right = [*left], [*right]
     if name in ("eq", "ne"):
-        tests = [lambda a=a, b=b: _same(a, b) for a, b in zip(left, right, strict=False)]
-        return _negated_for_ne(name, len(left) == len(right) and _all_of(tests))
+        tests = [
+            lambda a=a, b=b: arithmetic.is_same(a, b) for a, b in zip(left, right, strict=False)
+        ]
+        return _negated_for_ne(name, len(left) == len(right) and convert_all(True, *tests))
     if not left or not right:
         return getattr(operator, name)(len(left), len(right))
     return choose(
-        _same(left[0], right[0]),
+        arithmetic.is_same(left[0], right[0]),
         lambda: _compare_sequences(name, left[1:], right[1:]),
         lambda: arithmetic.binary(name, left[0], right[0]),
     )
-
-
-def _same(first: Any, second: Any) -> Any:
-    return first is second or arithmetic.binary("eq", first, second)
-
-
-def _all_of(tests: list[Any]) -> Truth:
-    for position, test in enumerate(tests):
-        holds = truth(test())
-        if holds is not True:
-            return holds if holds is False else truth(convert_all(holds, *tests[position + 1 :]))
-    return True
 
 
 def _order_by_position(name: str, left: Any, right: Any) -> Any:
@@ -179,7 +170,7 @@ def _order_by_position(name: str, left: Any, right: Any) -> Any:
 
     def visit(position: Any) -> None:
         pair = [lists.get_item(items, to_index(position)) for items in (left, right)]
-        differs.set(convert_not(_same(*pair)))
+        differs.set(convert_not(arithmetic.is_same(*pair)))
         choose(differs.value, lambda: holds.set(arithmetic.binary(name, *pair)), lambda: None)
 
     for_each(make_range(from_index(minimum(*lengths))), visit, Variables(), lambda: differs.value)
@@ -253,10 +244,10 @@ def _on_ranges(name: str, left: Any, right: Any) -> Any:
 
     def agree(least: int, part: str) -> Any:
         parts = getattr(left, part), getattr(right, part)
-        return convert_any(count < least, lambda: _same(*parts))
+        return convert_any(count < least, lambda: arithmetic.is_same(*parts))
 
     equal = convert_all(
-        _same(count, container_methods.length(right)),
+        arithmetic.is_same(count, container_methods.length(right)),
         lambda: agree(1, "start"),
         lambda: agree(2, "step"),
     )

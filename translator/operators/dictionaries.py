@@ -54,6 +54,7 @@ def _search(table: dict[Any, Any], key: Scalar) -> tuple[Any, Any]:
 
 
 def look_up(table: dict[Any, Any], key: Scalar, missing: Callable[[], Any]) -> Any:
+    """Stage `table[key]`, with `missing()` as the result where the key is absent."""
     found, position = _search(table, key)
     values = [*dict.values(table)]
     return choose(found, lambda: lists.get_item(values, to_index(position)), missing)

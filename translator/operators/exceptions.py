@@ -33,15 +33,11 @@ _TRANSPARENT = (
 )
 
 
-def _nothing() -> None:
-    return None
-
-
 def convert_try(
     body: Callable[[], Any],
     kinds: Kinds,
     handle: Callable[[BaseException], Any],
-    otherwise: Callable[[], Any] = _nothing,
+    otherwise: Callable[[], Any] = lambda: None,
     live: Collection[str] = (),
     dead: Collection[str] = (),
     keeps_error: bool = False,
@@ -62,6 +58,7 @@ def catching(kinds: Kinds) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def convert_finally(cleanup: Callable[[], Any]) -> Iterator[None]:
+    """Run a `finally` clause after the block, and on each path that raises at run time."""
     trace = current_trace()
     try:
         with trace.unwinder.handling(Cleanup(lambda error: cleanup(), Variables((cleanup,)))):
@@ -77,6 +74,7 @@ def convert_finally(cleanup: Callable[[], Any]) -> Iterator[None]:
 
 
 def suppressed(manager: Any) -> Any:
+    """The exception types that a context manager is known to swallow."""
     return vars(manager)["_exceptions"] if isinstance(manager, contextlib.suppress) else ()
 
 

@@ -179,10 +179,12 @@ def converted(members: HashedFrozenSet, is_frozen: bool) -> Any:
 
 
 def in_any_order(iterable: Any) -> Any:
+    """An iterable's items for a use that ignores their order, which spares a set's host op."""
     return iterable._members() if isinstance(iterable, HashedFrozenSet) else iterable
 
 
 def as_hashed(members: Any) -> HashedFrozenSet:
+    """Return a staged set as it is, or a staged set of the items of any other iterable."""
     if isinstance(members, HashedFrozenSet):
         return members
     made = HashedSet()

@@ -24,7 +24,7 @@ from tostatic.translator.tracing.trace import Hint, current_trace
 
 from . import characters, lists, picks
 from .protocols import adopt, require_understood, untensored, user_method
-from .ranges import StagedRange
+from .ranges import StagedRange, unknowns_in
 
 _SHORTEST_ROLLED_LIST = 17
 _FIX = "use a `for` loop, a comprehension or `list`, which take any number of items"
@@ -287,7 +287,8 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
     has_positions = isinstance(value, Array | Tensor | Facade) or rows.has_rows(value)
     source = indexed(value) if has_positions else None
     if source is not None and not isinstance(source.extent, int | None):
-        if star is None or type(value) is list or _is_sized_by_data(value):
+        is_sized_by_data = isinstance(value, Array) and unknowns_in(source.extent)
+        if star is None or type(value) is list or is_sized_by_data:
             return _unpack_by_position(value, source, source.extent, count, star)
     iterator = iterate(value)
     items = [*iterator] if star is not None else [*itertools.islice(iterator, count + 1)]
@@ -303,13 +304,6 @@ def unpack(value: Any, count: int, star: int | None) -> Any:
         return items
     end = len(items) - (needed - star)
     return [*items[:star], adopt(items[star:end]), *items[end:]]
-
-
-def _is_sized_by_data(value: Any) -> bool:
-    if not isinstance(value, Array):
-        return False
-    trace = current_trace()
-    return bool(trace.evaluator.unknowns(trace.builder.index(value.sizes[0])))
 
 
 def _unpack_by_position(

@@ -9,10 +9,11 @@ import numpy as np
 
 from tostatic.kernels.index import maximum
 from tostatic.runtime import functions
+from tostatic.runtime.base.trees import flatten
 from tostatic.runtime.functions.bounds import proves
 from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.functions.variables import bounded
-from tostatic.runtime.staging.values import Rows, Scalar, from_index
+from tostatic.runtime.staging.values import Rows, Scalar, Staged, from_index
 from tostatic.translator.tracing import abstract_values, records, rows
 from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
@@ -21,6 +22,7 @@ from . import lists
 from .comprehensions import Accumulator, collect
 from .conditions import Truth, choose, convert_not, truth
 from .loops import for_each
+from .protocols import untensored
 from .ranges import make_range, to_index
 
 
@@ -40,16 +42,30 @@ def find(owner: Any, name: str, args: Sequence[Any]) -> Callable[..., Any] | Non
         return None
     if name in ("__delitem__", "__setitem__") and type(args[0]) is slice:
         return _splice if args[0].step is None else None
-    return _METHODS.get(name) if name != "index" or len(args) == 1 else None
+    return _METHODS.get(name)
 
 
-def index_of(items: Any, wanted: Any) -> Any:
-    from .arithmetic import binary
+def count_of(items: Any, wanted: Any, /) -> Any:
+    """Count the items that equal `wanted`."""
+    from .arithmetic import binary, is_same
+
+    count = Accumulator(0)
+
+    def visit(item: Any) -> None:
+        count.set(binary("add", count.value, is_same(item, wanted)))
+
+    for_each(items, visit, Variables())
+    return count.value
+
+
+def index_of(items: Any, wanted: Any, /) -> Any:
+    """Find the position of the first item that equals `wanted`, or raise ValueError."""
+    from .arithmetic import binary, is_same
 
     passed, found = Accumulator(0), Accumulator(False)
 
     def visit(item: Any) -> None:
-        found.set(truth(item is wanted or binary("eq", item, wanted)))
+        found.set(is_same(item, wanted))
         passed.set(binary("add", passed.value, 1))
 
     def fail() -> None:
@@ -115,7 +131,6 @@ def _rotate(queue: Any, steps: Any = 1) -> None:
 
 _METHODS: dict[str, Callable[..., Any]] = {
     "__delitem__": _delete,
-    "index": index_of,
     "insert": lambda items, position, value: lists.insert(items, to_index(position), value),
     "pop": lambda items, position=-1: lists.pop(items, to_index(position)),
     "reverse": lambda items: lists.replace(items, lists.backwards(items)),
@@ -142,13 +157,20 @@ def sorted_rows(items: list[Any], their_keys: list[Any], reverse: bool) -> Rows 
     order = functions.call(np.arange, (from_index(packed.count),), {})[::step]
     for column in reversed(keys.columns):
         values = column.array[order]
-        if values.dtype.kind == "f":
-            # Where a NaN ends up depends on the details of Python's own algorithm.
-            fix = "use `np.sort`, which puts NaN last"
-            refuse_unless((values == values).all().read(), "`sorted` is given a NaN", fix)
+        require_no_nan(values)
         order = order[functions.call(np.argsort, (values,), {"kind": "stable"})]
     current_trace().has_rows = True
     return packed.map(lambda column: column[order[::step]])
+
+
+def require_no_nan(key: Any) -> None:
+    """Refuse a NaN in a sort key, whose place depends on the details of Python's algorithm."""
+    for part in map(untensored, flatten(key)):
+        if isinstance(part, Staged) and part.dtype.kind == "f":
+            is_ordered = functions.call(np.all, (functions.binary("eq", part, part),), {}).read()
+        else:
+            is_ordered = not (isinstance(part, float | np.floating) and np.isnan(part))
+        refuse_unless(is_ordered, "`sorted` is given a NaN", "use `np.sort`, which puts NaN last")
 
 
 def _is_ordered_by_columns(keys: Rows) -> bool:

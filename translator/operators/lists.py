@@ -21,6 +21,7 @@ from tostatic.translator.tracing.places import container_base, fill
 from tostatic.translator.tracing.trace import Request, Retry, current_trace
 
 from .protocols import adopt, concretely, python_type
+from .ranges import unknowns_in
 
 _LONGEST_SWITCH = 64
 """The most items of a list that is indexed at run time by branching on the position."""
@@ -111,7 +112,7 @@ def checked_position(position: Index, length: Index, message: str) -> Index:
 def _prefer_unrolling(position: Index) -> None:
     """Raise if short enclosing loops would make the position a constant by unrolling."""
     trace = current_trace()
-    unknowns = trace.evaluator.unknowns(trace.builder.index(position))
+    unknowns = unknowns_in(position)
     short = (
         loop.parameters
         for loop in trace.loops
@@ -135,7 +136,7 @@ def _follows_from_counters(position: Index) -> bool:
     """Whether unrolling enclosing loops, of any length, might make the position a constant."""
     trace = current_trace()
     counted = (loop.parameters for loop in trace.loops if loop.count is not None)
-    unknowns = trace.evaluator.unknowns(trace.builder.index(position))
+    unknowns = unknowns_in(position)
     return all(x.type == (INT64, ()) for x in unknowns) and unknowns <= set().union(*counted)
 
 
@@ -145,6 +146,7 @@ def _concrete(position: Index) -> int:
 
 
 def get_item(items: Sequence[Any], position: Index) -> Any:
+    """Trace `items[position]` for a list, tuple or deque. The position may be staged."""
     from . import picks
 
     if isinstance(position, int) and not rows.has_rows(items):
@@ -179,6 +181,7 @@ def get_item(items: Sequence[Any], position: Index) -> Any:
 
 
 def _is_plain_up_to(items: Sequence[Any], position: int) -> bool:
+    """Whether no `Rows` lies between `position` and the end that it counts from."""
     passed = [*items][: position + 1] if position >= 0 else [*items][position:]
     return not any(isinstance(item, Rows) for item in passed)
 
@@ -197,6 +200,7 @@ def _are_alike(arrays: Sequence[Array]) -> bool:
 
 
 def _switch(items: Sequence[Any], position: Index) -> Any:
+    """Stage `items[position]` as a binary search of branches."""
     if len(items) == 1:
         return items[0].item(from_index(position)) if isinstance(items[0], Rows) else items[0]
     trace, half = current_trace(), len(items) // 2
@@ -232,6 +236,7 @@ def _has_unknown_bound(key: slice) -> bool:
 
 
 def set_item(items: list[Any], position: Index, value: Any) -> None:
+    """Trace `items[position] = value`. A staged position packs the list into `Rows`."""
     from .tables import write_through
 
     if write_through(items, position, value):
@@ -317,6 +322,7 @@ def splice(items: list[Any], key: slice, new: list[Any]) -> None:
 
 
 def backwards(items: Sequence[Any]) -> list[Any]:
+    """The items in reverse order, including those inside `Rows`."""
     flipped: Callable[[Array], Array] = lambda column: column[::-1]  # noqa: E731
     return [x.map(flipped) if isinstance(x, Rows) else x for x in [*items][::-1]]
 
@@ -331,5 +337,6 @@ def keep_newest(queue: Any, items: list[Any], at_end: bool) -> None:
 
 
 def replace(items: Any, contents: list[Any]) -> None:
+    """Replace all the contents of a list or deque, in a way that the journal can undo."""
     current_trace().change(items)
     fill(items, contents)

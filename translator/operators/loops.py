@@ -67,6 +67,7 @@ _MOST_PYTHON_ITERATIONS_ON_REQUEST = 50_000
 def convert_for(
     iterable: Any, body: Callable[[Any], Any], live: Collection[str] = (), stop: Lazy | None = None
 ) -> None:
+    """Trace a `for` statement. `stop()` tells whether its body has left the loop."""
     flags = stop.__code__.co_freevars if stop else ()
     for_each(iterable, body, Variables((body, stop), (*live, *flags)), stop)
 
@@ -83,6 +84,7 @@ def for_each(
 
 
 def _may_probe(trace: Trace) -> bool:
+    """Whether the trace may still try to run an iteration as plain Python."""
     if trace.python_iterations < _MOST_PYTHON_ITERATIONS:
         return True
     trace.hints.add(Hint.ROLLED_SHORT_LOOP)
@@ -386,6 +388,8 @@ def _is_own_list(error: TranslationError, source: Indexed) -> bool:
 
 
 def convert_while(test: Lazy, body: Lazy, live: Collection[str] = ()) -> None:
+    """Trace a `while` statement. `live` names the variables that outlive an iteration."""
+
     def iteration() -> Truth:
         body()
         return truth(test())

@@ -82,6 +82,7 @@ def _call(function: Any, *args: Any) -> Any:
 
 
 def _holder(owner: Any, name: str) -> Any:
+    """The object that has the attribute: `owner`, or what it wraps if it forwards `name`."""
     from .calls import Transparent
 
     is_forwarded = isinstance(owner, Transparent) and owner._forwards(name)
@@ -93,6 +94,7 @@ def _missing(owner: Any, name: str) -> str:
 
 
 def load_attribute(owner: Any, name: str, appends: bool = False) -> Any:
+    """Trace `owner.name`. With `appends`, the result is used only to append to it."""
     owner = _holder(owner, name)
     if isinstance(owner, BaseException):
         current_trace().unwinder.stand_ins.note_read(owner, name)
@@ -242,6 +244,7 @@ def _own_place(owner: Any, name: str) -> Attribute | Overlay:
 
 
 def own_value(owner: Any, name: str, appends: bool = False) -> Any:
+    """Read an attribute that the object itself stores, or return UNBOUND."""
     if places.is_its_own_dict(owner):
         return dict.get(owner, name, UNBOUND)
     if cell := current_trace().captures.columns.cell(owner, name):
@@ -309,6 +312,7 @@ def generic_attribute(instance: Any, name: str, appends: bool = False) -> Any:
 
 
 def _as_chosen(value: Any) -> Any:
+    """The option of a `Variant` that the enclosing branch has chosen, if any."""
     if type(value) is not Variant:
         return value
     return value.options.get(current_trace().chosen.get(value.tag, -1), value)
@@ -324,6 +328,7 @@ def whether_set(owner: Any, name: str, read: Callable[[], Any]) -> Any:
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """Trace `owner.name = value`."""
     owner = _holder(owner, name)
     if isinstance(owner, Tensor):
         setattr(owner, name, value)
@@ -372,6 +377,7 @@ def _unwritable(owner: Any, name: str) -> TranslationError:
 
 
 def store_own_attribute(owner: Any, name: str, value: Any) -> None:
+    """Write to the object's own storage, past any descriptor or `__setattr__`."""
     trace = current_trace()
     if isinstance(owner, type):
         understood = is_user_class(owner)

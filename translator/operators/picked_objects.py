@@ -21,6 +21,7 @@ from .ranges import to_index
 
 
 def is_picked_object(value: Any) -> bool:
+    """Whether `value` was picked from a list of objects, and not of arrays or containers."""
     if not isinstance(value, Picked):
         return False
     return is_plain_object(value.items[0]) and not isinstance(value.items[0], MUTABLE_CONTAINERS)
@@ -31,7 +32,7 @@ def _class_of(value: Any) -> type:
 
 
 def overrides(value: Any, *names: str) -> bool:
-    """Whether the class of an object, picked or not, has its own of these special methods."""
+    """Whether the class of an object, picked or not, defines any of these special methods."""
     return any(class_attribute(_class_of(value), name)[0] is not object for name in names)
 
 
@@ -69,6 +70,7 @@ def cell(picked: Picked, name: str, writes: bool) -> tuple[list[Any], Any] | Non
 
 
 def store_in_column(column: list[Any], position: Any, value: Any) -> None:
+    """Write one object's attribute, in the list that holds it for all the objects."""
     if not (isinstance(value, Scalar) or of_number(value)):
         raise TranslationError(
             "an attribute that is a number in a list of like objects is given another type",

@@ -18,7 +18,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, product, symbols_in
 from tostatic.runtime import functions
-from tostatic.runtime.ir.program import AXES, Block, Variable
+from tostatic.runtime.ir.program import AXES, Block
 from tostatic.runtime.ops import elementwise, structure
 from tostatic.runtime.staging.partial_evaluation import NeedsValueError
 from tostatic.runtime.staging.storage import Storage
@@ -35,6 +35,7 @@ from tostatic.translator.tracing.trace import Hint, LimitError, Staging, current
 
 from . import lists
 from .callee_table import on_each_option
+from .ranges import unknowns_in
 
 _FEWEST_ITEMS = 5
 _LARGEST_STACKED = 512
@@ -69,14 +70,9 @@ def _has_identity(value: Any) -> bool:
     return isinstance(value, Array | Tensor) or is_plain_object(value)
 
 
-def _unknowns(position: Index) -> frozenset[Variable]:
-    trace = current_trace()
-    return trace.evaluator.unknowns(trace.builder.index(position))
-
-
 def loop_of(position: Index) -> PickingLoop | None:
     """The outermost loop on which a position depends, if that loop may pick items."""
-    trace, unknowns = current_trace(), _unknowns(position)
+    trace, unknowns = current_trace(), unknowns_in(position)
     loop = next((x for x in trace.loops if not unknowns.isdisjoint(x.parameters)), None)
     found = (x for x in trace.picking_loops if loop and x.roll.parameters is loop.parameters)
     return next(found, None)
@@ -88,7 +84,7 @@ def unroll(position: Index) -> NoReturn:
         "indexing this list needs a value that is known only when the function runs",
         "use an array in place of the list",
     )
-    error.sources = _unknowns(position)
+    error.sources = unknowns_in(position)
     raise error
 
 

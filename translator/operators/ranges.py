@@ -6,6 +6,7 @@ from typing import Any
 
 from tostatic.kernels.index import Index, at_least, maximum, minimum
 from tostatic.runtime import functions
+from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Staged, from_index
@@ -20,6 +21,12 @@ def to_index(value: Any) -> Index:
         return to_index(method())
     value = untensored(value)
     return functions.to_index(value) if isinstance(value, Staged) else range(value).stop
+
+
+def unknowns_in(index: Index) -> frozenset[Variable]:
+    """The data and loop variables that keep a size or position from being known while tracing."""
+    trace = current_trace()
+    return trace.evaluator.unknowns(trace.builder.index(index))
 
 
 class StagedRange:
@@ -46,6 +53,7 @@ class StagedRange:
 
 
 def make_range(*bounds: Any) -> range | StagedRange:
+    """Evaluate `range(*bounds)`, which is a real range if every bound is a constant."""
     indices: list[Any] = [to_index(bound) for bound in bounds]
     if all(isinstance(index, int) for index in indices) or not 1 <= len(indices) <= 3:
         return range(*(index if isinstance(index, int) else 1 for index in indices))

@@ -59,6 +59,7 @@ def item_to_append_to(owner: Any, key: Any) -> Any:
 
 
 def _with_plain_key(function: Any, owner: Any, key: Any) -> Any:
+    """Call `function(owner, key)` for each option of the `Variant`s among them."""
     current_trace().budget.spend(OPERATION)
     if getattr(type(key), "stands_for", None) is tuple:
         key.refuse()
@@ -73,6 +74,7 @@ def get_item(owner: Any, key: Any) -> Any:
 
 
 def get_builtin_item(owner: Any, key: Any) -> Any:
+    """Trace `owner[key]`, ignoring any `__getitem__` of the user's."""
     if isinstance(owner, Tensor):
         return owner[array_operand(key)]
     if isinstance(owner, Staged):
@@ -166,6 +168,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
 
 
 def set_builtin_item(owner: Any, key: Any, value: Any) -> None:
+    """Trace `owner[key] = value`, ignoring any `__setitem__` of the user's."""
     hash_tables.note_key(owner, key)
     if isinstance(owner, Staged | Tensor):
         tensors = isinstance(owner, Tensor)

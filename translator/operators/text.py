@@ -108,6 +108,7 @@ def _pattern(value: Any, positions: dict[Any, int]) -> Hashable:
 
 
 def kept_text(ticket: Any) -> Deferred:
+    """The text behind a handle that `keep_on_host` gave."""
     return _deferred(calls_in_progress.kept, (ticket,), {})
 
 
@@ -121,6 +122,7 @@ def keep_on_host(name: str, function: Callable[..., Any], /, *args: Any, **kwarg
 
 
 def join_parts(*parts: Any) -> str:
+    """Build an f-string from the real values of the parts that `format_string` takes."""
     return "".join(
         part if isinstance(part, str) else format(_CONVERSIONS[part[1]](part[0]), part[2] or "")
         for part in parts

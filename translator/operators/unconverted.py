@@ -201,6 +201,7 @@ def _has_finally(code: CodeType) -> bool:
 
 
 def trace_as_it_is(function: FunctionType) -> Callable[..., Any]:
+    """Return a callable that traces the function's own bytecode, on proxies."""
     code, captures = function.__code__, current_trace().captures
     obstacle, names = _obstacle(code), _globals_read(code)
     unseen = (BaseException,) if _has_finally(code) else ()

@@ -42,6 +42,7 @@ def bound(value: Any, kind: type[Exception], message: str) -> Any:
 
 
 def read(value: Any, name: str, is_free: bool = False) -> Any:
+    """Return the value of a variable, raising on the paths where it is unbound."""
     if type(value) is not Variant:
         if type(value) in _NAMED and is_user_frame(sys._getframe(1)):
             _suggest_name(value, name)
@@ -108,11 +109,13 @@ def _imported_modules(frame: FrameType) -> set[ModuleType]:
 
 
 def assign(names: Any, name: str, value: Any) -> Any:
+    """Evaluate `name := value` for a global or `nonlocal` name."""
     names[name] = value
     return value
 
 
 def own_cells(reader: FunctionType) -> None:
+    """Record that the cells which `reader` closes over were made by this call."""
     for cell in reader.__closure__ or ():
         current_trace().new(cell)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+from collections.abc import Sized
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
@@ -72,7 +73,7 @@ def _as_callback(argument: Any) -> Any:
     return call
 
 
-def _summarize(function: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _summarize(function: Any, /, data: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a function of `statistics`: as a host op on run-time floats, and otherwise now."""
     items = to_list(data)
     packed = lists.as_rows(items, numbers_only=True) if may_vary(items) else None
@@ -80,7 +81,7 @@ def _summarize(function: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
         return pure(function, items, *args, **kwargs)
     sample = np.array([1, 2], packed.array.dtype)
     # The result's type is found on a sample, which needs a sample of any weights too.
-    options = [[1, 1] if isinstance(x, list | tuple) else x for x in (*args, *kwargs.values())]
+    options = [[1, 1] if isinstance(x, Sized) else x for x in (*args, *kwargs.values())]
     model = function(sample.tolist() if packed.kind == "python" else [*sample], *options)
     result = Result(np.asarray(model).dtype, kind="python" if type(model) is float else "numpy")
 

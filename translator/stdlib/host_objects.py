@@ -26,6 +26,7 @@ from .standard import require_quiet_errors
 
 
 def make_on_host(kind: type, function: Any, /, *args: Any, **kwargs: Any) -> HostObject:
+    """Stage a call that makes an object of class `kind`, and return its stand-in."""
     key = object()
 
     def make(*args: Any, **kwargs: Any) -> None:

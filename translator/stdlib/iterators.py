@@ -39,7 +39,7 @@ from tostatic.translator.operators.protocols import (
     require_understood,
     user_method,
 )
-from tostatic.translator.operators.ranges import StagedRange, make_range, to_index
+from tostatic.translator.operators.ranges import StagedRange, make_range, to_index, unknowns_in
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import UNDEFINED
@@ -170,6 +170,8 @@ def _reversed(sequence: Any, /) -> Any:
 
 @_makes(map)
 def _map(function: Any, *iterables: Any) -> Any:
+    if not iterables:
+        raise TypeError("map() must have at least two arguments.")
     if len(iterables) == 1:
         return mapped(iterables[0], convert_call(function))
     return _starmap(function, _zip(*iterables))
@@ -200,7 +202,7 @@ def _iter(iterable: Any, /, *sentinel: Any) -> Any:
 
 
 def _search(iterator: Generator | Producer, *default: Any) -> tuple[Any] | None:
-    """Stage `next` as a loop that stops at the first item. None if that is not needed."""
+    """Stage `next` as a loop that stops at the first item. Return `(item,)`, or None to decline."""
     trace = current_trace()
     if isinstance(iterator, Generator) and iterator.is_filtered:
         is_search = not trace.strategy.unroll
@@ -223,13 +225,6 @@ def _search(iterator: Generator | Producer, *default: Any) -> tuple[Any] | None:
 
 def _stop() -> NoReturn:
     raise StopIteration
-
-
-def _is_sized_by_data(source: Indexed) -> bool:
-    if source.extent is None or isinstance(source.extent, int):
-        return False
-    trace = current_trace()
-    return bool(trace.evaluator.unknowns(trace.builder.index(source.extent)))
 
 
 def _next_if_any(cursor: Cursor, *default: Any) -> Any:
@@ -256,7 +251,8 @@ def _next(iterator: Any, /, *default: Any) -> Any:
             "`next` cannot advance `.flat` in compiled code", "use `iter(a.ravel())`"
         )
     require_rewindable(iterator)
-    if isinstance(iterator, Cursor) and _is_sized_by_data(iterator.rest()):
+    extent = iterator.rest().extent if isinstance(iterator, Cursor) else None
+    if not isinstance(extent, int | None) and unknowns_in(extent):
         return _next_if_any(iterator, *default)
     return next(iterator, *default)
 

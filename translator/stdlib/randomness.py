@@ -116,7 +116,7 @@ def _is_real(value: Any) -> bool:
 
 def _draw_number(owner: Any, name: str, dtype: Any, /, *args: Any, **kwargs: Any) -> Any:
     results = [] if dtype is None else [Result(dtype, kind="python")]
-    orders = [()] * len(results)  # which mark a library's routine
+    orders = [()] * len(results)  # only a library routine has `orders`
     drawn = call_on_host(
         f"random.{name}", name, (owner, *args), kwargs, results, (ValueError,), orders=orders
     )

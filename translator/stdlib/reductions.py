@@ -9,24 +9,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tostatic.kernels import index
 from tostatic.runtime import functions
-from tostatic.runtime.base.trees import flatten
-from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.ops import elementwise
-from tostatic.runtime.staging.values import Scalar, Staged, from_index
+from tostatic.runtime.staging.values import Scalar, from_index
 from tostatic.translator.operators import hash_sets, list_methods
 from tostatic.translator.operators.arithmetic import binary
 from tostatic.translator.operators.callee_table import handles
 from tostatic.translator.operators.calls import convert_call
 from tostatic.translator.operators.comprehensions import Accumulator, any_of, collect, mapped
 from tostatic.translator.operators.conditions import Truth, choose, convert_not, negation, truth
-from tostatic.translator.operators.container_methods import count_of, to_list
+from tostatic.translator.operators.container_methods import to_list
 from tostatic.translator.operators.iterables import iterate
 from tostatic.translator.operators.loops import for_each
-from tostatic.translator.operators.protocols import adopt, concretely, python_type, untensored
+from tostatic.translator.operators.protocols import adopt, concretely, python_type
 from tostatic.translator.operators.subscripts import Items
 from tostatic.translator.operators.text import may_vary
 from tostatic.translator.tracing import abstract_values, rows
@@ -41,6 +37,7 @@ _LONGEST_SORTING_NETWORK = 12
 
 
 def _fold(step: Callable[[Any, Any], Any], iterable: Any, initial: Any = _EMPTY) -> Any:
+    """Trace `reduce(step, iterable, initial)`, which is `_EMPTY` if there was no value."""
     state = Accumulator(initial)
 
     def body(item: Any) -> None:
@@ -57,7 +54,8 @@ def _or_else(result: Any, otherwise: Callable[[], Any]) -> Any:
     return dispatch(lambda value: otherwise() if value is _EMPTY else value, result)
 
 
-handles(operator.countOf)(count_of)
+handles(operator.countOf)(list_methods.count_of)
+handles(operator.indexOf)(list_methods.index_of)
 
 
 @handles(sum)
@@ -142,9 +140,11 @@ handles(min)(functools.partial(_extreme, "min"))
 
 @handles(sorted)
 def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    """Trace `sorted`: by `argsort` for many staged keys, and by a network for a few."""
     if key is None:
         iterable = hash_sets.in_any_order(iterable)
-    items, reverse = to_list(iterable), bool(concretely(reverse, "`reverse`"))
+    items, reverse = to_list(iterable), concretely(reverse, "`reverse`")
+    sorted((), reverse=reverse)  # raises where this version of Python takes only an int
     keys = items if key is None else collect("list", mapped(items, convert_call(key)))
     if (rows.has_rows(keys) or len(keys) > _LONGEST_SORTING_NETWORK) and may_vary(keys):
         if packed := list_methods.sorted_rows(items, keys, reverse):
@@ -170,20 +170,10 @@ def _compare_keys(first: Any, second: Any) -> int:
     return -1 if truth(binary("lt", first[0], second[0])) else 0
 
 
-def _require_no_nan(value: Any) -> None:
-    """Refuse NaN keys, whose sorted place depends on the details of Python's algorithm."""
-    for part in map(untensored, flatten(value)):
-        if isinstance(part, Staged) and part.dtype.kind == "f":
-            is_ordered = functions.call(np.all, (functions.binary("eq", part, part),), {}).read()
-        else:
-            is_ordered = not (isinstance(part, float | np.floating) and np.isnan(part))
-        refuse_unless(is_ordered, "`sorted` is given a NaN", "use `np.sort`, which puts NaN last")
-
-
 def _sorting_network(pairs: list[Any], reverse: bool) -> list[Any]:
     """Sort by a fixed network that exchanges only neighbours, and so is stable."""
     for key, _ in pairs:
-        _require_no_nan(key)
+        list_methods.require_no_nan(key)
     for end in range(1, len(pairs)):
         for right in range(end, 0, -1):
             first, second = pairs[right - 1 : right + 1]

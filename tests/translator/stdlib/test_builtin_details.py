@@ -8,6 +8,7 @@ import functools
 import inspect
 import itertools
 import json
+import operator
 import re
 import statistics
 import types
@@ -64,7 +65,7 @@ class Point:
 NAMESPACE = {
     module.__name__: module
     for module in (bisect, collections, copy, dataclasses, functools, inspect, itertools)
-} | {"np": np, "statistics": statistics, "types": types}
+} | {"np": np, "operator": operator, "statistics": statistics, "types": types}
 NAMESPACE |= {"Point": Point, "Squares": Squares, "Three": Three}
 
 EXPRESSIONS = lines("""
@@ -82,6 +83,10 @@ statistics.fmean(x, [1, 2, 3, 4, 5, 6]), statistics.fmean(x, weights=[1, 1, 1, 1
 [functools.cmp_to_key(lambda a, b: a - b)(v) >= functools.cmp_to_key(min)(4) for v in x[:3]]
 x[0], isinstance((v for v in x), types.GeneratorType), type(zip(x, k)) is zip
 x[0], isinstance(map(abs, x), map), isinstance(enumerate(x), zip), type(filter(None, x))
+[(next(g), g.close(), list(g)) for g in [(v for v in x)]], hasattr(map(abs, x), 'close')
+statistics.mean(data=x), statistics.harmonic_mean(x, range(1, 7))
+operator.indexOf(x, 4), operator.countOf(k, 1), ('a', 'b').index('b'), [x[0], 2].count(2)
+tuple(x[:3]) * 20 == tuple(x[:3] + 0) * 20, [*range(900), x[0]] == [*range(900), 3]
 list(itertools.repeat(object=x[0], times=2))
 x[0], len(inspect.signature(Point, follow_wrapped=False).parameters)
 np.concatenate([np.array([v for v in k if v > 1]), k])
@@ -94,6 +99,7 @@ FAILURES = {
     "x[0], len(Squares(k[0] - 9))": ValueError,
     "x[0], len(Squares(1.5))": TypeError,
     "list(itertools.product(k, repeat=-1))": ValueError,
+    "x[0], map(abs)": TypeError,
     "list(np.ndindex(2, k[0] - 9))": ValueError,
     "next(iter({v: 0 for v in k if v > 9}))": StopIteration,
     "[x[0], x[1]].index(7)": ValueError,

@@ -50,6 +50,7 @@ def _implements(*names: str) -> Callable[[_Implementation], _Implementation]:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage a NumPy call that takes or makes records or times; else return NotImplemented."""
     if isinstance(function, functions.BoundMethod):
         if function.name not in _DTYPE_POSITIONS:
             return NotImplemented

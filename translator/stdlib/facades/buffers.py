@@ -343,13 +343,13 @@ def _memory_of(array: Any) -> Array:
 
 
 def may_stage() -> bool:
-    """Whether bytes or a date that could be a constant may be a facade instead.
+    """Whether bytes or a date that could be a constant may be a run-time value instead.
 
-    If so, it leaves the hint by which a refusal makes them constants again.
+    If so, the trace gets a hint, so that after a refusal it is retried with them as constants.
     """
     trace = current_trace()
     strategy = trace.strategy
-    # With both, ints that outgrew 64 bits are being computed while tracing instead.
+    # This strategy repeats a run whose ints overflowed, and only constants have no limit.
     is_last_resort = strategy.unroll and strategy.specialize and not trace.fallbacks
     allowed = strategy.stages_constants and not (trace.exporting or is_last_resort)
     if allowed:
@@ -406,6 +406,7 @@ def _integer(buffer: Buffer, /, byteorder: Any = "big", *, signed: Any = False) 
 
 
 def call_array_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Stage `np.frombuffer` or `tobytes`, and return NotImplemented for any other call."""
     if function is np.frombuffer and _is_buffer(args[0] if args else kwargs.get("buffer")):
         return _from_buffer(*args, **kwargs)
     if isinstance(function, functions.BoundMethod) and function.name == "tobytes":

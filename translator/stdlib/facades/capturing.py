@@ -18,7 +18,7 @@ from .columns import columns_of, is_typed, view_of
 from .typed_arrays import typed
 
 _LONGEST_CONSTANT = 16
-"""The length of the longest bytes that stay a constant until they vary, as a tag would."""
+"""Bytes up to this length are likely to be a label, and stay a constant until they vary."""
 
 
 def capture_typed(trace: Trace, value: Any, source: Source, constant: bool) -> Any:

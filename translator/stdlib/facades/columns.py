@@ -47,6 +47,7 @@ def is_typed(dtype: DType) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def columns_of(dtype: DType) -> tuple[Column, ...]:
+    """The columns of a dtype in the order of its fields, with nested records flattened."""
     if dtype.hasobject or not dtype.itemsize:
         raise _unsupported(dtype, "holds Python objects, or nothing")
     if is_time(dtype) or is_supported(dtype):

@@ -48,6 +48,7 @@ def from_sort_key(key: Any) -> Any:
 
 
 def from_floats(numbers: Any) -> Any:
+    """Truncate floats to ticks. A NaN or an infinity becomes NaT."""
     is_finite = staged(np.isfinite, numbers)
     return where(~is_finite, NAT, where(~is_finite, 0.0, numbers).astype(np.int64))
 

@@ -64,6 +64,7 @@ def _in_dtype(value: Any, dtype: DType) -> Any:
 
 
 def call_ufunc(ufunc: np.ufunc, *args: Any, out: Any = None) -> Any:
+    """Stage a ufunc on times. NumPy decides its dtypes and errors, by a call on samples."""
     if len(args) > ufunc.nin:
         raise NoLowering
     operands = [*map(operand, args)]
