@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 
 from tostatic.kernels.verifier import verifying
-from tostatic.runtime.base.errors import Location, TraceSignal, TranslationError, is_user_frame
+from tostatic.runtime.base.errors import (
+    Location,
+    TraceSignal,
+    TranslationError,
+    is_user_frame,
+    user_location,
+)
 from tostatic.runtime.base.nests import compile_nest, exception_arguments
 from tostatic.runtime.base.stack import deeper_stack
 from tostatic.runtime.ir.program import Block
@@ -192,7 +198,10 @@ def run_to_the_end(trace: Trace, function: Callable[[], Any]) -> tuple[Any, bool
 
 
 def _stage_raise(trace: Trace, error: BaseException) -> None:
-    location = _location_of(error) or trace.definition
+    # The error of an `assert` leaves no frame of the user's before it ends its path.
+    location = _location_of(error) or user_location()
+    if location == trace.caller:
+        location = trace.definition
     if verifying():
         error.add_note("Met while tracing:\n" + "".join(traceback.format_tb(error.__traceback__)))
     try:

@@ -1,6 +1,7 @@
 """Calls whose result has a type that depends on the data, and names bound to library methods."""
 
 import abc
+import traceback
 from random import random as uniform
 from random import seed as reseed
 
@@ -98,6 +99,17 @@ def test_a_failed_assertion_has_its_message_from_the_data():
 
     with pytest.raises(AssertionError, match="the peak is 3.0"):
         compiled(check)(*SIGNS[0])
+
+
+def test_a_failed_assert_on_the_data_is_reported_at_its_line():
+    def check(x):
+        total = x.sum()
+        assert total > 0
+        return total
+
+    with pytest.raises(AssertionError) as caught:
+        compiled(check)(*SIGNS[1])
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].line == "assert total > 0"
 
 
 def matches(value, kind):
