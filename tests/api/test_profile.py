@@ -370,3 +370,19 @@ def test_the_command(tmp_path, monkeypatch, capsys):
 def test_the_bytes_of_a_sort_are_those_of_the_part_that_is_sorted():
     profile = to_static(lambda x: np.sort(x[:100]), backend="cpu").profile(np.ones(5000))
     assert row_at(profile, "sort", "np.sort").bytes == 2 * 100 * 8
+
+
+def test_an_explanation_of_a_call_on_the_device_lists_the_devices_kernels():
+    def centred(x, w):
+        hidden = np.tanh(x @ w)
+        return hidden - hidden.mean()
+
+    with emulated_gpu() as gpu:
+        text = to_static(centred).explain(*map(gpu.cupy.asarray, (np.ones((2000, 40)), W)))
+    assert "kernel 2: over [2000, 40]\n" in text and "among threads" not in text
+
+
+def test_an_explanation_says_when_there_is_no_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    text = to_static(lambda x: x + 1).explain(X)
+    assert "slow `reference` back end" in text and "tostatic[compiler]" in text

@@ -107,6 +107,8 @@ class CompiledCall:
         """Whether constants and unrolled loops may serve a call whose Python ints overflow."""
         self.has_staged_constants = Hint.STAGED_CONSTANT in trace.hints
         """Whether bytes or dates that could be constants are run-time values."""
+        self.backend = choose(None, self.results_on_device is not None)
+        """The back end that it is compiled for. Until it is compiled, this is the default one."""
         self.runner: Runner
 
     def __repr__(self) -> str:
@@ -126,7 +128,7 @@ class CompiledCall:
             use_native_test(self.check)
         if self._tape_link is not None:
             self._tape_link.compile(chosen, fast_math)
-        self._compiled_for = chosen, self.results_on_device, fast_math
+        self.backend, self._fast_math = chosen, fast_math
         for watcher in [*watchers]:
             watcher(self)
 
@@ -136,7 +138,9 @@ class CompiledCall:
         with progress.activity(lambda: "compiling the Program with timers"):
             from tostatic.runtime.backends.timing import compile_timed
 
-            return compile_timed(self.program, *self._compiled_for)
+            return compile_timed(
+                self.program, self.backend, self.results_on_device, self._fast_math
+            )
 
     def run(self, inputs: Sequence[Any], objects: tuple[Any, ...]) -> Any:
         if self._is_simple:

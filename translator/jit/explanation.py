@@ -48,7 +48,7 @@ def explain(
     name: str, call: CompiledCall, recompiles: Sequence[str] = (), fast_math: bool = False
 ) -> str:
     """The report on one compiled call of the function `name`."""
-    target = target_for("cpu", fast_math)
+    target = target_for("cuda" if call.backend == "cuda" else "cpu", fast_math)
     program = prepare(call.program, target)
     schedule, _ = lower(program, target)
     bodies = [program, *(function.program for function in functions_of(program))]
@@ -86,6 +86,11 @@ def _advice(
     call: CompiledCall, in_loops: Sequence[ir.HostCall], kernels: int, recompiles: Sequence[str]
 ) -> Iterator[str]:
     """What the user could change, with the most likely gain first."""
+    if call.backend == "cpu":
+        try:
+            find_compiler()
+        except NoCompilerError as error:
+            yield f"It runs on the slow `reference` back end, not as these kernels, since {error}."
     if call.always_raises:
         yield "Every such call raises an exception. Checks at run time, below, gives the line."
     if call.results_on_device is None:

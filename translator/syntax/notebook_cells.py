@@ -36,7 +36,7 @@ def link_to_source(code: CodeType, body: str) -> None:
     name = f"<cell {hashlib.sha256(ascii(body).encode()).hexdigest()[:8]}>"
     linecache.cache[name] = len(body), None, [f"{line}\n" for line in body.split("\n")], name
     # Guards and caches know the code by its identity, so it is renamed in place, as importlib does.
-    _imp._fix_co_filename(code, name)
+    _imp._fix_co_filename(code, name)  # type: ignore[attr-defined]
 
 
 def _bodies_in(cell: str, to_python: Callable[[str], str]) -> Iterator[str]:
