@@ -36,7 +36,7 @@ from .bound_function import BoundStaticFunction
 from .cache import CacheInfo, FunctionCache
 from .compiled_call import Backends, CompiledCall, Refusal, RefusedCall
 from .forwarded_method import ForwardedMethod
-from .inspection import code_of, require_bindable, trace_described
+from .inspection import WrongArguments, code_of, require_bindable, trace_described
 from .partial import report
 from .partial.building import compile_or_give_up
 from .partial.restarts import Restart
@@ -134,7 +134,7 @@ class StaticFunction(Transparent, Generic[P, R]):
         return result
 
     def _prepare(self, error: BaseException) -> None:
-        """Makes an error that leaves a call fit to be shown."""
+        """Prepares an error for the user: adds the way around a refusal, and hides our frames."""
         if isinstance(error, TranslationError) and self._full_graph:
             error._way_out = error._way_out or _WAY_OUT_OF_A_RUN
         hide_own_frames(error)
@@ -276,6 +276,12 @@ class StaticFunction(Transparent, Generic[P, R]):
         else:
             setattr(self.__wrapped__, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        if not self._forwards(name):
+            super().__delattr__(name)
+        else:
+            delattr(self.__wrapped__, name)
+
     def _forwards(self, name: str) -> bool:
         if name.startswith("_") or (hasattr(type(self), name) and name != "profile"):
             return False
@@ -312,6 +318,9 @@ class StaticFunction(Transparent, Generic[P, R]):
             call = next(built, None) or trace_described(
                 self.__wrapped__, args, kwargs, self._input_spec
             )
+        except WrongArguments as error:
+            advice = f"{name} has not been compiled yet, so give `explain` the arguments of a call"
+            raise WrongArguments(advice if is_last else str(error)) from None
         except TranslationError as error:
             if self._full_graph:
                 error._way_out = _WAY_OUT

@@ -1,6 +1,7 @@
 """A method of a compiled Layer that returns the Layer returns the compiled one."""
 
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -49,3 +50,13 @@ def test_other_methods_are_as_they_were(tmp_path):
         tostatic.jit.load(tmp_path / "model"),
     ):
         np.testing.assert_allclose(run(x).numpy(), layer(x).numpy(), atol=1e-6)
+
+
+def test_an_attribute_of_a_compiled_layer_can_be_patched_and_deleted():
+    layer = Gate()
+    model = tostatic.to_static(layer)
+    with mock.patch.object(model, "training", False):
+        assert not layer.training
+    assert layer.training
+    del model.linear
+    assert not hasattr(layer, "linear")
