@@ -1,3 +1,4 @@
+import collections
 import logging
 import runpy
 
@@ -34,6 +35,16 @@ def test_specs_stand_for_arrays_and_nothing_is_built():
     compiled = to_static(softmax)
     assert "softmax(x: float32[?, 8])" in compiled.explain(InputSpec([None, 8]))
     assert compiled.cache_info().misses == 0
+
+
+def test_specs_may_be_in_a_named_tuple():
+    pair = collections.namedtuple("Pair", "a b")(InputSpec([3]), InputSpec([3]))
+    assert "pair[1] is float32[3]" in explain(lambda pair: pair.a + pair.b, pair)
+
+
+def test_with_no_arguments_there_must_have_been_a_call():
+    with pytest.raises(TypeError, match="softmax has not been compiled yet, so give `explain`"):
+        explain(softmax)
 
 
 def test_why_neighbours_are_not_fused():
@@ -73,6 +84,7 @@ def test_each_recompile_has_its_cause():
         (np.sin, np.cos, "`value` changed from numpy.sin to numpy.cos"),
         (None, to_tensor([1.5]), "`value` changed from None to float32[1]"),
         ([None], [LoDTensor()], "changed from None to an instance of LoDTensor"),
+        (frozenset([1]), frozenset([2]), "`value` changed from {1} to {2}"),
         (np.sum, np.mean, "`value` changed from numpy.sum to numpy.mean"),
         (None, 10**5000, "`value` changed from None to an int of 16610 bits"),
     ],

@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import math
 import tempfile
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -98,6 +99,7 @@ def _described_call(
     input_spec: Sequence[Any],
     unknown_size: Callable[[], int],
 ) -> Call:
+    """The call that `args` describe, in which `input_spec` supplies any that are left out."""
     skipped = int(positional_names(function)[:1] in (["self"], ["cls"]))
     given = max(len(args) - skipped, 0)
     if not kwargs:
@@ -147,14 +149,17 @@ def _traced(call: Call, finish: Callable[[Trace, Any], CompiledCall]) -> Compile
 
 
 def _stand_in(value: Any, unknown_size: Callable[[], int]) -> Any:
+    """The value with an array that has no contents in place of each `InputSpec`."""
     if isinstance(value, InputSpec):
         sizes = getattr(value, "sizes", value.shape)
         return _untouched([unknown_size() if x is None else x for x in sizes], value.dtype)
     # Not `map_leaves`, which would rebuild a user's tuple subclass without its attributes.
-    if type(value) is dict:
-        return {key: _stand_in(part, unknown_size) for key, part in value.items()}
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, _stand_in(part, unknown_size)) for key, part in value.items())
     if type(value) in (list, tuple):
         return type(value)(_stand_in(part, unknown_size) for part in value)
+    if isinstance(value, tuple) and hasattr(value, "_fields") and not hasattr(value, "__dict__"):
+        return tuple.__new__(type(value), (_stand_in(part, unknown_size) for part in value))
     return value
 
 

@@ -7,6 +7,7 @@ that a recompile can be reported as a change from one to the other.
 from __future__ import annotations
 
 import enum
+import itertools
 import reprlib
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -22,7 +23,7 @@ from .places import contents_of
 from .user_code import name_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, slice, range})
-_CONTAINERS = (list, tuple, set, frozenset, dict)
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
 _ARRAY_PACKAGES = ("numpy", "scipy", "cupy", "cupyx")
 _NUMPY_FUNCTION: type = type(np.sum)
 _SHOWN_ITEMS = 6
@@ -48,9 +49,11 @@ def describe(value: Any) -> str:
         return f"an int of {value.bit_length()} bits"
     if kind in _PLAIN:
         return reprlib.repr(value)
-    if kind is list and {*map(type, value[:_SHOWN_ITEMS])} <= _PLAIN:
-        return _listed(value)
-    if kind in _CONTAINERS:
+    if kind in _BRACKETS and value:
+        first = [*itertools.islice(value, _SHOWN_ITEMS + 1)]
+        if {*map(type, first)} <= _PLAIN:
+            return _listed(first, _BRACKETS[kind])
+    if kind in _BRACKETS or kind is dict:
         return f"a {kind.__name__} of {counted(len(value), 'item')}"
     if kind is FunctionType:
         return f"the function {value.__qualname__} of line {value.__code__.co_firstlineno}"
@@ -72,9 +75,9 @@ def describe(value: Any) -> str:
     return f"an instance of {kind.__name__}"
 
 
-def _listed(items: list[Any]) -> str:
+def _listed(items: list[Any], brackets: str = "[]") -> str:
     shown = [*map(describe, items[:_SHOWN_ITEMS])] + ["..."] * (len(items) > _SHOWN_ITEMS)
-    return f"[{', '.join(shown)}]"
+    return ", ".join(shown).join(brackets)
 
 
 def _keys(container: Any) -> str:
