@@ -85,6 +85,7 @@ def test_each_recompile_has_its_cause():
         (None, to_tensor([1.5]), "`value` changed from None to float32[1]"),
         ([None], [LoDTensor()], "changed from None to an instance of LoDTensor"),
         (frozenset([1]), frozenset([2]), "`value` changed from {1} to {2}"),
+        (np.zeros(1, "M8[s]"), np.zeros(1, "M8[D]"), "datetime64[s] to dtype datetime64[D]"),
         (np.sum, np.mean, "`value` changed from numpy.sum to numpy.mean"),
         (None, 10**5000, "`value` changed from None to an int of 16610 bits"),
     ],

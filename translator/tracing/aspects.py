@@ -101,6 +101,7 @@ VALUE = Aspect("is", describe)
 CODE = Aspect("is", describe, is_structural=True)
 """Which function, class or module a name refers to, or that it refers to nothing."""
 TYPE = Aspect("has", lambda value: f"type {type(value).__name__}", is_structural=True)
+DTYPE = Aspect("has", lambda array: f"dtype {array.dtype}")
 RANK = Aspect("has", lambda array: f"rank {array.ndim}", is_structural=True)
 LAYOUT = Aspect("is", _layout, is_structural=True)
 LENGTH = Aspect("has", lambda items: counted(len(items), "item"))

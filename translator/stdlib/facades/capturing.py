@@ -9,6 +9,7 @@ import numpy as np
 from tostatic.runtime.ir.program import INT64, Type
 from tostatic.runtime.staging.values import Array, Rows
 from tostatic.translator.input_spec import check_against
+from tostatic.translator.tracing.aspects import DTYPE
 from tostatic.translator.tracing.facades import TIME_SCALARS
 from tostatic.translator.tracing.guards import Source
 from tostatic.translator.tracing.trace import Trace
@@ -28,10 +29,12 @@ def capture_typed(trace: Trace, value: Any, source: Source, constant: bool) -> A
         return NotImplemented
     guards, dtype = trace.guards, value.dtype
     columns = columns_of(dtype)
-    guards.require(
+    guards.require_same(
         f"{source}.dtype == {guards.constant(dtype)} "
         f"and {source}.dtype.type is {guards.constant(dtype.type)}",
-        f"{source.path} has dtype {dtype}",
+        source,
+        DTYPE,
+        value,
     )
     if not is_array:
         ticks = guards.source(f"{source}.view('i8')", source.path)
