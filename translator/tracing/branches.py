@@ -83,13 +83,12 @@ def _merge(merger: Merger, condition: Variable, paths: Sequence[Path]) -> Any:
     sharing, incoming_paths = Sharing(), [Incoming(), Incoming()]
     for path, values, incoming in zip(paths, contents, incoming_paths, strict=True):
         with path.resumed():
-            for (at, abstract), value in zip(roots.items(), values, strict=True):
-                path.block.results += merger.flatten(abstract, value, at, incoming)
+            path.block.results += merger.flatten_all(roots, values, incoming)
             path.block.results += [storage.version() for storage in storages]
         sharing.add(incoming, merger.start)
     sharing.find_twins(incoming_paths)
 
-    outputs = [variable for abstract in roots.values() for variable in merger.declare(abstract)]
+    outputs = merger.declare_all(roots.values())
     versions = [trace.builder.variable(x.type, home=x.get()[0].home) for x in storages]
     blocks = [path.block for path in paths]
     trace.builder.append(structure.cond, [condition], outputs + versions, blocks)

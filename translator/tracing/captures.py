@@ -44,7 +44,8 @@ from .kinds import BY_VALUE, RANDOM_STATE, is_fixed_by_identity
 from .lazy_variants import LazyVariant
 from .markers import UNBOUND, AppendOnlyList, HostObject, Variant
 from .places import MUTABLE_CONTAINERS, Cell, Contents
-from .ragged import TracedTable, take_ragged
+from .ragged import take_ragged
+from .sparse_tables import TracedTable
 from .user_code import is_user_class, is_user_function
 
 if TYPE_CHECKING:
@@ -209,6 +210,7 @@ class Captures:
         return traced.give_up() if isinstance(traced, LazyVariant) else traced
 
     def _append_only(self, value: list[Any], source: Source) -> AppendOnlyList:
+        """The stand-in for a list of the caller's that the function only adds to."""
         stand_in = AppendOnlyList(list, self.fetcher(source, value))
         if not self.trace.exporting and self.trace.inputs.history.buffers_appends:
             end = self.guards.source(f"{self.guards.constant(_ListEnd)}({source})", source.path)
@@ -245,12 +247,15 @@ class Captures:
         """
         parts = [self.find(each) or Found(each, None, each) for each in (function, *args)]  # type: ignore[arg-type]
         names = (str(part.source or self.guards.constant(part.real)) for part in parts)
-        source = self.guards.source(f"{self.guards.constant(_attempt)}({', '.join(names)})", path)
+        source = self.guards.source(
+            f"{self.guards.constant(_result_or_unbound)}({', '.join(names)})", path
+        )
         with no_staging():
-            value = _attempt(*(part.real for part in parts))
+            value = _result_or_unbound(*(part.real for part in parts))
         return self.take(value, source, constant=True)
 
     def require_bases(self, cls: type) -> None:
+        """Guard that a class keeps its method resolution order."""
         constant = self.guards.constant
         self.guards.require(
             f"{constant(cls)}.__mro__ is {constant(cls.__mro__)}",
@@ -283,7 +288,7 @@ class Captures:
             return take_ragged(self.trace, value, source)
         if type(value) is SelectedRows:
             return TracedTable(self.trace, value, source)
-        if not isinstance(value, Tensor) and memory.is_foreign_device_array(value):
+        if memory.is_foreign_device_array(value):
             view = f"{self.guards.constant(memory.as_device_array)}({source})"
             return self.take(memory.as_device_array(value), self.guards.source(view, source.path))
         if isinstance(value, MethodType) and not _is_draw(value):
@@ -329,6 +334,7 @@ class Captures:
         return self.trace.inputs.array(value, source, spec)
 
     def _items(self, value: Any, source: Source, constant: bool) -> list[Any]:
+        """Capture the items of a list or a tuple one by one, with a guard on their number."""
         self.guards.require_same(f"len({source}) == {len(value)}", source, aspects.LENGTH, value)
         self.columns.note_list(value, source)
         constant = constant or len(value) > LONGEST_LIST_OF_INPUTS
@@ -458,12 +464,8 @@ class Captures:
         for kind in kinds | {type(each.real) for each in self.copied.values()}:
             among = found if kind in kinds else self.copied.values()
             sources = [each.source for each in among if type(each.real) is kind]
-            if len(sources) > 1:
-                identities = ", ".join(f"id({source})" for source in sources)
-                self.guards.require(
-                    f"len({{{identities}}}) == {len(sources)}",
-                    f"the {kind.__name__} objects that it uses are distinct",
-                )
+            statement = f"the {kind.__name__} objects that it uses are distinct"
+            self.guards.require_distinct(sources, statement)
 
 
 def _is_draw(method: MethodType) -> bool:
@@ -471,7 +473,7 @@ def _is_draw(method: MethodType) -> bool:
     return isinstance(method.__self__, RANDOM_STATE) and type(method.__func__) is not FunctionType
 
 
-def _attempt(function: Any, *args: Any) -> Any:
+def _result_or_unbound(function: Any, *args: Any) -> Any:
     try:
         return function(*args)
     except Exception:  # noqa: BLE001 - the trace finds out where and whether the function raises

@@ -21,10 +21,6 @@ def first_of_each(named: Sequence[tuple[str, T]]) -> list[tuple[str, T]]:
     if isinstance(trace, Trace):
         trace.new(kept)
         found = filter(None, (trace.captures.find(thing) for _, thing in kept))
-        identities = [f"id({each.source})" for each in found]
-        if len(identities) > 1:
-            trace.guards.require(
-                f"len({{{', '.join(identities)}}}) == {len(identities)}",
-                "the Layers share no more than they did",
-            )
+        sources = [each.source for each in found]
+        trace.guards.require_distinct(sources, "the Layers share no more than they did")
     return kept

@@ -177,7 +177,7 @@ class StagedFunction:
         return incoming
 
     def _declare(self, channels: Mapping[Position, Channel]) -> list[Variable]:
-        return [x for channel in channels.values() for x in self.merger.declare(channel.abstract)]
+        return self.merger.declare_all(channel.abstract for channel in channels.values())
 
     def _rebuild(
         self, channels: Mapping[Position, Channel], variables: Sequence[Variable], sharing: Sharing

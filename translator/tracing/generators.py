@@ -21,6 +21,7 @@ from tostatic.runtime.staging.values import Array
 from tostatic.translator.syntax import is_converted
 
 from .places import Attribute, Contents, PythonPlace
+from .reachability import outliving
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -54,14 +55,11 @@ class Generators:
     def close(self, result: Any) -> None:
         """Close the suspended generators once the function has returned, and undo what that did."""
         from .regions import Variables, trace_path
-        from .results import reachable
 
         trace = self._trace
         if not any(generator.gi_suspended for generator, _ in self._made):
             return
-        written = [trace.deferred.content(place) for place, _ in trace.deferred.pending()]
-        leaving = [*reachable([result, written], trace, False)]
-        visible = {id(x.storage if isinstance(x, Array) else x) for x in leaving}
+        visible = {id(x.storage if isinstance(x, Array) else x) for x in outliving(result, trace)}
 
         def close_each() -> None:
             for generator, _ in self._made[::-1]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tostatic.kernels import cpu
@@ -101,6 +101,12 @@ class Guards:
             expected = expected or aspect.describe(value)
             self.all.append(Guard(expected, subject, aspect, aspect.is_structural))
 
+    def require_distinct(self, sources: Sequence[Source], statement: str) -> None:
+        """Add one guard that no two of the sources are the same object."""
+        if len(sources) > 1:
+            identities = ", ".join(f"id({source})" for source in sources)
+            self.require(f"len({{{identities}}}) == {len(sources)}", statement)
+
     def _add(self, condition: str) -> bool:
         """Append the test of `condition` unless it is there already, and say whether it was new."""
         self.on_use(condition)
@@ -126,13 +132,18 @@ class Guards:
 
     def compile(self, inputs: Sequence[str], objects: Sequence[str]) -> Check:
         """The guard function, which gathers the values of these two lists of expressions."""
-        tuples = (f"({''.join(f'{each}, ' for each in group)})" for group in (inputs, objects))
+        result = f"return {tuple_text(inputs)}, {tuple_text(objects)}"
         namespace = {**self._constants, "is_like": operator.is_}  # false, until it is replaced
         namespace["expressions"] = {x.local: expression for expression, x in self._sources.items()}
-        lines = ["def check(args, kwargs):", *self._lines, f"return {', '.join(tuples)}"]
+        lines = ["def check(args, kwargs):", *self._lines, result]
         exec(compile("\n    ".join(lines), "<tostatic guards>", "exec"), namespace)
         check: Check = namespace.pop("check")
         return check
+
+
+def tuple_text(items: Iterable[object]) -> str:
+    """The source of a tuple of these expressions, for a guard."""
+    return f"({''.join(f'{each}, ' for each in items)})"
 
 
 def value_at(source: Source, check: Check, args: Any, kwargs: Any) -> Any:

@@ -23,7 +23,7 @@ from tostatic.translator.input_spec import InputSpec, is_supported
 
 from . import aspects, memory
 from .devices import Devices
-from .guards import Source
+from .guards import Source, tuple_text
 from .shared_memory import Group, OverlapFound, SharedMemory, groups_of, placement
 from .strides import guard_strides
 
@@ -205,7 +205,7 @@ class Inputs:
         dtype = self.guards.constant(real.dtype)
         condition = (
             f"{self._unless_alike(real, source, shape)}"
-            f"{source}.shape == ({''.join(f'{size}, ' for size in wanted)}) "
+            f"{source}.shape == {tuple_text(wanted)} "
             f"and ({source}.dtype is {dtype} or {source}.dtype == {dtype})"
         )
         expected = f"{real.dtype}[{', '.join(shown)}]"

@@ -159,13 +159,6 @@ class Roll:
     def _describe_entry(self, place: PythonPlace) -> AbstractValue:
         return self.merger.describe_place(place, place.traced())
 
-    def _flatten(self, values: list[Any], incoming: Incoming) -> list[Variable]:
-        return [
-            variable
-            for (at, abstract), value in zip(self._roots().items(), values, strict=True)
-            for variable in self.merger.flatten(abstract, value, at, incoming)
-        ]
-
     def _roots(self) -> dict[Position, AbstractValue]:
         return {(place,): abstract for place, abstract in self.abstracts.items()}
 
@@ -173,16 +166,12 @@ class Roll:
         """Trace the body once. Appends the loop and returns True if that was a fixed point."""
         trace, merger = self.trace, self.merger
         entry = Incoming()
-        initial = self._flatten([place.traced() for place in self.abstracts], entry)
+        initial = merger.flatten_all(self._roots(), [x.traced() for x in self.abstracts], entry)
         self.sharing.add(entry, merger.start)
 
         counter = trace.builder.variable(Type(INT64), "step")
         counter.lower, counter.upper = 0, 2**62 if self.count is None else self.count - 1
-        carried = [
-            variable
-            for abstract in self.abstracts.values()
-            for variable in merger.declare(abstract)
-        ]
+        carried = merger.declare_all(self.abstracts.values())
         loop = RolledLoop(
             trace.tick(), merger.start, parameters={counter, *carried}, count=self.count
         )
@@ -204,7 +193,7 @@ class Roll:
             repeat = Incoming()
             with path.resumed():
                 proceed = rows.as_variable(False if path.raised else path.value, BOOL)
-                path.block.results = [proceed, *self._flatten(values, repeat)]
+                path.block.results = [proceed, *merger.flatten_all(self._roots(), values, repeat)]
                 written = [storage for storage in loop.storages if storage in path.changes]
                 path.block.results += [storage.version() for storage in written]
         finally:
@@ -276,7 +265,7 @@ class Roll:
     ) -> None:
         """Append the `while` op for the last attempt, and store its results in their places."""
         trace, builder, body = self.trace, self.trace.builder, path.block
-        outputs = [x for abstract in self.abstracts.values() for x in self.merger.declare(abstract)]
+        outputs = self.merger.declare_all(self.abstracts.values())
         known = self._closed_forms(body, initial, outputs, path.value is True)
         versions = {}
         for storage, (entry, parameter) in loop.storages.items():

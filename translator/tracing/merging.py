@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,7 @@ class Merger:
         return AbstractList(head, tail, length if self.is_outer(length) else None)
 
     def describe_row(self, item: Any) -> AbstractValue:
+        """The abstract value of one item of a list, or of each item in a run of `Rows`."""
         if not isinstance(item, Rows):
             return self.describe(item)
         if isinstance(item, records.Records):
@@ -159,12 +160,16 @@ class Merger:
         return Window(array.storage, steps, strides, array.writeable)
 
     def _origins(self, array: Array) -> Sequence[Array]:
+        """The caller's arrays that this whole array may be."""
         if self.trace.exporting:
             return ()
         if array.storage.external is not None:
             return (array,) if self.is_outer(*array.window.shape, *array.window.map) else ()
         _, whole, candidates = array.storage.origins or (None, None, ())
         return [each for each in candidates if whole is array and self._origins(each)]
+
+    def declare_all(self, abstracts: Iterable[AbstractValue]) -> list[Variable]:
+        return [variable for abstract in abstracts for variable in self.declare(abstract)]
 
     def declare(self, abstract: AbstractValue) -> list[Variable]:
         """New Variables for the run-time parts of an abstract value."""
@@ -183,16 +188,14 @@ class Merger:
             offsets = [variable(Type(INT64), "offset") for _ in abstract.steps]
             return [*(self.builder.size() for _ in abstract.strides), *offsets]
         if isinstance(abstract, AbstractList):
-            declared = [each for part in abstract.head for each in self.declare(part)]
+            declared = self.declare_all(abstract.head)
             if abstract.tail is None:
                 return declared
             length: Any = self.builder.size() if abstract.length is None else abstract.length
             columns = [variable(rows.column_type(x, length)) for x in records.leaves(abstract.tail)]
             return declared + [length] * (abstract.length is None) + columns
         declared = [variable(Type(INT64), "choice")] if isinstance(abstract, Choice) else []
-        return declared + [
-            each for part in abstract_values.parts_of(abstract) for each in self.declare(part)
-        ]
+        return declared + self.declare_all(abstract_values.parts_of(abstract))
 
     def flatten(
         self, abstract: AbstractValue, value: Any, at: Position, incoming: Incoming
@@ -243,6 +246,16 @@ class Merger:
             flat += [self.builder.index(packed[0].shape[0])] * (abstract.length is None) + packed
         return flat
 
+    def flatten_all(
+        self, roots: Mapping[Position, AbstractValue], values: Sequence[Any], incoming: Incoming
+    ) -> list[Variable]:
+        """The Variables that carry one value for each of the `roots`."""
+        return [
+            variable
+            for (at, abstract), value in zip(roots.items(), values, strict=True)
+            for variable in self.flatten(abstract, value, at, incoming)
+        ]
+
     def _flatten_each(
         self,
         parts: Sequence[AbstractValue],
@@ -250,13 +263,10 @@ class Merger:
         at: Position,
         incoming: Incoming,
     ) -> list[Variable]:
-        return [
-            variable
-            for k, (part, value) in enumerate(zip(parts, values, strict=True))
-            for variable in self.flatten(part, value, (*at, k), incoming)
-        ]
+        return self.flatten_all({(*at, k): x for k, x in enumerate(parts)}, values, incoming)
 
     def _placeholders(self, abstract: AbstractValue) -> list[Variable]:
+        """Variables for an abstract value on a path where no run reads it."""
         declared = self.declare(abstract)
         sizes: Any = dict.fromkeys(
             variables_in([n for x in declared for n in x.shape]) & {*declared}, 0

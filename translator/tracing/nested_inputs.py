@@ -21,7 +21,7 @@ from tostatic.runtime.staging.values import Array, Rows
 
 from . import records
 from .abstract_values import AbstractList, Number
-from .guards import Source
+from .guards import Source, tuple_text
 from .inputs import packed_numbers
 from .trace import Request, Retry, Trace
 
@@ -118,9 +118,9 @@ def guard_separate_rows(trace: Trace, lists: Collection[tuple[Any, Source]]) -> 
     tables = [*trace.inputs.tables.values()]
     if not _are_separate([real for real, _ in tables], [real for real, _ in lists]):
         give_up()
-    found = ("".join(f"{source}, " for _, source in each) for each in (tables, lists))
+    found = ", ".join(tuple_text(source for _, source in each) for each in (tables, lists))
     trace.guards.require(
-        "{}(({}), ({}))".format(trace.guards.constant(_are_separate), *found),
+        f"{trace.guards.constant(_are_separate)}({found})",
         f"no row of {tables[0][1].path} is shared",
     )
 

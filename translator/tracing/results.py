@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +21,7 @@ from tostatic.runtime.functions.reinterpreting import Mirror
 from tostatic.runtime.ir.program import AXES, Variable, ordered_variables_in
 from tostatic.runtime.staging.packing import Packer
 from tostatic.runtime.staging.storage import Storage
-from tostatic.runtime.staging.values import Array, Rows
+from tostatic.runtime.staging.values import Array
 from tostatic.runtime.tensor.lod_tensor import LoDTensor
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.syntax import is_converted
@@ -34,11 +33,20 @@ from .inputs import ArrayInput
 from .kinds import RETURNED_FUNCTIONS
 from .markers import UNBOUND, HostObject, Variant
 from .objects import Recipe, is_plain_object
-from .places import MUTABLE_CONTAINERS, Contents
+from .places import MUTABLE_CONTAINERS
+from .reachability import outliving, reachable
 
 if TYPE_CHECKING:
     from .guards import Source
     from .trace import Trace
+
+_OPTIONAL_FIELDS = {
+    OSError: ("filename", "filename2"),
+    ImportError: ("name", "path"),
+    AttributeError: ("name",),
+    NameError: ("name",),
+}
+"""The attributes that built-in exceptions take from their constructors, but leave out of `args`."""
 
 
 class TracePacker(Packer):
@@ -87,10 +95,12 @@ class TracePacker(Packer):
         Arrays are rebuilt: during a run their contents may be on a device or in a dense copy.
         """
         if isinstance(value, MUTABLE_CONTAINERS):
-            return not any(isinstance(leaf, Array) for leaf in reachable(value, self.trace, True))
+            inside = reachable(value, self.trace, into_shadows=True)
+            return not any(isinstance(leaf, Array) for leaf in inside)
         return not isinstance(value, Array | Tensor | Facade)
 
     def other(self, value: Any) -> Nest:
+        """The nest of a value that `Packer` does not know, such as a variant or an object."""
         if isinstance(value, Variant):
             tag = nests.Slot(self.position(value.tag), "python")
             return nests.Choice(tag, {k: self.pack(option) for k, option in value.options.items()})
@@ -134,21 +144,21 @@ class TracePacker(Packer):
         return Opaque(function, tuple(map(self.pack, parts)), description)
 
     def _exception(self, error: BaseException) -> Nest:
+        """The nest of an exception, which is rebuilt without running its own `__init__`."""
         if (real := self.trace.unwinder.stand_ins.real(error)) is not None:
             return self.pack(real)
         # Any other context is the tracer's own, or the caller's.
         context = error.__context__ if self.trace.birth(error.__context__) else None
-        state = tuple(map(self.pack, (error.args, dict(vars(error)), error.__cause__, context)))
+        attributes = _attributes_of(error)
+        state = tuple(map(self.pack, (error.args, attributes, error.__cause__, context)))
         kind, suppress = type(error), error.__suppress_context__
-        # Built-in exceptions such as OSError keep more than `args`; their constructors restore it.
-        is_plain = is_plain_object(error) or not hasattr(kind, "__slots__")
-        model = None if is_plain else copy.copy(error)
         base = next(cls for cls in kind.__mro__ if cls.__module__ == "builtins")
 
         def make(args: Any, attributes: Any, cause: Any, context: Any) -> BaseException:
-            made: BaseException = copy.copy(model) if model else base.__new__(kind, *args)
+            made: BaseException = base.__new__(kind, *args)
             base.__init__(made, *args)  # type: ignore[misc]
-            vars(made).update(attributes)
+            for name, value in attributes.items():
+                places.set_own_attribute(made, name, value)
             made.__cause__, made.__suppress_context__ = cause, suppress
             made.__context__ = context
             return made
@@ -241,8 +251,7 @@ class ResultPacker(TracePacker):
 
     def __init__(self, trace: Trace, result: Any) -> None:
         super().__init__(trace)
-        written = [trace.deferred.content(place) for place, _ in trace.deferred.pending()]
-        reached = list(reachable([result, written], trace, False))
+        reached = outliving(result, trace)
         self._reached = reached  # kept alive, so that their ids stay unique
         self._references = collections.Counter(map(id, reached))
         arrays = {id(each): each for each in reached if isinstance(each, Array)}
@@ -301,6 +310,7 @@ class ResultPacker(TracePacker):
         return self._shared[id(thing)]
 
     def array(self, array: Array) -> Nest:
+        """The nest of an array: a view of the caller's or of another result, or else its own."""
         storage = array.storage
         entry: ArrayInput | None = storage.external
         order = array.window.order(storage.type.shape)
@@ -387,6 +397,15 @@ def _kept_in(slot: int, make: Maker) -> Maker:
     return shared
 
 
+def _attributes_of(error: BaseException) -> dict[str, Any]:
+    """The attributes of an exception that its `args` would not restore."""
+    optional = (x for kind, xs in _OPTIONAL_FIELDS.items() if isinstance(error, kind) for x in xs)
+    given = [name for name in optional if places.own_attribute(error, name) is not None]
+    names = (*places.own_attribute_names(error), *given)
+    found = {name: places.own_attribute(error, name) for name in names}
+    return {name: value for name, value in found.items() if value is not UNBOUND}
+
+
 def _message_arguments(kind: type[BaseException], args: Nest) -> Nest:
     """The arguments that give a standard exception the message of `kind(*args)`, or None."""
     if kind.__str__ in (BaseException.__str__, KeyError.__str__):
@@ -406,48 +425,12 @@ def reaches_the_caller(value: Any, trace: Trace) -> bool:
     """Whether `value` refers to an object of the caller's, other than an array."""
     return any(
         not isinstance(each, Array | Tensor | Facade) and trace.captures.find(each) is not None
-        for each in reachable(value, trace, False)
+        for each in reachable(value, trace)
     )
 
 
-def reachable(value: Any, trace: Trace, into_shadows: bool) -> Iterator[Any]:
-    """The mutable objects that `value` refers to, once for each reference."""
-    pending, seen = [value], {}
-    while pending:
-        item = pending.pop()
-        is_mutable = isinstance(item, Array | Tensor | Facade) or is_plain_object(item)
-        if is_mutable:
-            yield item
-        if id(item) in seen:
-            continue
-        seen[id(item)] = item
-        is_shadow = isinstance(item, (*MUTABLE_CONTAINERS, Facade)) and into_shadows
-        if trace.captures.find(item) is not None and not is_shadow:
-            continue
-        if isinstance(item, tuple):
-            pending += item
-        elif isinstance(item, Variant):
-            pending += item.options.values()
-        elif isinstance(item, Tensor):
-            pending.append(item._data)
-        elif isinstance(item, Facade):
-            pending += item.parts
-        elif isinstance(item, Rows):
-            pending += (column.array for column in item.columns)
-        elif isinstance(item, MUTABLE_CONTAINERS):
-            contents = Contents(item, 0).get()
-            pending += contents.values() if isinstance(contents, dict) else contents
-            pending += (places.own_attribute(item, x) for x in places.own_attribute_names(item))
-        elif isinstance(item, MethodType):
-            pending.append(item.__self__)
-        elif isinstance(item, FunctionType) and is_converted(item.__code__):
-            contents = map(places.cell_value, item.__closure__ or ())
-            pending += (each for each in contents if each is not item.__globals__)
-        elif is_mutable and not isinstance(item, Array):
-            pending += Recipe.of(item).parts(item)
-
-
 def _is_ours(value: Any) -> bool:
+    """Whether a value is a stand-in or a helper that tostatic's operators have made."""
     module = (
         getattr(value, "__module__", None)
         if isinstance(value, FunctionType)

@@ -18,7 +18,7 @@ from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array
 
 from . import memory
-from .guards import Source
+from .guards import Source, tuple_text
 from .strides import guard_strides
 
 if TYPE_CHECKING:
@@ -88,8 +88,8 @@ class SharedMemory:
         if self._flat is None or not self._offsets:
             return
         guards, expressions, variable = self._inputs.guards, self._inputs.expressions, self._flat[0]
-        members = "".join(f"{source}, " for source in self._offsets)
-        found = guards.source(f"{guards.constant(memory.joined)}(({members}))", variable.name)
+        members = tuple_text(self._offsets)
+        found = guards.source(f"{guards.constant(memory.joined)}({members})", variable.name)
         description = f"{', '.join(x.path for x in self._offsets)} overlap in the same way"
         guards.require(f"{found} is not None", description)
         expressions[variable] = f"{found}[0]"

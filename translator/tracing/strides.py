@@ -13,7 +13,7 @@ from tostatic.kernels.index import Index, Shape, atoms, show
 from tostatic.runtime.ir.program import Variable
 
 from . import aspects, memory
-from .guards import Source
+from .guards import Source, tuple_text
 
 if TYPE_CHECKING:
     from .inputs import Inputs
@@ -80,7 +80,7 @@ def guard_strides(inputs: Inputs, real: Any, source: Source, shape: Shape) -> St
             reach.expression + magnitude * (shape[axis] - 1), reach.value + step * (size - 1)
         )
     inputs.trace.evaluator.stride_factors.update(*map(atoms, strides))
-    wanted = f"({''.join(f'{text(stride * itemsize)}, ' for stride in strides)})"
+    wanted = tuple_text(text(stride * itemsize) for stride in strides)
     parts = dict.fromkeys([f"{given} == {wanted}", *conditions, _flags(real, source)])
     guards.require_same(" and ".join(parts), source, aspects.LAYOUT, real)
     return Strides(tuple(strides), are_separate)

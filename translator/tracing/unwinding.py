@@ -25,8 +25,8 @@ from .markers import UNBOUND, UNDEFINED, Variant
 from .merging import Merger, has_tag
 from .places import Attribute, Cell, Contents, PythonPlace
 from .raised import StandIns, is_our_limit
+from .reachability import reachable
 from .regions import DEEPEST_NESTING, Diverged, Path, Variables, open_path, run_to_the_end
-from .results import reachable
 from .trace import LimitError, Trace
 
 _MOST_COPIES = 4
@@ -297,7 +297,7 @@ class Unwinder:
                 return path, set()
             roots = [cell.get() for cell in catch.variables.cells if not _holds_globals(cell)]
             roots += [place.get() for place in (*catch.written, catch.flight)]
-            return path, {*map(id, reachable(roots, self.trace, False))}
+            return path, {*map(id, reachable(roots, self.trace))}
 
     def _fork(self, condition: Variable, catch: Catch, fail: Callable[[], None]) -> None:
         """Open a branch on a check: trace its failing path, and go on in the passing one."""

@@ -463,3 +463,35 @@ def guarded_multiples(x):
 def test_an_unfinished_generator_does_not_outlive_its_trace():
     tostatic.to_static(lambda x: next(guarded_multiples(x)), backend="reference")(X)
     gc.collect()
+
+
+class CodedError(Exception):
+    __slots__ = ("code",)
+
+
+def coded_error(x):
+    error = CodedError("failed")
+    error.code = x[0]
+    return error
+
+
+@pytest.mark.parametrize(
+    ("make_error", "name"),
+    [
+        (lambda x: FileNotFoundError(2, "No such file", "weights.npy"), "filename"),
+        (lambda x: ImportError("it is missing", name="plots"), "name"),
+        (lambda x: x.sum(axis=3), "axis"),
+        (coded_error, "code"),
+    ],
+)
+def test_an_exception_keeps_the_fields_that_are_not_in_its_args(make_error, name):
+    def fail(x):
+        if x[0] > 0:
+            raise make_error(x)
+
+    def outcome(function):
+        with pytest.raises((OSError, ImportError, IndexError, CodedError)) as caught:
+            function(X)
+        return type(caught.value), str(caught.value), getattr(caught.value, name)
+
+    assert outcome(tostatic.to_static(fail, backend="reference")) == outcome(fail)

@@ -16,7 +16,7 @@ from tostatic.runtime.staging.storage import AliasingError, Storage
 from tostatic.runtime.staging.values import Array
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.places import VIEWS_OF_DICTS
-from tostatic.translator.tracing.results import reachable
+from tostatic.translator.tracing.reachability import outliving
 from tostatic.translator.tracing.trace import Trace
 
 
@@ -24,8 +24,7 @@ def require_same_aliasing(trace: Trace, result: Any) -> None:
     """Raises `TranslationError` if rebuilding `result` would detach a view from its base."""
     if any(type(x) in (*VIEWS_OF_DICTS, MappingProxyType) for x in _variables(result)):
         raise TranslationError("a view of a dict outlives the compiled statements")
-    written = [place.get() for place, _ in trace.deferred.pending()]
-    arrays = [x for x in reachable([result, written], trace, False) if isinstance(x, Array)]
+    arrays = [x for x in outliving(result, trace) if isinstance(x, Array)]
     for array in arrays:
         if array.storage.origins is not None and array.storage.origins[1] is not array:
             raise AliasingError("whether a view that it leaves is of an input depends on the data")

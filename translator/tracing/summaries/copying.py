@@ -127,6 +127,7 @@ class ResultPlanner:
         """The Variables and indices that give its values."""
 
     def plan(self, value: Any) -> Recipe:
+        """The recipe for a value: the new call's counterpart of it, or a copy that is made once."""
         if (position := self._numbers.get(id(value))) is not None:
             return lambda copier: copier.things[position]
         if id(value) not in self._planned:
@@ -145,6 +146,7 @@ class ResultPlanner:
         return self._planned[id(value)]
 
     def _plan_new(self, value: Any) -> Recipe:
+        """The recipe for a value that the call made itself, or for a constant."""
         kind, trace = type(value), self._trace
         if id(value) in trace.frozen:
             raise Indescribable
