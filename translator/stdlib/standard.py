@@ -53,7 +53,7 @@ handles(operator.not_)(convert_not)
 handles(operator.contains)(lambda container, item: compare("in", item, container))
 handles(operator.getitem)(lambda owner, key: Items(owner)[key])
 handles(operator.setitem)(lambda owner, key, value: Items(owner).__setitem__(key, value))
-handles(typing.cast, variants=True)(lambda kind, value: value)
+handles(typing.cast, variants=True)(lambda typ, val: val)
 
 for _function in (
     operator.itemgetter,
@@ -165,17 +165,26 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
 
 
 @handles(dataclasses.asdict)
-def _as_dict(value: Any) -> Any:
-    return _converted_fields(value, lambda pairs: adopt(dict(pairs)))
+def _as_dict(obj: Any, *, dict_factory: Any = dict) -> Any:
+    _require_dataclass(obj, "asdict")
+    return _converted_fields(obj, lambda pairs: convert_call(dict_factory)(adopt(pairs)))
 
 
 @handles(dataclasses.astuple)
-def _as_tuple(value: Any) -> Any:
-    return _converted_fields(value, lambda pairs: tuple(item for _, item in pairs))
+def _as_tuple(obj: Any, *, tuple_factory: Any = tuple) -> Any:
+    _require_dataclass(obj, "astuple")
+    make = convert_call(tuple_factory)
+    return _converted_fields(obj, lambda pairs: make(adopt([item for _, item in pairs])))
+
+
+def _require_dataclass(value: Any, caller: str) -> None:
+    if not dataclasses.is_dataclass(type(value)):
+        raise TypeError(f"{caller}() should be called on dataclass instances")
 
 
 def _converted_fields(value: Any, build: Handler) -> Any:
-    if dataclasses.is_dataclass(value):
+    """Deeply copy `value`, with `build(names_and_values)` in place of each dataclass in it."""
+    if dataclasses.is_dataclass(type(value)):
         fields = dataclasses.fields(value)
         return build(
             [(f.name, _converted_fields(Attributes(value)[f.name], build)) for f in fields]
@@ -220,13 +229,11 @@ def _copy_with(value: Any, part: Handler, memo: dict[int, Any]) -> Any:
     return recipe.fill(made, parts)
 
 
-@handles(copy.copy)
 def _copy(value: Any) -> Any:
     method = user_method(value, "__copy__")
     return method() if method else _copy_with(value, lambda part: part, {})
 
 
-@handles(copy.deepcopy)
 def _deep_copy(value: Any, memo: Any = None) -> Any:
     memo = adopt({}) if memo is None else memo
     if id(value) not in memo:
@@ -240,3 +247,8 @@ def _deep_copy(value: Any, memo: Any = None) -> Any:
         if (found := captures.find(value)) and memo[id(value)] is not value:
             captures.copied[found.source] = found
     return memo[id(value)]
+
+
+# `x` is the name by which a caller may pass the value.
+handles(copy.copy)(lambda x: _copy(x))
+handles(copy.deepcopy)(lambda x, memo=None: _deep_copy(x, memo))

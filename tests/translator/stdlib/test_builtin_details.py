@@ -12,6 +12,7 @@ import operator
 import re
 import statistics
 import types
+import typing
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ class Point:
 NAMESPACE = {
     module.__name__: module
     for module in (bisect, collections, copy, dataclasses, functools, inspect, itertools)
-} | {"np": np, "operator": operator, "statistics": statistics, "types": types}
+} | {"np": np, "operator": operator, "statistics": statistics, "types": types, "typing": typing}
 NAMESPACE |= {"Point": Point, "Squares": Squares, "Three": Three}
 
 EXPRESSIONS = lines("""
@@ -87,6 +88,11 @@ x[0], isinstance(map(abs, x), map), isinstance(enumerate(x), zip), type(filter(N
 statistics.mean(data=x), statistics.harmonic_mean(x, range(1, 7))
 operator.indexOf(x, 4), operator.countOf(k, 1), ('a', 'b').index('b'), [x[0], 2].count(2)
 tuple(x[:3]) * 20 == tuple(x[:3] + 0) * 20, [*range(900), x[0]] == [*range(900), 3]
+dataclasses.asdict(Point(x[0], Point(x[1])), dict_factory=list)
+dataclasses.astuple(obj=Point(x[0], [Point(x[1])]), tuple_factory=list)
+copy.copy(x=x), copy.deepcopy(x=[x]), typing.cast(typ=float, val=x[0])
+[items.index(items[j]) for items in [[Three() for _ in range(20)]] for j in (7, k[0])]
+[items.index(items[0]) for items in [[x, -x, x + 1, x + 2, x + 3, x + 4]]]
 list(itertools.repeat(object=x[0], times=2))
 x[0], len(inspect.signature(Point, follow_wrapped=False).parameters)
 np.concatenate([np.array([v for v in k if v > 1]), k])
@@ -100,6 +106,8 @@ FAILURES = {
     "x[0], len(Squares(1.5))": TypeError,
     "list(itertools.product(k, repeat=-1))": ValueError,
     "x[0], map(abs)": TypeError,
+    "dataclasses.asdict([x[0]])": TypeError,
+    "dataclasses.astuple(Point)": TypeError,
     "list(np.ndindex(2, k[0] - 9))": ValueError,
     "next(iter({v: 0 for v in k if v > 9}))": StopIteration,
     "[x[0], x[1]].index(7)": ValueError,
