@@ -114,7 +114,10 @@ def test_a_pool_of_processes_races_to_fill_the_cache(method, tmp_path):
 
 
 INTERRUPTED = """
-    import numpy as np, tostatic
+    import signal, numpy as np, tostatic
+
+    # A shell's background job, which the tests may be, starts with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     @tostatic.to_static
     def spin(x):
