@@ -235,6 +235,9 @@ def from_index(index: Index) -> Any:
 class Array(Staged):
     """A staged ndarray, 0-d included: a view (`window`) of a `Storage`."""
 
+    is_list_item = False
+    """Whether it was read from `Rows`, which makes a new view each time that an item is read."""
+
     def __init__(self, storage: Storage, window: View, writeable: bool = True) -> None:
         self.storage = storage
         self.window = window
@@ -343,6 +346,7 @@ class Rows:
             return Scalar(self.array[position].read(), weak=self.kind == "python")
         row = self.array[position, ...]
         if not self.repeats:
+            row.is_list_item = True
             return row
         # A write to it would have to reach the other rows that are the same array.
         detached = Array.new(snapshot(row.read()))

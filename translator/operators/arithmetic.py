@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.kernels.index import symbols_in
 from tostatic.runtime import functions
+from tostatic.runtime.ir.program import AXES
 from tostatic.runtime.staging.storage import AliasingError
-from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged
+from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged, from_index
 from tostatic.runtime.tensor.tensor import Tensor, apply
 from tostatic.translator.tracing import facades, nested_inputs
 from tostatic.translator.tracing.branches import dispatch
@@ -21,7 +23,7 @@ from tostatic.translator.tracing.user_code import is_user_class
 
 from . import characters, dictionaries, entries, hash_tables, operand_types, picked_objects, text
 from .array_calls import array_operand, call_array_function
-from .conditions import Truth, convert_all, convert_not, negation, truth
+from .conditions import Truth, convert_all, convert_any, convert_not, negation, truth
 from .operand_types import CONTAINERS, SEQUENCES
 from .protocols import adopt, as_key, concretely, python_type, require_understood, user_method
 from .ranges import StagedRange
@@ -215,9 +217,9 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
         return expected
     one, other = (x.parts[0] if isinstance(x, facades.Facade) else x for x in (left, right))
     if isinstance(one, Array) and isinstance(other, Array) and other.storage in one.storage.aliases:
-        raise AliasingError(
-            "whether these are one array depends on the data", "keep a flag instead"
-        )
+        raise _unknown_identity()
+    if (is_one_item := _is_one_list_item(left, right)) is not False:
+        return is_one_item if expected else negation(is_one_item)
     if type(left) is type(right) is list:
         nested_inputs.require_no_row(trace, left)
         nested_inputs.require_no_row(trace, right)
@@ -230,9 +232,30 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
     return not expected
 
 
+def _unknown_identity() -> AliasingError:
+    return AliasingError("whether these are one array depends on the data", "keep a flag instead")
+
+
+def _is_one_list_item(left: Any, right: Any) -> Truth:
+    """Whether two arrays were read from the same position of a staged list."""
+    if not (isinstance(left, Array) and isinstance(right, Array)):
+        return False
+    has_item = left.is_list_item or right.is_list_item
+    if not has_item or left.storage is not right.storage or left.ndim != right.ndim:
+        return False
+    if left.is_list_item != right.is_list_item:
+        # The other may be a view of an item, or an item that a branch or a loop has carried.
+        raise _unknown_identity()
+    gaps = [a - b for a, b in zip(left.window.map, right.window.map, strict=True)]
+    if not {*AXES}.isdisjoint(symbols_in(gaps)):
+        return False
+    return truth(sum(abs(from_index(gap)) for gap in gaps) == 0)
+
+
 def is_same(first: Any, second: Any) -> Truth:
     """Compare two items as a container does: they are one object, or they are equal."""
-    return first is second or truth(binary("eq", first, second))
+    is_one = first is second or _is_one_list_item(first, second)
+    return truth(convert_any(is_one, lambda: binary("eq", first, second)))
 
 
 def _contains(container: Any, item: Any) -> Truth:
@@ -267,7 +290,7 @@ def _contains(container: Any, item: Any) -> Truth:
     if not isinstance(container, Iterator):
         require_understood(container, "searched")
     exact = dictionaries.widened if is_hashed else lambda value: value
-    return any_of(mapped(container, lambda x: x is item or binary("eq", exact(x), exact(item))))
+    return any_of(mapped(container, lambda x: x is item or is_same(exact(x), exact(item))))
 
 
 def compare(name: str, left: Any, right: Any) -> Any:

@@ -70,7 +70,7 @@ def convert_if(
         return if_true() if condition else if_false()
     site = getattr(if_true, "__code__", if_true)
     if site in trace.open_branches and not trace.evaluator.unknowns(condition.read()):
-        # An inlined recursion on a size or a number ends only if that is a constant.
+        # A recursion that has to be inlined, as under `grad`, ends only if its test is a constant.
         if not trace.calls.may_stage_recursion():
             trace.prefer_specializing()
     trace.open_branches.append(site)

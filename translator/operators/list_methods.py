@@ -77,14 +77,14 @@ def index_of(items: Any, wanted: Any, /) -> Any:
 
 
 def are_equal(left: list[Any], right: list[Any]) -> Truth:
-    """Compare two staged lists for equality by value alone, so that a NaN never equals itself."""
-    from .arithmetic import binary
+    """Compare two staged lists for equality, in a loop that stops at the first difference."""
+    from .arithmetic import is_same
 
     equal = Accumulator(from_index(rows.length(left)) == from_index(rows.length(right)))
 
     def compare(position: Any) -> None:
         pair = (lists.get_item(items, to_index(position)) for items in (left, right))
-        equal.set(truth(binary("eq", *pair)))
+        equal.set(is_same(*pair))
 
     def compare_all() -> None:
         positions = make_range(from_index(rows.length(left)))

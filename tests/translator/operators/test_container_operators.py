@@ -10,7 +10,7 @@ import pytest
 from fuzz.containers import described
 
 import tostatic
-from support.agreement import compiled, defined
+from support.agreement import assert_calls_agree, compiled, defined
 
 CALLS = [np.array(each) for each in ([3, 1, 3, 0], [2, 2, 1, 1], [1, 1, 1, 1])]
 
@@ -147,3 +147,25 @@ def test_a_reflected_method_comes_before_extending_or_repeating(kind):
         return added, list(kept), repeated
 
     assert compiled(updated)(CALLS[0]) == updated(CALLS[0]) == ("added", [3], "multiplied")
+
+
+def test_arrays_in_a_staged_list_keep_their_identity():
+    def forces(x):
+        bodies = [x * k for k in range(7)]
+        total = x * 0
+        for one in bodies:
+            for other in bodies:
+                if one is not other:
+                    total += one + other
+        same = bodies[2] is bodies[2], bodies[2] is bodies[3], bodies[1:][0] is bodies[1]
+        return total, same, bodies[0] in bodies, bodies.index(bodies[0]), bodies == bodies[:]
+
+    assert_calls_agree(forces, [(np.arange(3.0),)])
+
+
+def test_an_item_that_a_loop_carried_is_not_taken_for_another_array():
+    def is_last_largest(x):
+        shifted = [x + k for k in range(6)]
+        return max(shifted, key=np.sum) is shifted[5]
+
+    assert_calls_agree(is_last_largest, [(np.arange(3.0),)], may_refuse=True)
