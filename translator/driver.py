@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, TypeVar
 from tostatic.kernels import cpu, progress
 from tostatic.kernels.ir import DType
 from tostatic.runtime.base import exchange
-from tostatic.runtime.base.errors import Location, TranslationError
+from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.ir.program import Program
 from tostatic.runtime.ir.verifier import EscapedValueError, verify
 from tostatic.runtime.staging.storage import AliasingError
@@ -25,10 +24,10 @@ from . import (
     operators,
     stdlib,  # noqa: F401 - fills the table in which `operators` looks up callees
 )
+from .callables import definition_of, positional_names, python_function
 from .fallbacks import FailedAttempt, Plan
 from .input_spec import InputSpec
 from .operators import plain
-from .operators.calls import Transparent
 from .operators.members import load_attribute
 from .operators.namespaces import Environment
 from .syntax import NoSource, convert
@@ -37,8 +36,9 @@ from .tracing.budget import Budget, OverBudget
 from .tracing.call_frames import Recursion, find_recursion
 from .tracing.guards import ARGUMENTS, KEYWORDS, Source
 from .tracing.inputs import History
-from .tracing.regions import run_to_the_end
-from .tracing.trace import LimitError, Operators, Retry, Strategy, Trace
+from .tracing.paths import run_to_the_end
+from .tracing.strategy import Retry, Strategy
+from .tracing.trace import LimitError, Operators, Trace
 from .tracing.user_code import is_user_function
 
 T = TypeVar("T")
@@ -71,51 +71,6 @@ class Refused(Exception):
 
     def __init__(self, error: TranslationError, trace: Trace) -> None:
         self.error, self.trace = error, trace
-
-
-def python_function(callee: Any) -> FunctionType | None:
-    """The function whose code runs first when `callee` is called."""
-    while not isinstance(callee, FunctionType):
-        if isinstance(callee, Transparent):
-            callee = callee.__wrapped__
-        elif hasattr(callee, "__func__") or hasattr(callee, "func"):
-            callee = getattr(callee, "__func__", None) or callee.func
-        else:
-            call = inspect.getattr_static(type(callee), "__call__", None)
-            return call if isinstance(call, FunctionType) else None
-    return callee
-
-
-def positional_names(callee: Any) -> list[str]:
-    """The names of the parameters that take positional arguments, if `callee` has a signature."""
-    try:
-        parameters = inspect.signature(
-            callee, follow_wrapped=isinstance(callee, Transparent)
-        ).parameters
-    except (TypeError, ValueError):
-        return []
-    return [
-        p.name
-        for p in parameters.values()
-        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
-
-
-def shown_function(callee: Any) -> FunctionType | None:
-    """The function that a user would take `callee` to run: for a Layer, its `forward`."""
-    function = python_function(callee)
-    if function is not None and function.__globals__.get("__name__") == "tostatic.nn.layer":
-        return python_function(getattr(getattr(callee, "__self__", callee), "forward", callee))
-    return function
-
-
-def definition_of(callee: Any) -> Location | None:
-    """The line that defines `callee`, or None unless that is in the user's code."""
-    function = shown_function(callee)
-    if function is None or str(function.__globals__.get("__name__")).startswith("tostatic."):
-        return None
-    code = function.__code__
-    return Location(code.co_filename, code.co_firstlineno, code.co_name)
 
 
 @progress.activity(lambda: "tracing")

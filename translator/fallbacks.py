@@ -14,7 +14,8 @@ from tostatic.runtime.staging.storage import AliasingError
 from .tracing.functions import RecursionRefusal
 from .tracing.rows import MixedItemsError
 from .tracing.shared_memory import Group, OverlapFound
-from .tracing.trace import Hint, LimitError, Request, Retry, Strategy, Trace, UnavoidableError
+from .tracing.strategy import Hint, Request, Retry, Strategy
+from .tracing.trace import LimitError, Trace, UnavoidableError
 
 PATIENCE = 400_000
 """The units of work after which the driver gives up sooner.

@@ -219,7 +219,7 @@ def set_attribute(array: Any, name: str, value: Any) -> None:
 def _set_shape(array: Array, requested: Any) -> None:
     """Stage `array.shape = requested`, which changes the array object and none of its memory."""
     # The caller's own array objects have creation time 0.
-    if array.born <= current_context().region_start:
+    if array.born <= current_context().path_start:
         raise TranslationError(
             "assigning to `.shape` here would change an array that exists outside this branch, "
             "loop or function",

@@ -57,7 +57,7 @@ class StagingContext:
         self.loops: list[RolledLoop] = []
         self.written: list[Storage] = []
         """The storage of each write so far, on any path or attempt."""
-        self.region_start = 0
+        self.path_start = 0
         """The clock when the innermost staged branch or loop body began."""
         self.has_rows = False
         """Whether any list may hold `Rows`. Until then, lists need not be searched for them."""

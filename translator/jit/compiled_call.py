@@ -19,7 +19,8 @@ from tostatic.translator.syntax import is_converted
 from tostatic.translator.tracing import calls_in_progress
 from tostatic.translator.tracing.guards import Check, Guards, use_native_test
 from tostatic.translator.tracing.memory import is_device_array
-from tostatic.translator.tracing.trace import Hint, Trace
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import Trace
 
 from .tape_node import TapeLink, TensorPacker
 

@@ -13,14 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tostatic.runtime.base.errors import TranslationError
-from tostatic.translator.driver import (
-    Call,
-    Refused,
-    definition_of,
-    positional_names,
-    shown_function,
-    trace_call,
-)
+from tostatic.translator.callables import definition_of, positional_names, shown_function
+from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.input_spec import InputSpec
 from tostatic.translator.syntax import NoSource, convert
 from tostatic.translator.tracing.inputs import History

@@ -24,11 +24,13 @@ from tostatic.runtime.saving.nest_encoding import encode_nest
 from tostatic.runtime.saving.portable import NoSavedForm, leaves, map_items, portable
 from tostatic.runtime.tensor.lod_tensor import LoDTensor, data_of
 from tostatic.runtime.tensor.tensor import Tensor
-from tostatic.translator.driver import Call, Refused, definition_of, positional_names, trace_call
+from tostatic.translator.callables import definition_of, positional_names
+from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.export import initial_values
 from tostatic.translator.input_spec import InputSpec
 from tostatic.translator.tracing.results import ExportPacker
-from tostatic.translator.tracing.trace import Strategy, Trace
+from tostatic.translator.tracing.strategy import Strategy
+from tostatic.translator.tracing.trace import Trace
 
 from .bound_function import BoundStaticFunction
 from .effects import always_raises

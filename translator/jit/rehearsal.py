@@ -18,7 +18,7 @@ from tostatic.runtime.ops import structure
 from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.tracing.inputs import History
 from tostatic.translator.tracing.raised import is_our_limit
-from tostatic.translator.tracing.trace import Strategy
+from tostatic.translator.tracing.strategy import Strategy
 from tostatic.translator.tracing.unwinding import Unwinder
 
 from .compiled_call import CompiledCall

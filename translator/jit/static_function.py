@@ -18,15 +18,13 @@ from tostatic.runtime.base.errors import TranslationError, hide_own_frames, is_u
 from tostatic.runtime.base.garbage_collection import fewer_collections
 from tostatic.runtime.staging.context import active_context
 from tostatic.runtime.static.programs import Program, public_program
-from tostatic.translator.driver import (
-    Call,
-    Refused,
+from tostatic.translator.callables import (
     definition_of,
     positional_names,
     python_function,
     shown_function,
-    trace_call,
 )
+from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.export import Exported, call_inline, export
 from tostatic.translator.operators.calls import Transparent
 

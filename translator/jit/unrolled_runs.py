@@ -8,7 +8,7 @@ from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.functions.conversion import STAYED_EMPTY
 from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.tracing.raised import is_our_limit
-from tostatic.translator.tracing.trace import Strategy
+from tostatic.translator.tracing.strategy import Strategy
 
 from .cache import FunctionCache
 from .compiled_call import Backends, CompiledCall

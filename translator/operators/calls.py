@@ -17,7 +17,8 @@ from tostatic.translator.tracing.budget import CALL
 from tostatic.translator.tracing.kinds import RETURNED_FUNCTIONS
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.places import cell_value
-from tostatic.translator.tracing.trace import Hint, current_trace
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import (
     is_traced_library_function,
     is_user_class,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import GeneratorType
 from typing import Any
 
-from tostatic.translator.tracing.regions import Accumulator, Variables
+from tostatic.translator.tracing.paths import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from . import hash_tables, tables

@@ -11,7 +11,7 @@ from tostatic.runtime.staging.values import Scalar, Staged, from_index
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import branch, for_each_option
 from tostatic.translator.tracing.markers import UNDEFINED, Variant
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from .protocols import require_understood, untensored, user_method

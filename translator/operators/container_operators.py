@@ -24,7 +24,7 @@ from tostatic.runtime.staging.values import (
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.markers import Variant
-from tostatic.translator.tracing.regions import Accumulator, Variables
+from tostatic.translator.tracing.paths import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from . import (

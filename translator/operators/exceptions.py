@@ -15,7 +15,7 @@ from tostatic.runtime.staging.gradient_mode import Recording
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.handlers import Barrier, Catch, Cleanup, Kinds
 from tostatic.translator.tracing.markers import HostObject
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from .calls import convert_call

@@ -7,8 +7,8 @@ from types import GeneratorType
 from typing import Any
 
 from tostatic.translator.syntax.pushing import EMIT
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.places import Cell
-from tostatic.translator.tracing.regions import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from .conditions import Lazy, truth

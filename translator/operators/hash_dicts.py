@@ -10,8 +10,8 @@ from typing import Any
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.base.nests import Collection, Nest, Opaque
 from tostatic.runtime.staging.packing import Packer
+from tostatic.translator.tracing.paths import Accumulator, Variables
 from tostatic.translator.tracing.places import contents_of
-from tostatic.translator.tracing.regions import Accumulator, Variables
 from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import traced_class
 

@@ -22,8 +22,8 @@ from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.merging import has_tag
+from tostatic.translator.tracing.paths import Accumulator
 from tostatic.translator.tracing.places import Attribute, own_attribute_names
-from tostatic.translator.tracing.regions import Accumulator
 from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import traced_class
 

@@ -20,7 +20,8 @@ from tostatic.translator.tracing.branches import dispatch, unless_none
 from tostatic.translator.tracing.facades import Facade
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.places import same_items
-from tostatic.translator.tracing.trace import Hint, current_trace
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import current_trace
 
 from . import characters, lists, picks
 from .protocols import adopt, require_understood, untensored, user_method
@@ -124,7 +125,7 @@ def require_rewindable(iterator: Any) -> None:
             "this iterator is used again after a loop or another iterator took it over",
             "index a list or an array instead",
         )
-    if trace.birth(iterator) < trace.region_start:
+    if trace.birth(iterator) < trace.path_start:
         raise TranslationError(
             "an iterator is advanced inside a branch or loop that depends on the data",
             "index a list or an array instead, or make the iterator inside the branch",

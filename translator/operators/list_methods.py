@@ -15,7 +15,7 @@ from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.functions.variables import bounded
 from tostatic.runtime.staging.values import Rows, Scalar, Staged, from_index
 from tostatic.translator.tracing import abstract_values, records, rows
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from . import lists

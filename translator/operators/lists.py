@@ -18,7 +18,8 @@ from tostatic.translator.tracing import abstract_values, records, rows
 from tostatic.translator.tracing.branches import branch
 from tostatic.translator.tracing.merging import Merger
 from tostatic.translator.tracing.places import container_base, fill
-from tostatic.translator.tracing.trace import Request, Retry, current_trace
+from tostatic.translator.tracing.strategy import Request, Retry
+from tostatic.translator.tracing.trace import current_trace
 
 from .protocols import adopt, concretely, python_type
 from .ranges import unknowns_in

@@ -22,17 +22,10 @@ from tostatic.translator.tracing.branches import for_each_option
 from tostatic.translator.tracing.budget import CALL
 from tostatic.translator.tracing.loops import PeelFirst, Roll
 from tostatic.translator.tracing.markers import Variant
+from tostatic.translator.tracing.paths import Accumulator, Variables, undoable
 from tostatic.translator.tracing.picking_loops import PickingLoop
-from tostatic.translator.tracing.regions import Accumulator, Variables, region
-from tostatic.translator.tracing.trace import (
-    Hint,
-    LimitError,
-    Request,
-    Retry,
-    Staging,
-    Trace,
-    current_trace,
-)
+from tostatic.translator.tracing.strategy import Hint, Request, Retry
+from tostatic.translator.tracing.trace import LimitError, Staging, Trace, current_trace
 from tostatic.translator.tracing.watchdog import Unrolling
 
 from . import lists, picks
@@ -98,7 +91,7 @@ def _probe(trace: Trace, iteration: Lazy, variables: Variables) -> Truth | None:
     builder, saved, mark = trace.builder, variables.save(), trace.journal.mark()
     nested, builder.probing = builder.probing, True
     try:
-        with region(trace) as start:
+        with undoable(trace) as start:
             result: Truth = iteration()
         trace.journal.compact(mark)
         return result

@@ -12,7 +12,8 @@ from tostatic.runtime.staging.values import Scalar
 from tostatic.translator.tracing.abstract_values import of_number
 from tostatic.translator.tracing.objects import NAMESPACES, is_plain_object
 from tostatic.translator.tracing.places import MUTABLE_CONTAINERS
-from tostatic.translator.tracing.trace import Request, Retry, current_trace
+from tostatic.translator.tracing.strategy import Request, Retry
+from tostatic.translator.tracing.trace import current_trace
 
 from . import lists
 from .picks import Picked, pick

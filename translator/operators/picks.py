@@ -29,9 +29,10 @@ from tostatic.translator.tracing.branches import branch, dispatch
 from tostatic.translator.tracing.lazy_variants import LazyVariant
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.objects import is_plain_object
+from tostatic.translator.tracing.paths import undoable
 from tostatic.translator.tracing.picking_loops import PickingLoop
-from tostatic.translator.tracing.regions import region
-from tostatic.translator.tracing.trace import Hint, LimitError, Staging, current_trace
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import LimitError, Staging, current_trace
 
 from . import lists
 from .callee_table import on_each_option
@@ -162,7 +163,7 @@ class Picked(LazyVariant):
         trace = current_trace()
         mark, nested, trace.builder.probing = trace.journal.mark(), trace.builder.probing, True
         try:
-            with region(trace) as start:
+            with undoable(trace) as start:
                 results = [
                     dispatch(function, *(x.items[k] if type(x) is Picked else x for x in operands))
                     for k in range(len(self.items))
@@ -251,9 +252,7 @@ class Picked(LazyVariant):
         result = run(self.items[low])
         # Anything but a product would fuse with its neighbours, if it were not in a branch.
         is_product = any(op.primitive is structure.matmul for op in trace.builder.block.ops)
-        if not is_product or any(
-            x.born < trace.region_start for x in trace.journal.originals(mark)
-        ):
+        if not is_product or any(x.born < trace.path_start for x in trace.journal.originals(mark)):
             self.give_up()
         return result
 

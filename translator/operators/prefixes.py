@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tostatic.runtime.staging.values import from_index
-from tostatic.translator.tracing.regions import Accumulator, Variables
-from tostatic.translator.tracing.trace import Hint, current_trace
+from tostatic.translator.tracing.paths import Accumulator, Variables
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import current_trace
 
 from .conditions import Lazy, choose, convert_any, python_test, truth
 from .iterables import Cursor, Indexed, iterate, require_rewindable

@@ -62,7 +62,7 @@ def write_through(row: list[Any], position: Index, value: Any) -> bool:
     _, table, packed, number = trace.taken_rows.get(id(row), (None, [], None, 0))
     old = _abstract_cell(packed) if packed and len(table) == 1 and table[0] is packed else None
     cell = old and abstract_values.abstract_row([old, Merger(trace).describe(value)])
-    if not cell or not records.holds_only_scalars(cell) or trace.birth(row) < trace.region_start:
+    if not cell or not records.holds_only_scalars(cell) or trace.birth(row) < trace.path_start:
         return False
     length, packing = rows.length(row), records.Packing()
     position = lists.checked_position(position, length, "list assignment index out of range")

@@ -19,7 +19,8 @@ from tostatic.translator.tracing.facades import Facade
 from tostatic.translator.tracing.markers import HostObject, Variant
 from tostatic.translator.tracing.objects import is_plain_object
 from tostatic.translator.tracing.results import reaches_the_caller
-from tostatic.translator.tracing.trace import Hint, current_trace
+from tostatic.translator.tracing.strategy import Hint
+from tostatic.translator.tracing.trace import current_trace
 
 from .ranges import StagedRange
 

@@ -25,7 +25,7 @@ from tostatic.translator.operators.iterables import Cursor, Indexed
 from tostatic.translator.operators.loops import for_each
 from tostatic.translator.operators.members import load_attribute
 from tostatic.translator.operators.ranges import make_range, to_index
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 
 
 def _array(value: Any, dtype: Any = None) -> Any:

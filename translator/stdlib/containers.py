@@ -138,7 +138,7 @@ def _append_to_callers_list(owner: AppendOnlyList, name: str, value: Any) -> Non
         elif isinstance(item, Variant):
             pending += item.options.values()
         elif is_plain_object(item) and current_trace().captures.find(item) is None:
-            if current_trace().birth(item) < current_trace().region_start:
+            if current_trace().birth(item) < current_trace().path_start:
                 raise AliasingError(
                     "an object that may still change is appended to the caller's list"
                 )

@@ -111,7 +111,7 @@ def _make_cache(maxsize: Any = 128, typed: Any = False) -> Handler:
 def _memoize(function: Any, maxsize: Any, typed: Any) -> Handler:
     """Model a cache made in compiled code. Entries from a branch or loop are valid only there."""
     trace = current_trace()
-    home = trace.region_start
+    home = trace.path_start
     # A real cache decides which calls share an entry, and when that is dropped.
     cache = functools.lru_cache(*concretely((maxsize, typed), "`lru_cache`"))
     entry_for: Any = cache(lambda *args, **kwargs: {})
@@ -123,7 +123,7 @@ def _memoize(function: Any, maxsize: Any, typed: Any) -> Handler:
             answers = entry_for(*as_key(args), **{k: as_key(x) for k, x in kwargs.items()})
         except NeedsValueError:
             return call()
-        region = home if home in answers else trace.region_start
+        region = home if home in answers else trace.path_start
         if region not in answers:
             answers[region] = call()
         return answers[region]

@@ -43,9 +43,10 @@ from tostatic.translator.operators.ranges import StagedRange, make_range, to_ind
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import UNDEFINED
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.places import same_items
-from tostatic.translator.tracing.regions import Variables
-from tostatic.translator.tracing.trace import Hint, Request, Retry, current_trace
+from tostatic.translator.tracing.strategy import Hint, Request, Retry
+from tostatic.translator.tracing.trace import current_trace
 
 _ROLLABLE = (range, StagedRange, Array)
 _LONGEST_UNROLLED_SLICE = 32

@@ -29,7 +29,7 @@ from tostatic.translator.tracing import abstract_values, rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.markers import Variant
 from tostatic.translator.tracing.merging import Merger
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 _EMPTY = object()

@@ -15,8 +15,8 @@ from . import abstract_values
 from .lazy_variants import LazyVariant
 from .markers import Variant
 from .merging import Merger, has_tag, require_no_choice
+from .paths import Diverged, Path, Variables, store, trace_path
 from .places import Contents, PythonPlace
-from .regions import Diverged, Path, Variables, store, trace_path
 from .sharing import Incoming, Position, Sharing
 from .trace import Trace, current_trace
 
@@ -116,13 +116,13 @@ def for_each_option(
 
     if len(variant.options) > abstract_values.MOST_OPTIONS:
         raise trace.watchdog.too_deep(abstract_values.MOST_OPTIONS)
-    region_start = trace.region_start
+    path_start = trace.path_start
 
     def run(number: int) -> Any:
         trace.chosen[variant.tag] = number
         option = variant.options[number]
         # No other path can advance this iterator, so this one need not rewind it.
-        takes_over = isinstance(option, Iterator) and trace.birth(option) > region_start
+        takes_over = isinstance(option, Iterator) and trace.birth(option) > path_start
         try:
             with trace.taking_over(option) if takes_over else contextlib.nullcontext():
                 return function(option)

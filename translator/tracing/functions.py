@@ -29,8 +29,8 @@ from .abstract_values import NOTHING, AbstractArray, Choice
 from .handlers import Cleanup
 from .merging import Merger, require_no_choice
 from .passing import Channel, PassingMerger
+from .paths import Diverged, Path, Variables, store, trace_path
 from .places import PythonPlace
-from .regions import Diverged, Path, Variables, store, trace_path
 from .sharing import Incoming, Position, Sharing
 from .trace import LimitError, Trace
 

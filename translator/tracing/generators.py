@@ -54,7 +54,7 @@ class Generators:
 
     def close(self, result: Any) -> None:
         """Close the suspended generators once the function has returned, and undo what that did."""
-        from .regions import Variables, trace_path
+        from .paths import Variables, trace_path
 
         trace = self._trace
         if not any(generator.gi_suspended for generator, _ in self._made):

@@ -8,8 +8,8 @@ from typing import Any
 
 from tostatic.runtime.base.trees import flatten
 
+from .paths import Variables
 from .places import Attribute, PythonPlace
-from .regions import Variables
 
 Kinds = Callable[[], Any]
 """A function that returns the classes of some `except` clauses, in arbitrarily nested tuples."""

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from .guards import Source
 from .lazy_variants import LazyVariant
 from .places import Overlay
-from .trace import Request, Retry, Trace
+from .strategy import Request, Retry
+from .trace import Trace
 
 _LARGEST_COPIED = 64
 _DEEPEST_OUTLINE = 3

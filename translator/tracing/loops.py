@@ -19,10 +19,11 @@ from . import abstract_values, rows
 from .abstract_values import AbstractArray, AbstractList, AbstractValue, Choice, Same
 from .markers import UNBOUND, UNDEFINED
 from .merging import Merger, require_no_choice
+from .paths import Diverged, Path, Variables, store, trace_path
 from .places import Contents, PythonPlace
-from .regions import Diverged, Path, Variables, store, trace_path
 from .sharing import Incoming, Position, Sharing
-from .trace import Hint, LimitError, Request, Retry, Trace
+from .strategy import Hint, Request, Retry
+from .trace import LimitError, Trace
 
 _MOST_ATTEMPTS = 12
 """The most traces of a loop's body before its types are said never to settle."""

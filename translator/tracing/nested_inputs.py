@@ -23,7 +23,8 @@ from . import records
 from .abstract_values import AbstractList, Number
 from .guards import Source, tuple_text
 from .inputs import packed_numbers
-from .trace import Request, Retry, Trace
+from .strategy import Request, Retry
+from .trace import Trace
 
 _MOST_CONSTANTS = 1024
 """The most numbers in a table that stay constants until they vary. More are an input at once."""

@@ -12,7 +12,8 @@ from tostatic.runtime.staging.partial_evaluation import NeedsValueError
 from tostatic.runtime.staging.storage import Storage
 
 from .loops import Roll
-from .trace import LimitError, Request, Retry
+from .strategy import Request, Retry
+from .trace import LimitError
 
 _OWN_REQUESTS = (Request.ATTRIBUTE_COLUMNS, Request.WHOLE_DICT, Request.SEPARATE_ROWS)
 _FEWEST_UNROLLED_OPS = 100

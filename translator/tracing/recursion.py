@@ -20,7 +20,8 @@ from tostatic.translator.syntax import is_converted
 
 from .functions import StagedFunction
 from .kinds import BY_VALUE
-from .trace import Hint, Request, Retry, Trace
+from .strategy import Hint, Request, Retry
+from .trace import Trace
 
 _MOST_GUARDED_LEVELS = 2
 """The levels of a recursion under branches or loops on the data at which inlining stops."""

@@ -23,10 +23,10 @@ from .branches import for_each_option, join
 from .handlers import Barrier, Catch, Cleanup, Handler, classes_in
 from .markers import UNBOUND, UNDEFINED, Variant
 from .merging import Merger, has_tag
+from .paths import DEEPEST_NESTING, Diverged, Path, Variables, open_path, run_to_the_end
 from .places import Attribute, Cell, Contents, PythonPlace
 from .raised import StandIns, is_our_limit
 from .reachability import reachable
-from .regions import DEEPEST_NESTING, Diverged, Path, Variables, open_path, run_to_the_end
 from .trace import LimitError, Trace
 
 _MOST_COPIES = 4

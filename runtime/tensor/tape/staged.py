@@ -175,7 +175,7 @@ class StagedTape:
         array = tensor._data
         if stops != self.is_tracked(tensor) and not (stops and self._is_carried(array)):
             return
-        if array.born < self.context.region_start:
+        if array.born < self.context.path_start:
             raise TranslationError(
                 "`stop_gradient` is changed in a branch or loop on the data",
                 "set it before that, or use `detach()`",

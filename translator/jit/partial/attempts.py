@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from tostatic.kernels.verifier import verifying
 from tostatic.runtime.ir.program import functions_of
-from tostatic.translator.driver import Call, Refused, python_function, trace_call
+from tostatic.translator.callables import python_function
+from tostatic.translator.driver import Call, Refused, trace_call
 from tostatic.translator.jit.compiled_call import Refusal
 from tostatic.translator.tracing.budget import FOR_SPEED, Budget
 from tostatic.translator.tracing.inputs import History

@@ -25,7 +25,7 @@ from tostatic.translator.operators.calls import convert_call
 from tostatic.translator.operators.differentiation import staged_or_none
 from tostatic.translator.operators.protocols import python_type
 from tostatic.translator.tracing.markers import Variant
-from tostatic.translator.tracing.regions import Variables, trace_path
+from tostatic.translator.tracing.paths import Variables, trace_path
 from tostatic.translator.tracing.trace import Trace, current_trace
 
 from .trees import Leaf, Structure, flatten

@@ -19,7 +19,7 @@ from tostatic.translator.operators.calls import convert_call
 from tostatic.translator.operators.differentiation import staged_or_none
 from tostatic.translator.operators.protocols import python_type
 from tostatic.translator.tracing.loops import Roll
-from tostatic.translator.tracing.regions import Variables
+from tostatic.translator.tracing.paths import Variables
 from tostatic.translator.tracing.trace import current_trace
 
 from .trees import Leaf, Structure, children_of, flatten

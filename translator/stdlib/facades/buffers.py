@@ -28,7 +28,8 @@ from tostatic.translator.operators.text import may_vary
 from tostatic.translator.tracing import rows
 from tostatic.translator.tracing.branches import dispatch
 from tostatic.translator.tracing.facades import Facade
-from tostatic.translator.tracing.trace import Hint, Request, Retry, current_trace
+from tostatic.translator.tracing.strategy import Hint, Request, Retry
+from tostatic.translator.tracing.trace import current_trace
 
 from .columns import columns_of, is_typed
 from .ticks import staged

@@ -122,15 +122,15 @@ def store(trace: Trace, place: Place, value: Any, journalled: bool = True) -> No
 
 
 @contextlib.contextmanager
-def region(trace: Trace) -> Iterator[int]:
+def undoable(trace: Trace) -> Iterator[int]:
     """A context for code that may be rolled back. Yields the logical time of its start."""
     # Each `elif` nests one deeper, but only a recursion reopens the same `if`.
     repeats = trace.depth - len(set(trace.open_branches))
     if trace.depth >= DEEPEST_BRANCHES or repeats >= DEEPEST_NESTING:
         raise trace.watchdog.too_deep(trace.depth)
     is_deep = trace.depth >= _DEPTH_WITHIN_THE_STACK
-    outer, start = trace.region_start, trace.tick()
-    trace.region_start = start
+    outer, start = trace.path_start, trace.tick()
+    trace.path_start = start
     trace.depth += 1
     try:
         with deeper_stack(_FRAMES_PER_LEVEL) if is_deep else contextlib.nullcontext():
@@ -139,7 +139,7 @@ def region(trace: Trace) -> Iterator[int]:
         trace.generators.discard(start)
         raise
     finally:
-        trace.region_start = outer
+        trace.path_start = outer
         trace.depth -= 1
 
 
@@ -148,7 +148,7 @@ def open_path(trace: Trace, variables: Variables, block: Block | None = None) ->
     """A context whose ops and writes are recorded in a new `Path`, and then rolled back."""
     trace.budget.spend(PATH)
     saved, mark = variables.save(), trace.journal.mark()
-    with region(trace) as start:
+    with undoable(trace) as start:
         path = Path(trace, block or Block(), start)
         try:
             with trace.builder.inside(path.block):
