@@ -220,6 +220,10 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
         raise _unknown_identity()
     if (is_one_item := _is_one_list_item(left, right)) is not False:
         return is_one_item if expected else negation(is_one_item)
+    is_rebuilt = id(left) in trace.rebuilt_items or id(right) in trace.rebuilt_items
+    if is_rebuilt and type(left) is type(right):
+        if isinstance(left, Tensor) or len(left) == len(right):
+            raise _unknown_identity(type(left).__name__)
     if type(left) is type(right) is list:
         nested_inputs.require_no_row(trace, left)
         nested_inputs.require_no_row(trace, right)
@@ -232,8 +236,9 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
     return not expected
 
 
-def _unknown_identity() -> AliasingError:
-    return AliasingError("whether these are one array depends on the data", "keep a flag instead")
+def _unknown_identity(noun: str = "array") -> AliasingError:
+    cause = f"whether these are one {noun} depends on the data"
+    return AliasingError(cause, "keep a flag or a position instead")
 
 
 def _is_one_list_item(left: Any, right: Any) -> Truth:

@@ -165,6 +165,8 @@ def _staged_item(abstract: AbstractValue, cells: Iterator[Any]) -> Any:
         value = put_together(
             abstract.recipe, [_staged_item(part, cells) for part in abstract.parts]
         )
+        if isinstance(value, tuple | Tensor):
+            current_trace().rebuilt_items[id(value)] = value
         return _frozen(value) if isinstance(abstract.recipe, ObjectRecipe) else value
     if isinstance(abstract, AbstractList):
         items = [_staged_item(part, cells) for part in abstract.head]

@@ -206,6 +206,8 @@ class Trace(StagingContext):
         """The objects appended to the caller's list, by `id`. A run must make each only once."""
         self.frozen: dict[int, Any] = {}
         """Containers and objects that may be one and the same, and so cannot be changed."""
+        self.rebuilt_items: dict[int, Any] = {}
+        """The tuples and Tensors read from staged lists, by `id`. Each read makes a new one."""
         self._births: dict[int, tuple[Any, int]] = {}
         self.generators = Generators(self)
         self.kept_alive: list[Any] = []

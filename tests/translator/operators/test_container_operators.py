@@ -168,4 +168,19 @@ def test_an_item_that_a_loop_carried_is_not_taken_for_another_array():
         shifted = [x + k for k in range(6)]
         return max(shifted, key=np.sum) is shifted[5]
 
-    assert_calls_agree(is_last_largest, [(np.arange(3.0),)], may_refuse=True)
+    assert_calls_agree(is_last_largest, [(np.arange(3.0),)])
+
+
+@pytest.mark.parametrize("make", [lambda v: (v, -v), tostatic.to_tensor], ids=["tuple", "Tensor"])
+def test_rebuilt_items_keep_their_identity_or_are_refused(make):
+    def others(x):
+        items = [make(v) for v in x if v > 0]
+        return sum(one is not other for one in items for other in items)
+
+    def first_twice(x):
+        items = [make(x[k]) for k in range(6)]
+        return x[0], items[0] is items[0], items[0] is items[1]
+
+    assert_calls_agree(first_twice, [(np.arange(6.0),)])
+    with pytest.raises(tostatic.TranslationError, match="whether these are one"):
+        compiled(others)(np.arange(6.0))
