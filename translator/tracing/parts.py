@@ -7,7 +7,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tostatic.runtime.base.nests import Applied, Nest, Opaque, Template, Wrapped, constant
+from tostatic.runtime.base.trees import leaves
 from tostatic.runtime.staging.values import Array, Deferred, Scalar
 from tostatic.runtime.tensor.tensor import Tensor
 
@@ -23,6 +26,8 @@ class ObjectRecipe:
     recipe: Recipe
     keys: tuple[Any, ...] | None
     """The keys of a dict or set; None for anything else."""
+    key_kinds: tuple[str, ...] = ()
+    """The dtype kind of each number in the keys, since 1, 1.0 and True are equal."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +65,16 @@ def take_apart(value: Any) -> tuple[Hashable, Sequence[Any]]:
     found, count = recipe.parts(value), len(recipe.attributes)
     if isinstance(value, dict | set):
         values = found[count].values() if isinstance(value, dict) else ()
-        return ObjectRecipe(recipe, tuple(found[count])), (*found[:count], *values)
+        keys = tuple(found[count])
+        return ObjectRecipe(recipe, keys, _number_kinds(keys)), (*found[:count], *values)
     if len(found) > count:
         return ObjectRecipe(recipe, None), (*found[:count], Items(found[count]))
     return ObjectRecipe(recipe, None), found
+
+
+def _number_kinds(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    numbers = (key for key in leaves(keys) if isinstance(key, int | float | np.number | np.bool_))
+    return tuple(np.dtype(type(number)).kind for number in numbers)
 
 
 class Items(list[Any]):

@@ -162,3 +162,12 @@ def test_the_contents_of_a_foreign_array_never_become_a_constant():
     foreign = Exporter(np.ones(2))
     with pytest.raises(tostatic.TranslationError, match="from_dlpack"):
         compiled(lambda x: x + tostatic.to_tensor(foreign))(np.ones(2))
+
+
+@pytest.mark.parametrize("keys", [(1, True), (1, 1.0), ((0, 1), (0, 1.0))])
+def test_equal_keys_of_different_types_stay_apart(keys):
+    def keyed(x):
+        return {keys[0]: x * 2} if x[0] > 0 else {keys[1]: x * 2}
+
+    static = compiled(keyed)
+    assert [repr(*static(*args)) for args in SIGNS] == [*map(repr, keys)]
