@@ -60,16 +60,20 @@ class Interpreter:
         stack: list[Iterator[_Step]] = [iter([(self, op)])]
         while stack:
             for interpreter, op in stack[-1]:
-                self._steps_left -= 1
+                inputs = [interpreter.values[variable] for variable in op.inputs]
+                self._steps_left -= self._cost(op, inputs)
                 if self._steps_left < 0:
                     raise StepLimitError
-                inputs = [interpreter.values[variable] for variable in op.inputs]
                 if op.blocks or op.primitive is structure.call:
                     stack.append(interpreter._control(op, inputs))
                     break
                 interpreter._run_plain(op, inputs)
             else:
                 stack.pop()
+
+    def _cost(self, op: Operation, inputs: list[Any]) -> int:
+        """The steps that an op takes from `step_limit`, before it runs."""
+        return 1
 
     def _steps(self, block: Block, arguments: Sequence[Any]) -> Generator[_Step, None, list[Any]]:
         self._bind(block.parameters, arguments)
@@ -91,7 +95,7 @@ class Interpreter:
                 value.copy() if (position < count) == (variable.home is None) else value
                 for position, (variable, value) in enumerate(zip(op.inputs, inputs, strict=True))
             ]
-            results = yield from Interpreter({})._steps(body, arguments)
+            results = yield from type(self)({})._steps(body, arguments)
             results = arguments[:count] + _snapshots(results, body.results, op.outputs[count:])
         self._bind(op.outputs, results)
 

@@ -33,9 +33,12 @@ _ITEMS_PER_STEP = 10_000
 class _Rehearsal(Interpreter):
     """An interpreter that skips host ops, and stops at one whose results it would need."""
 
+    def _cost(self, op: Operation, inputs: list[Any]) -> int:
+        is_free = op.blocks or op.primitive is structure.host
+        return 1 if is_free else 1 + sum(map(np.size, inputs)) // _ITEMS_PER_STEP
+
     def _run_plain(self, op: Operation, inputs: list[Any]) -> None:
         if op.primitive is not structure.host:
-            self._steps_left -= sum(map(np.size, inputs)) // _ITEMS_PER_STEP
             super()._run_plain(op, inputs)
         elif op.outputs:
             raise StepLimitError

@@ -261,6 +261,24 @@ def test_huge_int_from_bytes_after_an_effect(backend):
     assert_calls_agree(checksum, calls, backend)
 
 
+def test_effects_of_a_recursion_happen_once_before_a_huge_int_from_bytes():
+    def count_down(depth):
+        if depth <= 0:
+            return 0
+        print(depth)
+        return count_down(depth - 1) + count_down(depth - 2) + 1
+
+    def checksum(data, depth):
+        print("summing")
+        count_down(depth)
+        number = 0
+        for byte in data:
+            number = number * 256 + byte
+        return number % 1000
+
+    assert_calls_agree(checksum, [(data, np.int64(3)) for data in (b"abc", b"a" * 20)])
+
+
 def test_bytes_stay_inputs_where_no_int_overflows():
     def digits(data, out):
         number = 0
