@@ -101,7 +101,7 @@ def require(condition: Any, kind: type[Exception], template: str, *details: Any)
 
     message = template.format(*map(render, details))
     if isinstance(condition, bool):
-        known = map(current_context().evaluator.known, variables)
+        known = [current_context().evaluator.known(variable) for variable in variables]
         raise kind(message.format(*("?" if value is None else value[()] for value in known)))
     current_context().check(condition, Failure.with_message(kind, message), *variables)
 
