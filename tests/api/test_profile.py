@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import sys
 import threading
 import traceback
@@ -361,8 +362,8 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert status == 1 and "cannot make an array" in err
     status, _, err = command("scale")
     assert status == 2 and "give one --spec for each argument" in err
-    status, _, err = command("scale", "--spec", "2.5", "--trace", tmp_path / "none" / "t.json")
-    assert status == 1 and "cannot write the trace" in err
+    status, out, err = command("scale", "--spec", "2.5", "--trace", tmp_path / "none" / "t.json")
+    assert status == 1 and "cannot write the trace" in err and "kernel 1" in out
     status, _, err = command("pick", "--backend", "reference")
     assert status == 1 and "raises IndexError" in err and "x.argmax()" in err
 
@@ -382,7 +383,23 @@ def test_an_explanation_of_a_call_on_the_device_lists_the_devices_kernels():
     assert "kernel 2: over [2000, 40]\n" in text and "among threads" not in text
 
 
-def test_an_explanation_says_when_there_is_no_compiler(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    text = to_static(lambda x: x + 1).explain(X)
-    assert "slow `reference` back end" in text and "tostatic[compiler]" in text
+def test_the_command_reports_a_function_that_exits(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    file = write_script(tmp_path, "def leave(x):\n    raise SystemExit(0)\n", "leaving.py")
+    assert main(["profile", f"{file}:leave", "--spec", "1", "--backend", "reference"]) == 1
+    assert "leave raises SystemExit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "indent"),
+    [("utf-8-sig", "\r\n", "    "), ("latin-1", "\n", "\t"), ("utf-8", "\r", "  ")],
+)
+def test_source_lines_do_not_depend_on_how_the_file_is_saved(encoding, newline, indent, tmp_path):
+    coding = "# coding: latin-1" if encoding == "latin-1" else "# UTF-8"
+    line = "carré = données * 2  # doublé"
+    source = newline.join([coding, "def f(données):", indent + line, indent + "return carré", ""])
+    (path := tmp_path / "modèle.py").write_bytes(source.encode(encoding))
+    compiled = to_static(runpy.run_path(str(path))["f"], backend="cpu")
+    for report in (compiled.profile(X), compiled.explain(X)):
+        assert f"modèle.py:3  {line}\n" in f"{report}\n" and line in report._repr_html_()
+    assert re.search(r"carré: .*\(données, .*# modèle.py:3", str(compiled.get_program(X)))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import tostatic
 
 from . import bench, doctor, dump, explain, profile
-from .messages import CommandError, UsageError
+from .messages import CommandError, UsageError, print_output
 
 _COMMANDS = {"dump": dump, "explain": explain, "profile": profile, "bench": bench, "doctor": doctor}
 """The subcommands. Each has SUMMARY, EXAMPLES, `add_arguments(parser)` and `run(options)`."""
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _with_attached_specs(sys.argv[1:] if arguments is None else arguments)
     )
     try:
-        _print(_COMMANDS[options.command].run(options))
+        print_output(_COMMANDS[options.command].run(options))
     except (CommandError, tostatic.TranslationError) as error:
         print(f"tostatic: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -59,12 +59,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def _print(text: str) -> None:
-    """Print `text`, escaping characters that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _with_attached_specs(arguments: Sequence[str]) -> list[str]:

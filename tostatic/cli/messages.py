@@ -1,4 +1,4 @@
-"""The command's errors and warnings, which are shown without a traceback."""
+"""The command's output, and its errors and warnings, which are shown without a traceback."""
 
 from __future__ import annotations
 
@@ -12,6 +12,12 @@ class CommandError(Exception):
 
 class UsageError(CommandError):
     """An error in the command line itself."""
+
+
+def print_output(text: str) -> None:
+    """Print `text`, escaping characters that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def show_warning(message: object, category: type[Warning], *place: Any, **options: Any) -> None:

@@ -15,7 +15,7 @@ from tostatic.runtime.base.errors import TranslationError
 from tostatic.translator.jit.static_function import StaticFunction
 
 from .inputs import add_input_arguments, make_arguments
-from .messages import CommandError, UsageError, show_warning
+from .messages import CommandError, UsageError, print_output, show_warning
 from .targets import find_target
 
 SUMMARY = "run one call, and show the time of each kernel, product, host op and Python statement"
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> str:
         raise
     except CudaUnavailableError as error:
         raise CommandError(str(error)) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = "".join(traceback.format_tb(error.__traceback__)[1:][-1:])
         cause = f"with these arguments, {target.name} raises {type(error).__name__}: {error}"
         raise CommandError(f"{cause}\n{place}".rstrip()) from error
@@ -71,5 +71,6 @@ def run(options: argparse.Namespace) -> str:
         try:
             profile.save_trace(options.trace)
         except OSError as error:
+            print_output(str(profile))  # the call may have taken long, so its table is not lost
             raise CommandError(f"cannot write the trace: {error}") from None
     return str(profile)
