@@ -112,8 +112,12 @@ class Builder:
             for block in op.blocks:
                 # To the user, an output, its result and its loop parameter are one variable.
                 carried = itertools.chain(block.parameters[:0:-1], itertools.repeat(None))
-                for group in zip(op.outputs[::-1], block.results[::-1], carried, strict=False):
-                    if name := next((suggested[x] for x in group if x in suggested), None):
+                groups = zip(op.outputs[::-1], block.results[::-1], carried, strict=False)
+                initial = dict(zip(block.parameters[:0:-1], op.inputs[::-1], strict=False))
+                for group in groups:
+                    # An array that a loop only writes in place is named before the loop.
+                    namers = (*group, initial.get(group[2]) if group[2] else None)
+                    if name := next((suggested[x] for x in namers if x in suggested), None):
                         suggested |= {
                             x: name for x in group if x is not None and x not in suggested
                         }

@@ -35,6 +35,34 @@ def test_variables_have_the_names_of_the_source():
     assert re.search(r"\n  centred: float64\[\w+, 300\] = subtract\(signal, ", str(program))
 
 
+def test_an_array_that_is_returned_from_a_loop_keeps_its_name():
+    def halve(grid):
+        while True:
+            if grid.sum() < 1:
+                return grid
+            grid[1:] = grid[1:] / 2
+
+    text = str(to_static(halve).get_program(np.ones(4)))
+    assert "= reduce(grid_1, " in text and "= write(grid_1, " in text
+
+
+def normalised(values):
+    mean = values.mean()
+    spread = np.sqrt(((values - mean) ** 2).mean())
+    return (values - mean) / spread
+
+
+def test_a_helper_keeps_its_names_in_every_call_and_a_slice_lends_none():
+    def thrice(x):
+        for _ in "abc":
+            x = normalised(np.sin(x))
+        head = (x + 1)[:2]
+        return head
+
+    names = {*to_static(thrice).get_program(np.ones(9)).blocks[0].vars}
+    assert {"mean", "mean_1", "mean_2", "spread_2", "values_2"} <= names and "head" not in names
+
+
 @pytest.mark.parametrize(("backend", "render"), [("cpu", cpu.render), ("cuda", cuda.render)])
 def test_kernels_have_line_numbers_and_no_names(backend, render):
     source = render(schedule_of(to_static(smooth).get_program(SPEC)._ir, backend))

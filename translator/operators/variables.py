@@ -8,12 +8,14 @@ from collections.abc import Callable
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
+from tostatic.kernels.index import product
 from tostatic.runtime.base.errors import is_user_frame
 from tostatic.runtime.ir.program import Variable
 from tostatic.runtime.ops import elementwise
 from tostatic.runtime.ops.structure import Failure
 from tostatic.runtime.staging.values import Array, Scalar
 from tostatic.runtime.tensor.tensor import Tensor
+from tostatic.translator.syntax.passes.jumps import RETURN_VALUE
 from tostatic.translator.tracing.guards import Source
 from tostatic.translator.tracing.markers import UNBOUND, Variant
 from tostatic.translator.tracing.places import Cell
@@ -59,12 +61,18 @@ def _suggest_name(value: Any, name: str) -> None:
     staged = value._data if type(value) is Tensor else value
     if type(staged) is Scalar:
         variable = staged.expression
-    elif type(staged) is Array and staged.ndim >= len(staged.storage.type.shape):
+    elif type(staged) is Array and _is_whole(staged):
         variable = staged.storage.get()[0]
     else:
         return
-    if isinstance(variable, Variable):
+    if isinstance(variable, Variable) and name != RETURN_VALUE:
         staged.context.builder.suggested.setdefault(variable, name)
+
+
+def _is_whole(array: Array) -> bool:
+    """Whether an array shows all of its storage, unlike a slice, whose name would mislead."""
+    shape, stored = array.window.shape, array.storage.type.shape
+    return shape == stored or product(shape) == product(stored)
 
 
 def new(value: Any) -> Any:

@@ -44,6 +44,9 @@ from tostatic.translator.syntax.tree import (
     variable,
 )
 
+RETURN_VALUE = "return_value"
+"""The stem of the generated variable that holds a result until the function ends."""
+
 _STEMS = {gast.Break: "stopped", gast.Continue: "skipped", gast.Return: "returned"}
 
 
@@ -273,7 +276,7 @@ class Jumps(Pass):
         return [self._flag(kind, position, at) for kind in JUMPS if kind in kinds]
 
     def _return_value(self, at: Node) -> Node:
-        self._value = self._value or self.unit.fresh("return_value")
+        self._value = self._value or self.unit.fresh(RETURN_VALUE)
         return variable(self._value, at)
 
     def _clear(self, kinds: set[Node], position: _Position, at: Node) -> list[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -73,6 +74,8 @@ class Summary:
     planner: ResultPlanner
     line: Location | None
     """The line of the call, if any op is attributed to it, as the ops of `nn` layers are."""
+    names: dict[Variable, str]
+    """The names that the call's code gave to Variables, for printed Programs."""
 
     @functools.cached_property
     def _uses(self) -> set[Variable] | None:
@@ -129,6 +132,9 @@ class Summary:
         copier = Copier(describer.trace, things, copies)
         for op, is_shared in self.ops:
             copier.append(op, is_shared)
+        for variable, name in self.names.items():
+            if isinstance(copy := copies.get(variable), Variable):
+                describer.trace.builder.suggested.setdefault(copy, name)
         for position, version in self.writes.items():
             things[position].write(copies[version])
         return self.result(copier)
@@ -144,6 +150,7 @@ class Recording:
         self._block, self._first_op = builder.block, len(builder.block.ops)
         self._age, self._mark = builder.appended, trace.journal.mark()
         self._side_effects, self._frozen = _side_effects(trace), len(trace.frozen)
+        self._named = len(builder.suggested)
         self._reads: dict[Hashable, Read] = {}
         self._guards: set[str] = set()
         self._reused: dict[Operation, tuple[Operation, Operation | None]] = {}
@@ -219,8 +226,10 @@ class Recording:
             fixed.add(describer.guarded[local])
         lines = {op.location for op in Block(ops=[op for op, _ in ops]).walk()}
         guards, line = self._guards, self._line if self._line in lines else None
+        suggested = trace.builder.suggested
+        names = dict(itertools.islice(reversed(suggested.items()), len(suggested) - self._named))
         return Summary(
-            describer, reads, ops, variables, fixed, guards, writes, recipe, planner, line
+            describer, reads, ops, variables, fixed, guards, writes, recipe, planner, line, names
         )
 
     def _behind_pinned(self, described: Collection[Variable]) -> set[Variable]:
