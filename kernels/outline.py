@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import ir
 from .analysis import Footprint, footprint
 from .index import Index, Symbol, maximum, product
-from .repeats import Step, folded
+from .repeats import Step, folded, without_numbers
 from .wording import byte_size, counted, source_line
 
 _LONGEST_FORMULA = 60
 _SCALAR_CODE = "scalar code"
+_ALIKE_BRANCHES = re.compile(r"one of (\d+) branches that are alike:")
 _BARRIERS: dict[type, str] = {
     ir.MatrixProduct: "a matrix product",
     ir.Sort: "a sort",
@@ -147,13 +149,7 @@ def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str
             yield f"loop {length}{early}{manner}:"
             yield from _indented(_block(body, numbers) or [_SCALAR_CODE])
         case ir.If(_, then, otherwise) if not _is_check(statement):
-            sides = [_block(side, numbers) for side in (then, otherwise)]
-            for heading, lines in zip(
-                ("branch, if true:", "branch, if false:"), sides, strict=True
-            ):
-                if lines:
-                    yield heading
-                    yield from _indented(lines)
+            yield from _branch(_block(then, numbers), _block(otherwise, numbers))
         case ir.If(_, _, otherwise):
             if details := _block(otherwise, numbers):
                 yield "only if a check fails:"
@@ -171,6 +167,27 @@ def _other(statement: ir.Statement, numbers: dict[ir.Loop, int]) -> Iterator[str
             yield f"call of function {function}"
         case ir.HostCall(raises=False):
             yield "host op"
+
+
+def _branch(then: list[str], otherwise: list[str]) -> Iterator[str]:
+    """The lines of a branch. Sides that read alike, as when each picks other weights, are one."""
+    (count, steps), (more, others) = _alternatives(then), _alternatives(otherwise)
+    if steps and without_numbers(steps) == without_numbers(others):
+        yield f"one of {count + more} branches that are alike:"
+        yield from _indented(steps)
+        return
+    for heading, lines in (("branch, if true:", then), ("branch, if false:", otherwise)):
+        if lines:
+            yield heading
+            yield from _indented(lines)
+
+
+def _alternatives(lines: list[str]) -> tuple[int, list[str]]:
+    """The number of alike branches that one side of a branch consists of, and the lines of each."""
+    heading = _ALIKE_BRANCHES.fullmatch(lines[0]) if lines else None
+    if heading and all(line.startswith("  ") for line in lines[1:]):
+        return int(heading[1]), [line[2:] for line in lines[1:]]
+    return 1, lines
 
 
 def _is_check(statement: ir.Statement) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .wording import counted
 
-_KERNEL_NUMBER = re.compile(r"(?<=^kernel )\d+")
+_KERNEL_NUMBER = re.compile(r"(?<=^kernel )\d+|(?<=^not fused with kernel )\d+")
 _SIZES = re.compile(r"\[.*\]|, \d+ reductions?")
 _LONGEST_PERIOD, _FEWEST_FOLDED = 100, 3
 _MOST_LINES = 120
@@ -27,12 +27,17 @@ class Step(NamedTuple):
 def folded(steps: Sequence[Step]) -> list[str]:
     """The lines of the steps, with one line in place of each run that repeats the run before."""
     steps = [*_with_counts(steps)]
-    keys = [[_KERNEL_NUMBER.sub("", line.lstrip()) for line in step.lines] for step in steps]
+    keys = [without_numbers(step.lines) for step in steps]
     lines = [*_fold(steps, keys, "on other arrays")]
     if len(lines) <= _MOST_LINES:
         return lines
     keys = [[_SIZES.sub("", line) for line in key] for key in keys]
     return [*_fold(steps, keys, "on arrays of these or other sizes")]
+
+
+def without_numbers(lines: Sequence[str]) -> list[str]:
+    """The lines without the numbers of kernels, which differ between steps that are alike."""
+    return [_KERNEL_NUMBER.sub("", line.lstrip()) for line in lines]
 
 
 def _with_counts(steps: Sequence[Step]) -> Iterator[Step]:

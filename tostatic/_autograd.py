@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tostatic.runtime.staging.gradient_mode import Recording
+from tostatic.translator.callables import shown_names
 from tostatic.translator.jit.standalone_grad import Standalone
 from tostatic.translator.operators.differentiation import (
     Differentiation,
@@ -67,9 +68,10 @@ def positions_in(argnums: Any, name: str = "argnums") -> tuple[int, ...]:
 
 
 def named_after(made: Callable[..., Any], transform: str, fn: Any) -> Callable[..., Any]:
-    """`made`, with a name such as `<grad of loss>` for profiles, explanations and warnings."""
+    """`made`, with a name such as `<grad of loss>` and `fn`'s parameter names, for reports."""
     if not is_tracing():
         made.__qualname__ = f"<{transform} of {getattr(fn, '__qualname__', type(fn).__name__)}>"
+        made._shown_names = shown_names(fn)  # type: ignore[attr-defined]
     return made
 
 

@@ -39,6 +39,13 @@ def positional_names(callee: Any) -> list[str]:
     ]
 
 
+def shown_names(callee: Any) -> list[str]:
+    """`positional_names`, or for a transformed function such as `grad(f)`, those of `f`."""
+    plain = callee.__wrapped__ if isinstance(callee, Transparent) else callee
+    names = vars(plain).get("_shown_names", []) if isinstance(plain, FunctionType) else []
+    return positional_names(callee) or names
+
+
 def shown_function(callee: Any) -> FunctionType | None:
     """The function that a user would take `callee` to run: for a Layer, its `forward`."""
     function = python_function(callee)

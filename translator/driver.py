@@ -7,7 +7,7 @@ import functools
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
@@ -24,7 +24,7 @@ from . import (
     operators,
     stdlib,  # noqa: F401 - fills the table in which `operators` looks up callees
 )
-from .callables import definition_of, positional_names, python_function
+from .callables import definition_of, positional_names, python_function, shown_names
 from .fallbacks import FailedAttempt, Plan
 from .input_spec import InputSpec
 from .operators import plain
@@ -64,6 +64,8 @@ class Call:
     input_spec: Sequence[Any] = ()
     backend: str | None = None
     """The back end that the Program is for, if that is known before tracing."""
+    keyword_specs: Mapping[str, Any] = field(default_factory=dict)
+    """What `input_spec` is for the positional arguments, for those given by keyword."""
 
 
 class Refused(Exception):
@@ -230,9 +232,12 @@ def _take_arguments(trace: Trace, call: Call) -> tuple[list[Any], dict[str, Any]
     """Guard the call's signature, and capture its positional and keyword arguments."""
     guards, captures = trace.guards, trace.captures
     names = positional_names(call.function)
-    paths = _argument_paths(names, len(call.args))
     skipped = names[:1] in (["self"], ["cls"])
-    for path, spec in zip([*names, *paths[len(names) :]][skipped:], call.input_spec, strict=False):
+    # The names of an exported Program's inputs are those by which it is fed, and so never change.
+    names = names if trace.exporting else shown_names(call.function)
+    paths = _argument_paths(names, len(call.args))
+    declared = zip([*names, *paths[len(names) :]][skipped:], call.input_spec, strict=False)
+    for path, spec in (*declared, *call.keyword_specs.items()):
         captures.specs.update(_specs_by_path(path, spec))
     trace.inputs.history.note_arguments({**dict(zip(paths, call.args, strict=True)), **call.kwargs})
     keys = guards.constant([*call.kwargs])

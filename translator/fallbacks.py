@@ -38,6 +38,8 @@ class Plan:
     """The refusal to report once an unlikely fallback is tried, whose own errors would mislead."""
     refused_at: frozenset[Location | None] = frozenset()
     """The lines at which attempts have been refused."""
+    retreat: Plan | None = None
+    """The plan to take at the first refusal, if this one is only an attempt to do better."""
 
 
 class FailedAttempt:
@@ -80,7 +82,7 @@ class Fallback(NamedTuple):
 
     def describe(self, failed: FailedAttempt) -> str:
         """The name, with the refusal that led to it if there was one."""
-        if isinstance(failed.signal, Retry) or failed.found_overlap:
+        if failed.found_overlap or not failed.signal.cause:
             return self.name
         return f"{self.name}, because {failed.signal.cause}"
 
@@ -110,6 +112,15 @@ def _adding_site(field: str) -> Callable[[FailedAttempt], Plan]:
 def _share_memory(failed: FailedAttempt) -> Plan:
     assert isinstance(failed.signal, OverlapFound)
     return replace(failed.plan, shared=tuple(failed.signal.groups))
+
+
+def _try_tail_loops(failed: FailedAttempt) -> Plan:
+    return replace(failed.changing(loops_tails=True), retreat=failed.changing(specialize=True))
+
+
+def _retreat(failed: FailedAttempt) -> Plan:
+    assert failed.plan.retreat is not None
+    return failed.plan.retreat
 
 
 def _consume_generators(failed: FailedAttempt) -> Plan:
@@ -179,6 +190,7 @@ def _restart_inlining(failed: FailedAttempt) -> Plan:
 
 
 _SPECIALIZE = "make numbers and sizes constants"
+_LOOP_TAIL_CALLS = "turn tail calls into loops"
 _STAGE_RECURSION = "make a recursion a function of the Program"
 _INLINE_RECURSION = "inline a recursion"
 _SEPARATE_ROWS = "capture the rows of a list of lists one by one"
@@ -209,6 +221,7 @@ _ON_REQUEST = (
     ),
     Fallback(_BOX_ITEMS, _asks_for(Request.BOX_ITEMS), lambda x: x.changing(boxes_items=True)),
     Fallback(_STAGE_RECURSION, _asks_for(Request.STAGE_RECURSION), _stage_recursion),
+    Fallback(_LOOP_TAIL_CALLS, _asks_for(Request.LOOP_TAIL_CALLS), _try_tail_loops),
     Fallback("capture a dict whole", _asks_for(Request.WHOLE_DICT), _adding_site("whole_dicts")),
     Fallback(
         "make arrays of the attributes in a list of objects",
@@ -223,6 +236,7 @@ _ON_REQUEST = (
 """The fallbacks that the trace calls for itself, knowing that it needs them."""
 
 _ON_REFUSAL = (
+    Fallback(_SPECIALIZE, lambda x: x.plan.retreat is not None, _retreat),
     Fallback(
         "unroll loops over lists of arrays and objects",
         lambda x: (
@@ -231,7 +245,7 @@ _ON_REFUSAL = (
         _restart_without_picking,
     ),
     Fallback(
-        "turn tail calls into loops",
+        _LOOP_TAIL_CALLS,
         lambda x: x.hit_limit and Hint.TAIL_CALLS in x.trace.hints and not x.strategy.loops_tails,
         lambda x: x.changing(loops_tails=True),
     ),

@@ -1,11 +1,12 @@
 import collections
 import logging
 import runpy
+import sys
 
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, TranslationError, nn, to_static, to_tensor
+from tostatic import InputSpec, TranslationError, grad, hessian, nn, to_static, to_tensor, vmap
 from tostatic.runtime.tensor.lod_tensor import LoDTensor
 from tostatic.translator import driver
 
@@ -141,7 +142,91 @@ def test_the_summary_says_what_to_change():
 def test_the_summary_says_when_there_is_no_c_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     summary = to_static(softmax).explain(X).split("\n\n")[1]
-    assert "the slow `reference` back end" in summary and "no-such-compiler" in summary
+    assert summary.count("the slow `reference` back end") == 1
+    assert "no-such-compiler" in summary and "tostatic[compiler]" in summary
+
+
+def test_a_loop_that_picks_its_weights_lists_each_step_once():
+    def layers(x, blocks):
+        for block in blocks:
+            scaled = (x - x.mean(axis=0)) / np.sqrt(x.var(axis=0) + 1)
+            x = x + softmax(np.tanh(scaled @ block["up"])) @ block["down"]
+        return x
+
+    blocks = [{"up": np.eye(40), "down": np.eye(40)} for _ in range(12)]
+    text = explain(layers, np.eye(40), blocks)
+    assert text.count("one of 12 branches that are alike:") == text.count("matrix product:") == 2
+    assert "branch, if" not in text
+
+
+def test_the_sides_of_a_branch_that_differ_are_both_listed():
+    text = explain(lambda x: x @ x if x.sum() > 0 else np.sort(x), np.eye(40))
+    assert "branch, if true:\n    matrix product" in text and "branch, if false:\n    sort" in text
+
+
+def test_a_spec_may_be_given_by_keyword():
+    compiled = to_static(lambda x, *, bias: x + bias.sum())
+    assert "(x: float64[40, 300], bias: float32[?])" in compiled.explain(X, bias=InputSpec([None]))
+
+
+@pytest.mark.parametrize("transform", [grad, hessian, lambda f: vmap(grad(f))])
+def test_a_transformed_function_has_the_users_parameter_names(transform):
+    compiled = to_static(transform(lambda weights, fn: (weights * fn).sum()), backend="reference")
+    for dtype in ("float64", "float32"):
+        compiled(np.ones(3), np.ones(3, dtype))
+    text = compiled.explain()
+    assert "(weights: float64[3], fn: float32[3])" in text and "`fn` changed from" in text
+
+
+def test_a_recompile_says_how_the_overlap_of_arrays_changed():
+    def add_to(target, source):
+        target += source
+
+    compiled, x = to_static(add_to, backend="reference"), np.ones(9)
+    compiled(x[:4], x[4:8]), compiled(x[:4], x[1:5]), compiled(x[1:5], x[:4])
+    text = compiled.explain()
+    assert "the overlap of written arrays changed from none to `target` with `source`" in text
+    assert "the offset of `target` in the shared memory changed from 0 to 1" in text
+
+
+def gcd(a, b):
+    return a if b == 0 else gcd(b, a % b)
+
+
+def test_tail_calls_on_numpy_scalars_are_one_loop():
+    compiled, limit = to_static(gcd, backend="reference"), sys.getrecursionlimit()
+    for a, b in np.array([(12, 18), (1071, 462), (17, 5), (9, 0)]):
+        assert repr(compiled(a, b)) == repr(gcd(a, b))
+    assert compiled.cache_info().misses == 1 and "tail calls into loops" in compiled.explain()
+    sys.setrecursionlimit(limit + 1)
+    try:
+        compiled(a, b)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert f"the recursion limit changed from {limit} to {limit + 1}" in compiled.explain()
+
+
+def nested(x, n):
+    return x if n == 0 else nested(x[None], n - 1)
+
+
+def doubled(x, n):
+    return x if n == 0 else doubled(2 * x, n - 1)
+
+
+def test_tail_calls_that_a_loop_cannot_serve_are_inlined():
+    compiled = to_static(nested, backend="reference")
+    assert [compiled(X, n).ndim for n in np.arange(2, 5)] == [4, 5, 6]
+    compiled = to_static(doubled, backend="reference")
+    assert [compiled(2**62, n) for n in (2, 3)] == [2**64, 2**65]
+    assert "constants, because they decide the depth of a recursion" in compiled.explain()
+
+
+def test_two_globals_of_a_script_that_are_one_array_go_by_their_bare_names(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import numpy\na = b = numpy.ones(3)\ndef f(x):\n    return x + a + b\n")
+    text = explain(runpy.run_path(str(script), run_name="__main__")["f"], np.ones(3))
+    assert "b is the same object as a" in text and "__main__" not in text
 
 
 def test_layers_and_their_guards_are_folded():

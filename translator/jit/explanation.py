@@ -93,12 +93,6 @@ def _advice(
             yield f"It runs on the slow `reference` back end, not as these kernels, since {error}."
     if call.always_raises:
         yield "Every such call raises an exception. Checks at run time, below, gives the line."
-    if call.results_on_device is None:
-        try:
-            find_compiler()
-        except NoCompilerError as error:
-            yield "It runs on the slow `reference` back end, and not as the kernels below."
-            yield f"  {error}"
     for lines in [*dict.fromkeys(x.lines for x in in_loops)][:_MOST_NAMED_HOST_OPS]:
         place = "".join(f" at {source_line(*line)}" for line in lines)
         yield f"A loop returns to Python{place}"

@@ -102,8 +102,8 @@ def _described_call(
         input_spec[k] if k < len(input_spec) and not isinstance(value, InputSpec) else value
         for k, value in enumerate(args[skipped:])
     ]
-    args, kwargs = _stand_in((tuple(args), dict(kwargs)), unknown_size)
-    call = Call(function, args, kwargs, specs)
+    arguments, keywords = _stand_in((tuple(args), dict(kwargs)), unknown_size)
+    call = Call(function, arguments, keywords, specs, keyword_specs=kwargs)
     try:
         require_bindable(call)
     except TypeError as error:

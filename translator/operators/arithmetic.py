@@ -231,7 +231,7 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
         trace.require_changeable(one)
     first, second = trace.captures.find(left), trace.captures.find(right)
     if first and second and type(first.real) is type(second.real):
-        description = f"{first.source.path} is not {second.source.path}"
+        description = f"{first.source.shown} is not {second.source.shown}"
         trace.guards.require(f"{first.source} is not {second.source}", description)
     return not expected
 

@@ -72,7 +72,8 @@ def convert_if(
     if site in trace.open_branches and not trace.evaluator.unknowns(condition.read()):
         # A recursion that has to be inlined, as under `grad`, ends only if its test is a constant.
         if not trace.calls.may_stage_recursion():
-            trace.prefer_specializing()
+            trace.calls.prefer_looping(condition.read())
+            trace.prefer_specializing("they decide the depth of a recursion that is inlined")
     trace.open_branches.append(site)
     try:
         return branch(condition.read(), if_true, if_false, Variables((if_true, if_false), live))

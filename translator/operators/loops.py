@@ -216,7 +216,7 @@ class _ForLoop:
         if error is not None:
             if not (isinstance(error, NeedsValueError) and error.sources):
                 # Sizes that cannot be proved equal are the likely cause, and unrolling costs more.
-                self.trace.prefer_specializing()
+                self.trace.prefer_specializing(error.cause)
             self._unroll(source, error)
 
     def _is_short(self, extent: Index | None) -> bool:

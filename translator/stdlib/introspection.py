@@ -96,7 +96,7 @@ def _vars(*owner: Any) -> Any:
 def _identity(value: Any, /) -> int:
     trace = current_trace()
     if found := trace.captures.find(value):
-        description = f"{found.source.path} is the same object"
+        description = f"{found.source.shown} is the same object"
         trace.guards.require(f"id({found.source}) == {id(found.real)}", description)
         return id(found.real)
     if isinstance(value, Scalar | Facade) or (isinstance(value, Array) and value.storage.aliases):

@@ -114,7 +114,7 @@ class SparseMatrix(Facade):
             if hasattr(found.real, name):
                 return captures.member(found.real, found.source, name)
             absent = f"not {captures.guards.constant(hasattr)}({found.source}, {name!r})"
-            captures.guards.require(absent, f"{found.source.path} has no `{name}`")
+            captures.guards.require(absent, f"{found.source.shown} has no `{name}`")
         elif name in ("nnz", "size"):
             return from_index(to_index(self.parts[2][-1]))
         elif name in (*_ARRAYS, "maxprint"):
@@ -296,7 +296,7 @@ def _capture(trace: Trace, value: Any, source: Source, constant: bool) -> Any:
         return NotImplemented
     if any(getattr(value, name).ndim != 1 for name in _ARRAYS):
         return NotImplemented
-    trace.guards.require(f"{source}.ndim == 2", f"{source.path} is a matrix")
+    trace.guards.require(f"{source}.ndim == 2", f"{source.shown} is a matrix")
     return _CallersMatrix(trace, value, source)
 
 

@@ -158,8 +158,9 @@ class Captures:
                 raise AliasingError(f"`{source.path}` is both appended to and read")
             if found.source != source:
                 condition = f"{source} is {found.source}"
-                expected = f"the same object as {found.source.path}"
-                self.guards.require_same(condition, source, aspects.VALUE, value, expected)
+                expected = f"the same object as {found.source.shown}"
+                aspect = aspects.CODE if is_fixed_by_identity(value) else aspects.VALUE
+                self.guards.require_same(condition, source, aspect, value, expected)
             return found.traced
         if is_fixed_by_identity(value):
             self.require_identity(source, value)
@@ -343,7 +344,7 @@ class Captures:
             text = repr([*value])
             if not self.trace.inputs.history.varies(source.path, text):
                 condition = f"repr([*{source}]) == {self.guards.constant(text)}"
-                self.guards.require(condition, f"{source.path} has the same items")
+                self.guards.require_same(condition, source, aspects.VALUE, value)
                 return [*value]
         return [
             self.take(item, self.guards.source(f"{source}[{k}]", f"{source.path}[{k}]"), constant)
@@ -370,7 +371,7 @@ class Captures:
             self.guards.require_same(self._equals(f"[*{plain}]", keys), source, aspects.KEYS, value)
             self._take_keys(keys, source)
         if places.is_its_own_dict(value):
-            self.guards.require(f"{source}.__dict__ is {source}", f"{source.path} is its own dict")
+            self.guards.require(f"{source}.__dict__ is {source}", f"{source.shown} is its own dict")
             shadow.__dict__ = shadow
         if isinstance(value, dict):
             constant = constant or len(value) > LONGEST_LIST_OF_INPUTS * 4

@@ -63,5 +63,5 @@ class FunctionGuards:
         self._is_pinned = True
         for namespace, source in self._sources.values():
             if source.local != (fixed := self._guards.constant(namespace)):
-                statement = f"{source.path} has the same globals"
+                statement = f"{source.shown} has the same globals"
                 self._guards.require(f"{source} is {fixed}", statement, is_structural=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Source(NamedTuple):
     @property
     def shown(self) -> str:
         """The path for a report, where a script's globals go by their bare names."""
-        return self.path.removeprefix("__main__.")
+        return re.sub(r"(?<![\w.'\"])__main__\.", "", self.path)
 
 
 ARGUMENTS = Source("args", "the positional arguments")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -103,6 +104,8 @@ class Inputs:
         self.devices = Devices(trace)
         self.has_optional = False
         """Whether any input could have been a constant."""
+        self.numpy_scalars: set[Variable] = set()
+        """The inputs that are NumPy's scalars, and could have been constants."""
         self.has_lists = False
         """Whether one of the caller's lists of numbers is an input."""
         self.tables: dict[Storage, tuple[list[Any], Source]] = {}
@@ -165,6 +168,8 @@ class Inputs:
         self._make_optional(self.add(variable, source.local), source, value)
         if not varies:
             self.trace.evaluator.preferred_constants.add(variable)
+        if isinstance(value, np.generic):
+            self.numpy_scalars.add(variable)
         scalar = Scalar(variable, weak=not isinstance(value, np.generic))
         scalar.born = 0
         return scalar
@@ -323,7 +328,7 @@ class Inputs:
     def require_separate_items(self, source: Source) -> None:
         self.guards.require(
             f"not {self.guards.constant(arrays.overlaps_itself)}({source})",
-            f"the items of {source.path} do not overlap one another",
+            f"the items of {source.shown} do not overlap one another",
         )
 
     def _enter(self, entry: ArrayInput) -> Array:
@@ -409,7 +414,15 @@ class Inputs:
                 if a in written or b in written
             )
             same = f"{' and '.join(tests)} or {same}"
-        self.guards.require(same, "the written arrays overlap others in the same way")
+        shown = [entry.source.shown for entry in entries]
+        aspect = aspects.Aspect("is", functools.partial(_describe_overlaps, shown, written))
+        subject = Source(f"({sources})", "the overlap of written arrays")
+        self.guards.require_same(same, subject, aspect, reals)
+
+
+def _describe_overlaps(names: Sequence[str], written: frozenset[int], reals: Sequence[Any]) -> str:
+    pairs = sorted(memory.overlaps(reals, written))
+    return ", ".join(f"`{names[a]}` with `{names[b]}`" for a, b in pairs) or "none"
 
 
 def _owns_its_memory(real: Any) -> bool:

@@ -34,7 +34,7 @@ class LazyDict(LazyVariant):
         guards, found = self._trace.guards, key in self._real
         guards.require(
             f"({guards.constant(key)} in {self._source}) is {found}",
-            f"{self._source.path} {'has' if found else 'lacks'} the key {key!r:.40}",
+            f"{self._source.shown} {'has' if found else 'lacks'} the key {key!r:.40}",
         )
         return found
 

@@ -51,7 +51,7 @@ def take_table(trace: Trace, table: list[Any], source: Source) -> Rows | None:
         return None
     pack = f"{guards.constant(_packed_table)}({source}, {guards.constant(kind)})"
     packed = guards.source(pack, source.path)
-    guards.require(f"{packed} is not None", f"{source.path} holds like lists of numbers")
+    guards.require(f"{packed} is not None", f"{source.shown} holds like lists of numbers")
     shape: list[Index] = []
     for axis, size in enumerate(real.shape):
         found = guards.source(f"{packed}.shape[{axis}]", f"len({source.path}{'[0]' * axis})")
@@ -122,7 +122,7 @@ def guard_separate_rows(trace: Trace, lists: Collection[tuple[Any, Source]]) -> 
     found = ", ".join(tuple_text(source for _, source in each) for each in (tables, lists))
     trace.guards.require(
         f"{trace.guards.constant(_are_separate)}({found})",
-        f"no row of {tables[0][1].path} is shared",
+        f"no row of {tables[0][1].shown} is shared",
     )
 
 
@@ -139,7 +139,7 @@ def guard_rows(trace: Trace, written: Collection[tuple[Any, Source]]) -> None:
         identities = ", ".join(f"id({found})" for _, found in written)
         trace.guards.require(
             f"{{{identities}}}.isdisjoint(map(id, {source}))",
-            f"no row of {source.path} is a list that is changed",
+            f"no row of {source.shown} is a list that is changed",
         )
 
 

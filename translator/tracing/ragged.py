@@ -28,7 +28,7 @@ def take_ragged(trace: Trace, real: LoDTensor, source: Source) -> LoDTensor:
         return LoDTensor._of(values, [*map(Array.new, variable.lod)])
     require_matching(real, f"`{source.path}`")
     levels = len(real._offsets)
-    guards.require(f"len({source}._offsets) == {levels}", f"{source.path} has {levels} levels")
+    guards.require(f"len({source}._offsets) == {levels}", f"{source.shown} has {levels} levels")
 
     def take(value: Any, expression: str, path: str, shape: Any) -> Any:
         captures.specs.setdefault(path, InputSpec(shape, value.dtype))

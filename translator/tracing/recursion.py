@@ -14,7 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tostatic.runtime.base.errors import TranslationError
-from tostatic.runtime.ir.program import Function
+from tostatic.runtime.ir.program import Function, Variable
 from tostatic.runtime.staging.values import Staged
 from tostatic.translator.syntax import is_converted
 
@@ -104,6 +104,17 @@ class CallStack:
         """Whether a recursion is in progress that will become a function if it goes on."""
         repeated = (x for x in self.functions if self.functions.count(x) > 1)
         return any(self._may_stage(function.__code__) for function in repeated)
+
+    def prefer_looping(self, test: Variable) -> None:
+        """Start again with tail calls as loops, if the caller's NumPy scalars decide `test`.
+
+        A recursion on Python ints stays inlined, since in a loop they could not pass 64 bits.
+        """
+        trace = self.trace
+        is_tail = any(x.__code__ in self.tail_recursive for x in self.functions[-1:])
+        if is_tail and not trace.strategy.loops_tails:
+            if not trace.inputs.numpy_scalars.isdisjoint(trace.evaluator.sources(test)):
+                raise Retry(Request.LOOP_TAIL_CALLS)
 
     def runaway(self) -> CodeType | None:
         """The deepest recursion that may have run the trace into a limit, and can be staged."""

@@ -17,7 +17,7 @@ from tostatic.runtime.ir.view import View
 from tostatic.runtime.staging.storage import Storage
 from tostatic.runtime.staging.values import Array
 
-from . import memory
+from . import aspects, memory
 from .guards import Source, tuple_text
 from .strides import guard_strides
 
@@ -90,14 +90,17 @@ class SharedMemory:
         guards, expressions, variable = self._inputs.guards, self._inputs.expressions, self._flat[0]
         members = tuple_text(self._offsets)
         found = guards.source(f"{guards.constant(memory.joined)}({members})", variable.name)
-        description = f"{', '.join(x.path for x in self._offsets)} overlap in the same way"
+        description = f"{', '.join(x.shown for x in self._offsets)} overlap in the same way"
         guards.require(f"{found} is not None", description)
         expressions[variable] = f"{found}[0]"
+        paths = ["the length of the shared memory"]
+        paths += (f"the offset of `{x.shown}` in the shared memory" for x in self._offsets)
         for position, index in enumerate((*variable.shape, *self._offsets.values()), 1):
             if isinstance(index, Variable):
                 expressions[index] = f"{found}[{position}]"
             else:
-                guards.require(f"{found}[{position}] == {index}", description)
+                subject = Source(f"{found}[{position}]", paths[position - 1])
+                guards.require_same(f"{subject} == {index}", subject, aspects.VALUE, index)
 
     def _integer(self, source: Source, name: str, value: int) -> Index:
         inputs = self._inputs

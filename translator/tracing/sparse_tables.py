@@ -28,7 +28,7 @@ class TracedTable:
         width, dtype = real._table.width, real.dtype
         trace.guards.require(
             f"{table}.width == {width} and {table}.dtype == {trace.guards.constant(dtype)}",
-            f"the rows of {source.path} are {dtype}[{width}]",
+            f"the rows of {source.shown} are {dtype}[{width}]",
         )
         # An exported Program keeps the handle as an array. Otherwise it is a number, on no device.
         handle, read = (real._table.handle, "") if trace.exporting else (real._handle, "[()]")

@@ -112,10 +112,14 @@ class Request(enum.Enum):
     ATTRIBUTE_COLUMNS = enum.auto()
     SEPARATE_ROWS = enum.auto()
     STAGE_RECURSION = enum.auto()
+    LOOP_TAIL_CALLS = enum.auto()
 
 
 class Retry(TraceSignal):
-    """Abandons the trace for a fallback. `site` identifies the line or loop that it concerns."""
+    """Abandons the trace for a fallback. `site` identifies the line or loop that it concerns.
 
-    def __init__(self, request: Request, site: Hashable = None) -> None:
-        self.request, self.site = request, site
+    `cause` is for `explain()`, where the fallback's name does not tell the user what to change.
+    """
+
+    def __init__(self, request: Request, site: Hashable = None, cause: str = "") -> None:
+        self.request, self.site, self.cause = request, site, cause

@@ -24,12 +24,12 @@ from tostatic.runtime.ops.table import Primitive
 from tostatic.runtime.staging.context import StagingContext, current_context
 from tostatic.runtime.staging.storage import Storage
 
-from . import calls_in_progress
+from . import aspects, calls_in_progress
 from .budget import OP, STEP, Budget
 from .captures import Captures
 from .deferred_writes import DeferredWrites
 from .generators import Generators
-from .guards import Guards
+from .guards import Guards, Source
 from .inputs import History, Inputs
 from .overlays import Overlays
 from .places import Contents, PythonPlace
@@ -242,14 +242,14 @@ class Trace(StagingContext):
     def recursion_limit(self) -> int:
         """Python's recursion limit, with a guard that it stays the same."""
         limit = recursion_limit()
-        condition = f"{self.guards.constant(recursion_limit)}() == {limit}"
-        self.guards.require(condition, "Python's recursion limit is the same")
+        subject = Source(f"{self.guards.constant(recursion_limit)}()", "the recursion limit")
+        self.guards.require_same(f"{subject} == {limit}", subject, aspects.VALUE, limit)
         return limit
 
-    def prefer_specializing(self) -> None:
+    def prefer_specializing(self, cause: str) -> None:
         """Start again with the sizes and numbers of this call as constants, if any are not."""
         if self.inputs.has_optional and not self.strategy.specialize:
-            raise Retry(Request.SPECIALIZE)
+            raise Retry(Request.SPECIALIZE, cause=cause)
 
     def may_split_types(self) -> bool:
         """Whether to trace a call once for each type of its result. If not, each run checks it."""
