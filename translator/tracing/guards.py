@@ -167,5 +167,10 @@ def use_native_test(check: Check) -> None:
 def spelling(value: Any) -> Any:
     """A comparison key that is stricter than `==`: it tells 1 from 1.0, and 0.0 from -0.0."""
     if isinstance(value, tuple | list | frozenset):
-        return type(value), [*map(spelling, value)]
+        items = [*value]
+        if hasattr(type(value), "n_sequence_fields"):
+            # A struct sequence has fields that are not items, such as a file's `st_mtime`.
+            reduced: Any = value.__reduce__()
+            items += reduced[1][1].values()
+        return type(value), [*map(spelling, items)]
     return type(value), repr(value) if isinstance(value, numbers.Number | range) else value

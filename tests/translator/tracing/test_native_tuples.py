@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
+import os
 import sys
 import time
 
 import numpy as np
 import pytest
 
-from support.agreement import assert_agrees
+from support.agreement import assert_agrees, assert_calls_agree
 
 LATER = time.gmtime(10**6)
 
@@ -44,3 +45,11 @@ def carried_by_a_loop(x, when):
 )
 def test_agrees(function):
     assert_agrees(function, np.arange(1.0, 4.0), time.gmtime(0))
+
+
+def test_fields_that_are_not_items_are_guarded():
+    def aged(x, status):
+        return x - status.st_mtime
+
+    statuses = [os.stat_result((1,) * 10, {"st_mtime": when}) for when in (1.25, 1.5)]
+    assert_calls_agree(aged, [(np.ones(2), status) for status in statuses])
