@@ -12,6 +12,7 @@ from tostatic.runtime.gradients.activity import NoGradientError
 from tostatic.runtime.staging.storage import AliasingError
 
 from .tracing.functions import RecursionRefusal
+from .tracing.records import MaybeOneItemError
 from .tracing.rows import MixedItemsError
 from .tracing.shared_memory import Group, OverlapFound
 from .tracing.strategy import Hint, Request, Retry, Strategy
@@ -312,6 +313,13 @@ _ON_REFUSAL = (
         _BOX_ITEMS,
         lambda x: isinstance(x.plan.clearest, MixedItemsError) and not x.strategy.boxes_items,
         lambda x: x.changing(boxes_items=True, unroll=False, specialize=False),
+    ),
+    Fallback(
+        "check at run time that two objects are not one",
+        lambda x: (
+            isinstance(x.plan.clearest, MaybeOneItemError) and not x.strategy.checks_identities
+        ),
+        lambda x: x.changing(checks_identities=True, exact=False, unroll=False, specialize=False),
     ),
     Fallback(
         "do without hash tables", lambda x: bool(x.strategy.hashed), _restart_without_hash_tables

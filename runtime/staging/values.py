@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -235,8 +235,8 @@ def from_index(index: Index) -> Any:
 class Array(Staged):
     """A staged ndarray, 0-d included: a view (`window`) of a `Storage`."""
 
-    is_list_item = False
-    """Whether it was read from `Rows`, which makes a new view each time that an item is read."""
+    item_of: object = None
+    """If it was read from `Rows`, which makes a new view for each read, their `origin`."""
 
     def __init__(self, storage: Storage, window: View, writeable: bool = True) -> None:
         self.storage = storage
@@ -327,6 +327,8 @@ class Rows:
     kind: str
     repeats: bool = False
     """Whether two of the items may be one and the same array."""
+    origin: object = field(default=(), compare=False)
+    """Tells apart lists of one array's rows, such as two of `list(x)`, which share no item."""
 
     @property
     def count(self) -> Index:
@@ -339,14 +341,14 @@ class Rows:
 
     def map(self, function: Callable[[Array], Array]) -> Rows:
         """The items that `function` selects or copies, along the first axis of each column."""
-        return Rows(function(self.array), self.kind, self.repeats)
+        return Rows(function(self.array), self.kind, self.repeats, self.origin)
 
     def item(self, position: Any) -> Any:
         if self.kind != "array":
             return Scalar(self.array[position].read(), weak=self.kind == "python")
         row = self.array[position, ...]
         if not self.repeats:
-            row.is_list_item = True
+            row.item_of = self.origin
             return row
         # A write to it would have to reach the other rows that are the same array.
         detached = Array.new(snapshot(row.read()))

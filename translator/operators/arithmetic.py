@@ -9,11 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.kernels.index import symbols_in
 from tostatic.runtime import functions
-from tostatic.runtime.ir.program import AXES
-from tostatic.runtime.staging.storage import AliasingError
-from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged, from_index
+from tostatic.runtime.staging.values import COMPARISONS, Array, Deferred, Scalar, Staged
 from tostatic.runtime.tensor.tensor import Tensor, apply
 from tostatic.translator.tracing import facades, nested_inputs
 from tostatic.translator.tracing.branches import dispatch
@@ -21,7 +18,16 @@ from tostatic.translator.tracing.lazy_dicts import LazyDict
 from tostatic.translator.tracing.trace import current_trace
 from tostatic.translator.tracing.user_code import is_user_class
 
-from . import characters, dictionaries, entries, hash_tables, operand_types, picked_objects, text
+from . import (
+    characters,
+    dictionaries,
+    entries,
+    hash_tables,
+    list_items,
+    operand_types,
+    picked_objects,
+    text,
+)
 from .array_calls import array_operand, call_array_function
 from .conditions import Truth, convert_all, convert_any, convert_not, negation, truth
 from .operand_types import CONTAINERS, SEQUENCES
@@ -217,13 +223,10 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
         return expected
     one, other = (x.parts[0] if isinstance(x, facades.Facade) else x for x in (left, right))
     if isinstance(one, Array) and isinstance(other, Array) and other.storage in one.storage.aliases:
-        raise _unknown_identity()
-    if (is_one_item := _is_one_list_item(left, right)) is not False:
+        raise list_items.unknown_identity()
+    if (is_one_item := list_items.is_one_array(left, right)) is not False:
         return is_one_item if expected else negation(is_one_item)
-    is_rebuilt = id(left) in trace.rebuilt_items or id(right) in trace.rebuilt_items
-    if is_rebuilt and type(left) is type(right):
-        if isinstance(left, Tensor) or len(left) == len(right):
-            raise _unknown_identity(type(left).__name__)
+    list_items.require_two_records(left, right)
     if type(left) is type(right) is list:
         nested_inputs.require_no_row(trace, left)
         nested_inputs.require_no_row(trace, right)
@@ -236,30 +239,9 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
     return not expected
 
 
-def _unknown_identity(noun: str = "array") -> AliasingError:
-    cause = f"whether these are one {noun} depends on the data"
-    return AliasingError(cause, "keep a flag or a position instead")
-
-
-def _is_one_list_item(left: Any, right: Any) -> Truth:
-    """Whether two arrays were read from the same position of a staged list."""
-    if not (isinstance(left, Array) and isinstance(right, Array)):
-        return False
-    has_item = left.is_list_item or right.is_list_item
-    if not has_item or left.storage is not right.storage or left.ndim != right.ndim:
-        return False
-    if left.is_list_item != right.is_list_item:
-        # The other may be a view of an item, or an item that a branch or a loop has carried.
-        raise _unknown_identity()
-    gaps = [a - b for a, b in zip(left.window.map, right.window.map, strict=True)]
-    if not {*AXES}.isdisjoint(symbols_in(gaps)):
-        return False
-    return truth(sum(abs(from_index(gap)) for gap in gaps) == 0)
-
-
 def is_same(first: Any, second: Any) -> Truth:
     """Compare two items as a container does: they are one object, or they are equal."""
-    is_one = first is second or _is_one_list_item(first, second)
+    is_one = first is second or list_items.is_one_array(first, second)
     return truth(convert_any(is_one, lambda: binary("eq", first, second)))
 
 

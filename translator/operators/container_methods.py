@@ -86,7 +86,9 @@ def to_list(iterable: Any = ()) -> list[Any]:
             return trace.new([*iterable])  # type: ignore[no-any-return]
         trace.has_rows = True
         numbers = iterable.ndim == 1
-        packed = Rows(iterable.copy(), "numpy") if numbers else Rows(iterable, "array")
+        packed = (
+            Rows(iterable.copy(), "numpy") if numbers else Rows(iterable, "array", origin=object())
+        )
         return trace.new([packed])  # type: ignore[no-any-return]
     return collect("list", iterable)  # type: ignore[no-any-return]
 

@@ -21,7 +21,7 @@ from tostatic.runtime.base.nests import Nest
 from tostatic.runtime.functions.checks import refuse_unless
 from tostatic.runtime.ir.program import BOOL, INT64, Type, Variable
 from tostatic.runtime.staging.packing import Packer
-from tostatic.runtime.staging.storage import Storage
+from tostatic.runtime.staging.storage import AliasingError, Storage
 from tostatic.runtime.staging.values import Array, Deferred, Rows, Scalar
 from tostatic.runtime.tensor.tensor import Tensor
 
@@ -44,6 +44,10 @@ from .trace import current_trace
 
 Leaf = Number | AbstractArray
 _TAG = Number(INT64, weak=True)
+
+
+class MaybeOneItemError(AliasingError):
+    """Only a run can show that an item of a staged list is not the other operand of an `is`."""
 
 
 def leaves(abstract: AbstractValue) -> list[Leaf]:

@@ -60,6 +60,8 @@ class Strategy:
     """
     boxes_items: bool = False
     """The arrays in a list that grows with the data are boxed, so their sizes may differ."""
+    checks_identities: bool = False
+    """An item of a staged list is taken not to be another object, and each run checks that."""
     splits_types: bool = True
     """A call whose result's type depends on the data is traced for each type, under a branch."""
     resized: frozenset[Hashable] = frozenset()

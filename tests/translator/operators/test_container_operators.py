@@ -184,3 +184,47 @@ def test_rebuilt_items_keep_their_identity_or_are_refused(make):
     assert_calls_agree(first_twice, [(np.arange(6.0),)])
     with pytest.raises(tostatic.TranslationError, match="whether these are one"):
         compiled(others)(np.arange(6.0))
+
+
+def test_a_tensor_in_a_staged_list_is_not_one_that_was_never_in_it():
+    def attend(query, key):
+        return query * query if query is key else query * key
+
+    def attended(x):
+        states, state = [], x + 1
+        while state.sum() < 100:
+            state = state * 2
+            states.append(state + 0)
+        for h in states:
+            state = state + attend(h, x) + attend(h, h) + attend(h, h * 2)
+        return state
+
+    assert_calls_agree(attended, [(tostatic.to_tensor(np.arange(3.0)),)])
+
+
+@pytest.mark.parametrize(
+    "make", [lambda row: (row[0], row[1]), np.negative], ids=["tuple", "array"]
+)
+def test_an_item_is_told_from_a_carried_one_at_run_time(make):
+    def changes(x, repeats_last):
+        items = [make(row) for row in x if row[0] > 0]
+        total, previous = 0.0, None
+        for item in items:
+            if item is not previous:
+                total += item[1]
+            previous = item
+        return total, repeats_last and items[-1] is previous
+
+    x = np.arange(12.0).reshape(6, 2)
+    assert_calls_agree(changes, [(x, False), (x - 3, False)])
+    with pytest.raises(tostatic.TranslationError, match="whether these are one"):
+        compiled(changes)(x, True)
+
+
+def test_two_lists_of_the_same_rows_share_no_item():
+    def compared(x):
+        kept = x[x[:, 0] > 0]
+        one, other = list(kept), list(kept)
+        return one[0] is other[0], one[0] is one[0], one[1:][0] is one[1]
+
+    assert_calls_agree(compared, [(np.arange(12.0).reshape(6, 2),)])
