@@ -223,6 +223,11 @@ _ON_REQUEST = (
     Fallback(_BOX_ITEMS, _asks_for(Request.BOX_ITEMS), lambda x: x.changing(boxes_items=True)),
     Fallback(_STAGE_RECURSION, _asks_for(Request.STAGE_RECURSION), _stage_recursion),
     Fallback(_LOOP_TAIL_CALLS, _asks_for(Request.LOOP_TAIL_CALLS), _try_tail_loops),
+    Fallback(
+        "keep the identities of tuples and Tensors",
+        _asks_for(Request.KEEP_IDENTITIES),
+        lambda x: x.changing(merges_records=False),
+    ),
     Fallback("capture a dict whole", _asks_for(Request.WHOLE_DICT), _adding_site("whole_dicts")),
     Fallback(
         "make arrays of the attributes in a list of objects",

@@ -23,7 +23,7 @@ from . import (
     dictionaries,
     entries,
     hash_tables,
-    list_items,
+    identities,
     operand_types,
     picked_objects,
     text,
@@ -223,10 +223,10 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
         return expected
     one, other = (x.parts[0] if isinstance(x, facades.Facade) else x for x in (left, right))
     if isinstance(one, Array) and isinstance(other, Array) and other.storage in one.storage.aliases:
-        raise list_items.unknown_identity()
-    if (is_one_item := list_items.is_one_array(left, right)) is not False:
+        raise identities.unknown_identity()
+    if (is_one_item := identities.is_one_array(left, right)) is not False:
         return is_one_item if expected else negation(is_one_item)
-    list_items.require_two_records(left, right)
+    identities.require_two_records(left, right)
     if type(left) is type(right) is list:
         nested_inputs.require_no_row(trace, left)
         nested_inputs.require_no_row(trace, right)
@@ -241,7 +241,7 @@ def identical(left: Any, right: Any, expected: bool = True) -> Truth:
 
 def is_same(first: Any, second: Any) -> Truth:
     """Compare two items as a container does: they are one object, or they are equal."""
-    is_one = first is second or list_items.is_one_array(first, second)
+    is_one = first is second or identities.is_one_array(first, second)
     return truth(convert_any(is_one, lambda: binary("eq", first, second)))
 
 

@@ -79,15 +79,15 @@ class Merger:
         if isinstance(value, Array):
             return self._describe_array(value)
         if facades.has_parts(value):
-            return self._describe_facade(value)
+            return self._describe_keeping_identity(value)
         if constant := abstract_values.of_number(value):
             return constant
         if type(value) is Items:
             return self._describe_list(value)
-        if is_python_tuple(value):
-            return Composite(type(value), tuple(map(self.describe, value)))
-        if isinstance(value, Tensor):
-            return Composite(Tensor, (self.describe(value._data),))
+        if is_python_tuple(value) or isinstance(value, Tensor):
+            if self.trace.strategy.merges_records:
+                return self._describe_container(value)
+            return self._describe_keeping_identity(value)
         if isinstance(value, Deferred) and value.born > self.start:
             return self._describe_container(value)
         if type(value) is functools.partial and self.trace.birth(value) > self.start:
@@ -99,10 +99,12 @@ class Merger:
             return Same(value, by_parts=lambda: self._describe_container(value))
         return Same(value)
 
-    def _describe_facade(self, value: Any) -> AbstractValue:
+    def _describe_keeping_identity(self, value: Any) -> AbstractValue:
+        """The value itself if all its parts are older than the merge, and else its parts."""
         recipe, parts = take_apart(value)
         described = tuple(map(self.describe, parts))
-        if all(isinstance(part, Same) and part.keeps_identity for part in described):
+        is_record = isinstance(value, tuple | Tensor)
+        if all(isinstance(part, Same) and (is_record or part.keeps_identity) for part in described):
             return Same(value, keeps_identity=True)
         return Composite(recipe, described)
 

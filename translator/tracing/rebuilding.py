@@ -11,6 +11,7 @@ from tostatic.runtime.ir.program import AXES, Variable
 from tostatic.runtime.ir.view import View
 from tostatic.runtime.ops import structure
 from tostatic.runtime.staging.values import Array, Rows, Scalar, from_index
+from tostatic.runtime.tensor.tensor import Tensor
 
 from . import records
 from .abstract_values import (
@@ -76,11 +77,11 @@ class Rebuilder:
             return self._window(abstract)
         if isinstance(abstract, Composite):
             value = put_together(abstract.recipe, self._build_each(abstract.parts, at))
-            return (
-                self.trace.new(value)
-                if isinstance(abstract.recipe, ObjectRecipe | PartialRecipe)
-                else value
-            )
+            if isinstance(abstract.recipe, ObjectRecipe | PartialRecipe):
+                return self.trace.new(value)
+            if isinstance(value, tuple | Tensor):
+                self.trace.merged_records[id(value)] = value
+            return value
         if isinstance(abstract, AbstractList):
             items = self._build_each(abstract.head, at)
             if abstract.tail is not None:

@@ -62,6 +62,8 @@ class Strategy:
     """The arrays in a list that grows with the data are boxed, so their sizes may differ."""
     checks_identities: bool = False
     """An item of a staged list is taken not to be another object, and each run checks that."""
+    merges_records: bool = True
+    """Where paths meet, older tuples and Tensors are merged by their parts, and lose identity."""
     splits_types: bool = True
     """A call whose result's type depends on the data is traced for each type, under a branch."""
     resized: frozenset[Hashable] = frozenset()
@@ -115,6 +117,7 @@ class Request(enum.Enum):
     SEPARATE_ROWS = enum.auto()
     STAGE_RECURSION = enum.auto()
     LOOP_TAIL_CALLS = enum.auto()
+    KEEP_IDENTITIES = enum.auto()
 
 
 class Retry(TraceSignal):

@@ -208,6 +208,8 @@ class Trace(StagingContext):
         """Containers and objects that may be one and the same, and so cannot be changed."""
         self.rebuilt_items: dict[int, Any] = {}
         """The tuples and Tensors read from staged lists, by `id`. Each read makes a new one."""
+        self.merged_records: dict[int, Any] = {}
+        """The tuples and Tensors that were made from their parts where paths meet, by `id`."""
         self._births: dict[int, tuple[Any, int]] = {}
         self.generators = Generators(self)
         self.kept_alive: list[Any] = []

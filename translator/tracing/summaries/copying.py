@@ -167,7 +167,15 @@ class ResultPlanner:
             return lambda copier: Tensor._wrap(data(copier))
         if is_python_tuple(value) and not places.has_dict(value):
             parts = [*map(self.plan, value)]
-            return lambda copier: tuple.__new__(kind, [part(copier) for part in parts])
+            is_merged = id(value) in trace.merged_records
+
+            def copy_tuple(copier: Copier) -> Any:
+                copy = tuple.__new__(kind, [part(copier) for part in parts])
+                if is_merged:
+                    trace.merged_records[id(copy)] = copy
+                return copy
+
+            return copy_tuple
         if kind is list and trace.birth(value) > self._start:
             if id(value) in trace.possible_tables or id(value) in trace.taken_rows:
                 raise Indescribable

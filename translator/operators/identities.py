@@ -1,4 +1,7 @@
-"""The identity of the items of staged lists, which are made anew each time that they are read."""
+"""The identity of values that tracing makes anew: items of staged lists, and merged records.
+
+A record, here, is a tuple or a Tensor. Either is carried through a Program as its parts alone.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from tostatic.runtime.staging.storage import AliasingError
 from tostatic.runtime.staging.values import Array, Scalar, from_index
 from tostatic.runtime.tensor.tensor import Tensor
 from tostatic.translator.tracing.records import MaybeOneItemError
+from tostatic.translator.tracing.strategy import Request, Retry
 from tostatic.translator.tracing.trace import current_trace
 
 from .conditions import Truth, convert_all, convert_any, truth
@@ -47,13 +51,21 @@ def is_one_array(left: Any, right: Any) -> Truth:
 
 
 def require_two_records(left: Any, right: Any) -> None:
-    """Refuse two tuples or Tensors if one was read from a staged list, and may be the other."""
-    are_items = [id(each) in current_trace().rebuilt_items for each in (left, right)]
-    if not any(are_items) or type(left) is not type(right):
+    """Refuse or retrace if one of two records was made anew, and so may stand for the other."""
+    trace, noun = current_trace(), type(left).__name__
+    are_items = [id(each) in trace.rebuilt_items for each in (left, right)]
+    are_merged = [id(each) in trace.merged_records for each in (left, right)]
+    if not any(are_items + are_merged) or type(left) is not type(right):
         return
-    if (differ := _differ(left, right)) is not True and all(are_items):
-        raise unknown_identity(type(left).__name__)
-    _require_distinct(differ, type(left).__name__)
+    if (differ := _differ(left, right)) is True:
+        return
+    if all(are_items):
+        raise unknown_identity(noun)
+    if any(are_merged) and trace.strategy.merges_records:
+        raise Retry(Request.KEEP_IDENTITIES)
+    # Once older records keep their identities, a merged one can only be another merged one.
+    if any(are_items) or all(are_merged):
+        _require_distinct(differ, noun)
 
 
 def _differ(left: Any, right: Any) -> Truth:
