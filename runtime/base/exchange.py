@@ -101,7 +101,7 @@ def is_marked(value: Any) -> bool:
 
 def is_foreign(value: Any) -> bool:
     """Whether `value` is another library's array: exportable, but not NumPy's or CuPy's."""
-    if isinstance(value, type | np.ndarray) or is_on_device(value):
+    if isinstance(value, type | np.ndarray | np.generic) or is_on_device(value):
         return False
     if is_capsule(value) or hasattr(type(value), "__dlpack__"):
         return True

@@ -115,7 +115,8 @@ class Captures:
     def foreign_arrays(self) -> list[str]:
         """The paths of the arrays of other libraries that the trace met, and could not take in."""
         met = (x for x in self._by_real.values() if x.traced is x.real)
-        return [x.source.path for x in met if hasattr(type(x.real), "__dlpack__")]
+        arrays = (x for x in met if hasattr(type(x.real), "__dlpack__"))
+        return [x.source.path for x in arrays if not isinstance(x.real, np.generic)]
 
     def fetcher(self, source: Source, real: Any) -> Callable[[Any], Any]:
         """A function that returns, at run time, the object at `source` in the running call."""
