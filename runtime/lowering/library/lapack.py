@@ -112,28 +112,33 @@ def _solve_triangular(
     _run(call, "trtrs", n * n * count, *options, n, count, _operand(call, matrix, x.dtype), n, x, n)
 
 
-def _factor(call: CallWriter, a: Any, lower: Any) -> Strided:
+def _factor(call: CallWriter, a: Any, lower: Any, always_cleans: bool) -> None:
+    """The Cholesky factor. SciPy 1.18 makes it in C order, and always zeroes the other triangle."""
     matrix, n = _matrix(call, a)
-    factor = _overwritten(call, matrix)
-    _run(call, "potrf", n * n * n, _triangle(flag(lower)), n, factor, n)
-    return factor
-
-
-def _cholesky(call: CallWriter, /, a: Any, lower: Any = False, *, check_finite: Any = True) -> None:
-    factor = _factor(call, a, lower)
+    factor = call.result(matrix.shape)
+    expect(factor.dtype in _PREFIXES)
+    call.require_finite(call.copy(matrix, factor))
+    is_by_rows = not _is_fortran(factor)
+    columns = factor.transposed(_FORTRAN) if is_by_rows else factor
+    _run(call, "potrf", n * n * n, _triangle(flag(lower) != is_by_rows), n, columns, n)
 
     def cleaned(position: Sequence[Index]) -> ir.Operand:
         is_kept = call.apply("greater_equal" if lower else "less_equal", *map(call.index, position))
         zero = ir.Constant.of(0, factor.dtype)
         return call.apply("where", is_kept, call.item(factor, position), zero)
 
-    call.fill(factor, cleaned)
+    if always_cleans or is_by_rows:
+        call.fill(factor, cleaned)
+
+
+def _cholesky(call: CallWriter, /, a: Any, lower: Any = False, *, check_finite: Any = True) -> None:
+    _factor(call, a, lower, always_cleans=True)
 
 
 def _cho_factor(
     call: CallWriter, /, a: Any, lower: Any = False, *, check_finite: Any = True
 ) -> None:
-    _factor(call, a, lower)
+    _factor(call, a, lower, always_cleans=False)
     call.copy(call.array(lower), call.result(()))
 
 
@@ -286,12 +291,16 @@ def _svd(
     left, right = (m, n) if flag(full_matrices) else (p, p)
     if flag(compute_uv):
         u, values, vt = (call.result(shape) for shape in ((m, left), (p,), (right, n)))
-        expect(_is_fortran(u) and _is_fortran(vt))
     else:
         u, values, vt = reals, call.result((p,)), reals
+    # SciPy 1.18 gives the vectors in C order.
+    written = [x if _is_fortran(x) else call.new(x.dtype, x.shape, _FORTRAN) for x in (u, vt)]
     job = "SA"[bool(full_matrices)] if compute_uv else "N"
-    results = values, u, m, vt, right
+    results = values, written[0], m, written[1], right
     _run(call, "gesdd", 30 * m * n * p, job, m, n, matrix, m, *results, reals, _WORKSPACE, integers)
+    for columns, result in zip(written, (u, vt), strict=True):
+        if columns is not result:
+            call.copy(columns, result)
 
 
 _BY_SHORT_NAME: dict[str, Callable[..., None]] = {

@@ -99,12 +99,12 @@ def _hermitian(name: str, call: CallWriter, /, a: Any, UPLO: Any = "L") -> None:
 
 
 def _general(name: str, call: CallWriter, /, a: Any) -> None:
-    """`eig` or `eigvals`. For a real matrix, the op first says whether the values are all real."""
+    """`eig` or `eigvals`. Before NumPy 2.5, the op may first say whether the values are real."""
     matrices, batch, order, _ = _matrices(call, a)
     expect(not batch and matrices.dtype == _wide(matrices))
     call.require_finite(matrices)
-    is_real = call.result(()) if matrices.dtype == FLOAT64 else None
-    expect((is_real is None or is_real.dtype == BOOL) and call.next_dtype == _COMPLEX128)
+    is_real = call.result(()) if call.next_dtype == BOOL else None
+    expect(call.next_dtype == _COMPLEX128)
     results, form = [call.result((order,))], "T->D (m,m)->(m)"
     if name == "eig":
         results, form = [*results, call.result(matrices.shape)], "T->DD (m,m)->(m),(m,m)"
