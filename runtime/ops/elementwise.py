@@ -49,7 +49,10 @@ fabs = from_ufunc(np.fabs, real="fabs")
 sign = from_ufunc(np.sign, every="sign", cost=2)
 conjugate = from_ufunc(np.conjugate, every="{0}", half="{0}", complex="conjugate")
 square = from_ufunc(np.square, every="ts_multiply_$T({0}, {0})", real="{0} * {0}")
-reciprocal = from_ufunc(np.reciprocal, every="reciprocal", real="1 / {0}", cost=4)
+_COMPLEX_RECIPROCAL = "reciprocal" if numpy_is_before(2, 6) else "reciprocal_or_infinity"
+reciprocal = from_ufunc(
+    np.reciprocal, every="reciprocal", real="1 / {0}", complex=_COMPLEX_RECIPROCAL, cost=4
+)
 sqrt = from_ufunc(np.sqrt, every="sqrt", cost=6, samples=(_POSITIVE,))
 heaviside = from_ufunc(np.heaviside, real="heaviside", cost=3)
 gcd = from_ufunc(np.gcd, integer="gcd", cost=100)

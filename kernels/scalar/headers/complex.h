@@ -50,6 +50,12 @@ TS_HELPER ts_T ts_reciprocal_T(ts_T z) {
 }
 
 // for T in complex
+TS_HELPER ts_T ts_reciprocal_or_infinity_T(ts_T z) {
+    ts_T inverse = ts_reciprocal_T(z);
+    return ts_where_T(ts_nonzero_T(z), inverse, ts_make_T(ts_infinity_R(), inverse.im));
+}
+
+// for T in complex
 TS_HELPER ts_R ts_absolute_T(ts_T z) { return ts_hypot_R(z.re, z.im); }
 
 // for T in complex

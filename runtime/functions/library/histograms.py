@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.runtime.base.numpy_release import numpy_is_before
 from tostatic.runtime.functions import checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.values import from_index
@@ -23,7 +24,9 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     falls, rises = np.any(edges[1:] < edges[:-1]), np.any(edges[1:] > edges[:-1])
     complaint = "bins must be monotonically increasing or decreasing"
     checks.require(~(falls & rises), ValueError, complaint)
-    if edges.dtype.kind == "f":
+    if edges.dtype.kind == "f" and not numpy_is_before(2, 6):
+        checks.require(~np.any(np.isnan(edges[1:]) | np.isnan(edges[:-1])), ValueError, complaint)
+    elif edges.dtype.kind == "f":
         # NumPy takes a step to or from NaN for a fall, and then searches the bins, sorted or not.
         falls = ~rises & np.any(edges[1:] != edges[:-1])
     rising = np.where(falls, edges[::-1], edges)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tostatic.kernels.index import Index, maximum, minimum, product
 from tostatic.runtime.base.errors import TranslationError
+from tostatic.runtime.base.numpy_release import numpy_is_before
 from tostatic.runtime.functions import bounds, checks, conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.ir.program import AXES
@@ -72,7 +73,8 @@ def tril(m: Any, k: Any = 0) -> Any:
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
     array = operand(m)
-    return np.where(_lower_mask(array, _diagonal_below(k)), array.dtype.type(0), array)
+    below = _diagonal_below(k) if numpy_is_before(2, 5) else k - 1  # NumPy now lets it wrap
+    return np.where(_lower_mask(array, below), array.dtype.type(0), array)
 
 
 def _true_positions(mask: Any, count: Index) -> tuple[Any, Any]:

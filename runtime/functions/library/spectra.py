@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.runtime.functions import conversion
+from tostatic.runtime.base.numpy_release import numpy_is_before
+from tostatic.runtime.functions import conversion, layout
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.values import Array
 
-from .operands import make, operand
+from .operands import in_order, make, operand
 
 
 def _is_whole(number: Any) -> bool:
@@ -69,7 +70,10 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.ta
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    unwrapped = np.copy(phases)
-    later = (*(slice(None),) * conversion.to_axis(axis, phases.ndim), slice(1, None))
-    unwrapped[later] += np.cumsum(jumps, axis)
-    return unwrapped
+    unwrapped: Any = np.copy(phases)
+    axis = conversion.to_axis(axis, phases.ndim)
+    unwrapped[(*(slice(None),) * axis, slice(1, None))] += np.cumsum(jumps, axis)
+    if numpy_is_before(2, 6):
+        return unwrapped
+    # NumPy has made it a generalised ufunc, whose result is contiguous along the axis.
+    return in_order(unwrapped, [*(x for x in layout.memory_order(unwrapped) if x != axis), axis])

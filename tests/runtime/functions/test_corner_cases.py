@@ -9,6 +9,7 @@ import pytest
 
 import tostatic
 from support.agreement import assert_agrees, compiled, defined
+from tostatic.runtime.base.numpy_release import numpy_is_before
 
 VALUES = {
     "x": np.array([3.0, -1.0, 2.5, 0.0, 7.0, 2.5]),
@@ -22,6 +23,11 @@ VALUES = {
     "huge": np.uint64(2**63 + 5),
 }
 MODULES = {"np": np, "math": math, "cmath": cmath, "operator": operator}
+NAN_AMONG_BINS = (
+    (tostatic.TranslationError, "do not increase")
+    if numpy_is_before(2, 6)
+    else (ValueError, "monotonically")
+)
 
 
 def case(expression):
@@ -37,7 +43,6 @@ def case(expression):
         "np.arange(k, 100, 300, dtype=np.uint8), np.arange(-k, -9, dtype=np.uint8)",
         "cmath.rect(inf, 0), cmath.rect(0, inf), cmath.rect(-s, 0), cmath.rect(s, 1)",
         "np.gradient(1 / x, np.arange(6.0)), np.gradient(1 / x, np.arange(6.0) ** 2)",
-        "np.digitize(x, [0, s, np.nan]), np.digitize(x, [np.nan, s, 0])",
         "np.triu(m, byte - 5), np.triu_indices(3, byte - 5), np.var(x, ddof=byte + 3)",
         "np.tril_indices(3, far), np.triu_indices(3, -far), x[:huge].copy()",
         "np.rot90(m, 1.0).copy(), np.linalg.norm(m, axis=0.0), x.reshape(None).copy()",
@@ -50,6 +55,12 @@ def case(expression):
 )
 def test_agrees(expression):
     assert_agrees(*case(expression))
+
+
+@pytest.mark.parametrize("bins", ["[0, s, np.nan]", "[np.nan, s, 0]"])
+def test_a_nan_among_the_bins(bins):
+    error = () if numpy_is_before(2, 6) else ValueError
+    assert_agrees(*case(f"np.digitize(x, {bins})"), raises=error)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +87,7 @@ def test_raises_as_numpy_does(expression, error):
         ("list(range(huge - 2, huge))", OverflowError, "out of bounds for int64"),
         ("math.lcm(huge, 1)", OverflowError, "out of bounds for int64"),
         ("np.arange(byte, 0, -1)", tostatic.TranslationError, "wraps around in uint8"),
-        ("np.digitize(x, [s, np.nan])", tostatic.TranslationError, "do not increase"),
+        ("np.digitize(x, [s, np.nan])", *NAN_AMONG_BINS),
         ("x[[0, 9]]", IndexError, "index 9 is out of bounds"),
     ],
 )
