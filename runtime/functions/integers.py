@@ -17,6 +17,7 @@ from .checks import (
     require,
     require_at_least,
 )
+from .python_messages import message_of
 from .variables import apply, bounded, integer
 
 OVERFLOW = (
@@ -106,7 +107,7 @@ def _ring(name: str, left: Index, right: Index) -> Index:
 
 def _division(name: str, left: Index, right: Index) -> Index:
     """Stage `//` or `%`, with Python's `ZeroDivisionError`."""
-    message = "integer modulo by zero" if name == "mod" else "integer division or modulo by zero"
+    message = message_of(getattr(operator, name), 1, 0)
     require(negated(is_equal(right, 0)), ZeroDivisionError, message)
     if proves(right, 0) and not proves(right, 1):
         right = bounded(right, 1, right)

@@ -36,6 +36,7 @@ from .checks import (
 from .control_flow import chosen
 from .exact_arithmetic import Residues
 from .integers import OVERFLOW, RING
+from .python_messages import message_of
 from .variables import apply, bounded, cast, integer, literal
 
 _BITWISE = {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
@@ -171,7 +172,7 @@ def arithmetic(name: str, left: Any, right: Any) -> Any:
 
 def _remainder(number: LongInt, modulus: Index) -> Any:
     """Stage `number % modulus`. Only a number that did overflow is computed again, on residues."""
-    require(negated(is_equal(modulus, 0)), ZeroDivisionError, "integer modulo by zero")
+    require(negated(is_equal(modulus, 0)), ZeroDivisionError, message_of(operator.mod, 1, 0))
     holds = _holds(number)
     require(any_of(holds, negated(is_equal(modulus, SMALLEST))), OverflowError, OVERFLOW)
 

@@ -34,6 +34,7 @@ from .checks import (
 from .conversion import to_index
 from .integers import OVERFLOW, arithmetic
 from .operators import as_number, to_float, to_int
+from .python_messages import message_of
 from .python_numbers import (
     finite_power,
     is_finite,
@@ -99,7 +100,7 @@ def _pole(x: Variable) -> Condition:
 def _define(
     function: Any,
     op: str,
-    outside: Callable[[Variable], Condition] = lambda x: False,
+    outside: Callable[[Variable], Condition] | None = None,
     overflows: bool = False,
 ) -> None:
     """Register a function of one real number as the op `op`.
@@ -111,11 +112,19 @@ def _define(
     @implements(function)
     def implementation(x: Any, /) -> Scalar:
         variable = _real(x)
-        require(negated(outside(variable)), ValueError, _DOMAIN)
+        if outside is not None:
+            _require_in_domain(function, variable, outside(variable))
         result = apply(op, variable)
         if overflows:
             _require_in_range(result, variable)
         return _python(result)
+
+
+def _require_in_domain(function: Any, x: Variable, is_outside: Condition) -> None:
+    """Check the operand of a function of one number. From Python 3.14, the error quotes it."""
+    rejected = math.inf if function in (math.sin, math.cos, math.tan) else -2.0
+    template = message_of(function, rejected).replace(repr(rejected), "{}")
+    require(negated(is_outside), ValueError, template, *[_python(x)] * template.count("{}"))
 
 
 def _require_in_range(result: Variable, *operands: Variable) -> None:
@@ -145,7 +154,7 @@ _define(math.gamma, "gamma", _pole, overflows=True)
 @implements(math.lgamma)
 def _lgamma(x: Any, /) -> Scalar:
     variable = _real(x)
-    require(negated(all_of(_pole(variable), is_finite(variable))), ValueError, _DOMAIN)
+    _require_in_domain(math.lgamma, variable, all_of(_pole(variable), is_finite(variable)))
     result = apply("lgamma", variable)
     _require_in_range(result, variable)
     return _python(apply("where", apply("isinf", variable), _number(math.inf), result))
@@ -158,7 +167,7 @@ def _log(x: Any, base: Any = None, /) -> Any:
     if not isinstance(x, Staged):
         return math.log(x)
     variable = _real(x)
-    require(negated(_below(0, inclusive=True)(variable)), ValueError, _DOMAIN)
+    _require_in_domain(math.log, variable, _below(0, inclusive=True)(variable))
     return _python(apply("log", variable))
 
 

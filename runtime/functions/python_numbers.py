@@ -17,6 +17,7 @@ from . import integers, long_integers
 from .bounds import LARGEST, SMALLEST, fits, interval, is_small, lowest, proves
 from .casting import require_integer, scalar
 from .checks import Condition, all_of, any_of, is_equal, negated, refuse_unless, require
+from .python_messages import message_of
 from .variables import apply, bounded, cast, index_of, integer, literal, literal_value
 
 UFUNCS: dict[str, np.ufunc] = {
@@ -130,10 +131,9 @@ def binary(name: str, left: Any, right: Any) -> Any:
         )
     if name in ("truediv", "floordiv", "mod"):
         whole = all(each in (bool, int) for each in kinds)
-        what = "" if whole else f"{kind.__name__} "
-        what += {"truediv": "division", "floordiv": "floor division", "mod": "modulo"}[name]
+        message = message_of(getattr(operator, name), 1 if whole else kind(1), 0)
         divisor = right.read() if isinstance(right, Scalar) else second
-        require(is_nonzero(divisor), ZeroDivisionError, f"{what} by zero")
+        require(is_nonzero(divisor), ZeroDivisionError, message)
         if whole and name == "truediv" and _rounds_twice(int_index(left), int_index(right)):
             pair = (variable_of(side, INT64) for side in (left, right))
             return Scalar(apply("divide_exactly", *pair), weak=True)
@@ -221,7 +221,7 @@ def finite_power(base: Variable, exponent: Variable, message: str) -> Variable:
 
 def _real_power(base: Variable, exponent: Variable) -> Variable:
     pole, unreal = power_faults(base, exponent)
-    require(negated(pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    require(negated(pole), ZeroDivisionError, message_of(operator.pow, 0.0, -1.0))
     refuse_unless(
         negated(unreal),
         "a negative number to a fractional power is complex, and this was compiled as a float",

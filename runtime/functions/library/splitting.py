@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from tostatic.kernels.index import Index, minimum
 from tostatic.runtime.base.errors import TranslationError
 from tostatic.runtime.base.nests import Nest, Opaque
 from tostatic.runtime.functions import checks, conversion, layout, variables
+from tostatic.runtime.functions.python_messages import message_of
 from tostatic.runtime.functions.registry import NoLowering, implements
 from tostatic.runtime.staging.context import current_context
 from tostatic.runtime.staging.packing import Packer
@@ -178,7 +180,7 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     if operand(sections).dtype.kind == "f" and float(sections) % 1:
         raise NoLowering
     if is_python_number(sections):
-        checks.require(sections != 0, ZeroDivisionError, "integer modulo by zero")
+        checks.require(sections != 0, ZeroDivisionError, message_of(operator.mod, 1, 0))
     count = _count(sections)
     size = array.sizes[axis] // count
     complaint = "array split does not result in an equal division"
