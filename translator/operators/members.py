@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -158,7 +159,8 @@ def _library_attribute(owner: Any, name: str) -> Any:
     if type(owner) is dataclasses.Field and name in ("default", "metadata"):
         return captures.fixed(getattr(owner, name), f"the {name} of {owner.name}", constant=True)
     found = captures.find(owner)
-    if found and type(owner) in (FunctionType, OrderedDict) and not hasattr(type(owner), name):
+    keeps_attributes = type(owner) in (FunctionType, OrderedDict, threading.local)
+    if found and keeps_attributes and not hasattr(type(owner), name):
         return bound(own_value(owner, name), AttributeError, _missing(owner, name))
     if found is None or isinstance(owner, MUTABLE_CONTAINERS):
         return adopt(getattr(owner, name))
@@ -382,7 +384,8 @@ def store_own_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, type):
         understood = is_user_class(owner)
     else:
-        understood = has_plain_attributes(owner) or isinstance(owner, FunctionType | BaseException)
+        others = FunctionType | BaseException | threading.local
+        understood = has_plain_attributes(owner) or isinstance(owner, others)
     if not understood:
         raise _unwritable(owner, name)
     if places.is_its_own_dict(owner):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 from collections.abc import Callable, Sequence
 from types import CellType, MemberDescriptorType
 from typing import Any
@@ -139,7 +140,8 @@ def stored_under(owner: Any, name: str) -> Any:
 
 
 def has_dict(owner: Any) -> bool:
-    return bool(type(owner).__dictoffset__)
+    # A thread-local object has a `__dict__` for each thread, and from Python 3.13 no slot for one.
+    return bool(type(owner).__dictoffset__) or issubclass(type(owner), threading.local)
 
 
 def is_its_own_dict(owner: Any) -> bool:

@@ -236,13 +236,13 @@ def exception_group():
 
 
 def global_import():
-    global math
-    import math
+    global os
+    import os.path
 
 
 @pytest.mark.parametrize(
     ("function", "cause", "offset"),
-    [(coroutine, "async", 0), (exception_group, r"except\*", 1), (global_import, "`math`", 2)],
+    [(coroutine, "async", 0), (exception_group, r"except\*", 1), (global_import, "`os`", 2)],
 )
 def test_refusals_point_at_the_line(function, cause, offset):
     with pytest.raises(TranslationError, match=cause) as caught:

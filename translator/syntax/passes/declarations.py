@@ -6,13 +6,38 @@ evaluate the annotation of a local variable, and rejects one on a `nonlocal`.
 
 from __future__ import annotations
 
+import ast
 import sys
 
 import gast
 
-from tostatic.translator.syntax.base_pass import Pass
-from tostatic.translator.syntax.scopes import imported_name, local_names, walk_scope
+from tostatic.translator.syntax.base_pass import Pass, Unit
+from tostatic.translator.syntax.scopes import SCOPES, imported_name, local_names, walk_scope
 from tostatic.translator.syntax.tree import Node, place, prepend
+
+
+class _ImportsAsAssignments(ast.NodeTransformer):
+    """With `global m`, `import m` becomes `import m as _m; m = _m`, a store that is journaled."""
+
+    def __init__(self, unit: Unit, declared: set[str]) -> None:
+        self.unit, self.declared = unit, declared
+
+    def visit(self, node: Node) -> Node:
+        return node if isinstance(node, SCOPES) else super().visit(node)
+
+    def visit_Import(self, node: Node) -> list[Node]:
+        statements = [node]
+        for alias in node.names:
+            # A plain `import a.b` binds `a`, which no `as` can express.
+            if (name := alias.asname or alias.name) in self.declared:
+                alias.asname = self.unit.fresh(f"_{name}")
+                (store,) = gast.parse(f"{name} = {alias.asname}").body
+                for part in ast.walk(store):
+                    gast.copy_location(part, node)
+                statements.append(store)
+        return statements
+
+    visit_ImportFrom = visit_Import
 
 
 class Declarations(Pass):
@@ -22,7 +47,10 @@ class Declarations(Pass):
         kinds = (gast.Global, gast.Nonlocal)
         declarations = [item for item in walk_scope(node.body) if isinstance(item, kinds)]
         declarations.sort(key=lambda item: item.lineno)
-        self._refuse_hidden_stores(node, {name for item in declarations for name in item.names})
+        declared = {name for item in declarations for name in item.names}
+        if declared and isinstance(node, gast.FunctionDef):
+            _ImportsAsAssignments(self.unit, declared).generic_visit(node)
+        self._refuse_hidden_stores(node, declared)
         # Later passes drop code, but what it binds is still local. So the names are recorded now,
         # with the declarations at the top, where `local_names` looks for them.
         node.body = [item for item in node.body if not isinstance(item, kinds)]
