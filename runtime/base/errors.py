@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import linecache
 import logging
@@ -165,4 +166,5 @@ def at_line(location: Location, function: Callable[..., Any]) -> Callable[..., A
     table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
     file, line, name = location
     moved = code.replace(co_filename=file, co_name=name, co_firstlineno=line, co_linetable=table)
-    return FunctionType(moved, {})
+    # C code that imports a module looks for the built-ins in its caller's globals.
+    return FunctionType(moved, {"__builtins__": builtins})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -14,6 +15,7 @@ from tostatic.translator.tracing.trace import current_trace
 
 from .arithmetic import binary
 from .calls import convert_call
+from .conditions import convert_and
 from .members import load_attribute, store_generic_attribute
 from .protocols import python_type, user_method
 
@@ -40,7 +42,14 @@ def _compare(name: str, cls: Any, left: Any, right: Any) -> Any:
     if python_type(left) is not python_type(right):
         return NotImplemented
     names = [field.name for field in dataclasses.fields(cls) if field.compare]
+    if name == "eq" and sys.version_info >= (3, 13):  # it compares field by field, not two tuples
+        tests = (functools.partial(_equal_field, n, left, right) for n in names)
+        return left is right or convert_and(True, *tests)
     return binary(name, *(tuple(load_attribute(x, n) for n in names) for x in (left, right)))
+
+
+def _equal_field(name: str, left: Any, right: Any) -> Any:
+    return binary("eq", load_attribute(left, name), load_attribute(right, name))
 
 
 def _initialize(

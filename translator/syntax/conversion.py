@@ -150,6 +150,15 @@ def _cached(code: CodeType, make: Callable[[], Conversion]) -> Conversion:
         return _conversions[key]
 
 
+def _without_slices(constant: Any) -> Any:
+    """A constant that `marshal`'s version 2 can write. From Python 3.14, slices are constants."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=_without_slices(constant.co_consts))
+    if type(constant) is slice:
+        return ("slice", constant.start, constant.stop, constant.step)
+    return tuple(map(_without_slices, constant)) if type(constant) is tuple else constant
+
+
 def _from_disk(function: FunctionType) -> Conversion:
     """The conversion of a function in a file, which an earlier process may have made."""
     code = function.__code__
@@ -158,7 +167,7 @@ def _from_disk(function: FunctionType) -> Conversion:
     if not text or not os.path.isfile(code.co_filename):
         return convert_now()
     # Later versions of the format depend on reference counts, and so differ between processes.
-    key = [marshal.dumps(code, 2).hex(), text]
+    key = [marshal.dumps(_without_slices(code), 2).hex(), text]
     try:
         saved = cached_bytes(key, ".conversion", lambda: pickle.dumps(convert_now()))
     except RecursionError:  # the tree is too deep to pickle
